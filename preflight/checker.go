@@ -35,9 +35,10 @@ type Options struct {
 type Checker struct {
 	reader client.Reader
 	// dryRun is the only way in which a Checker writes.
-	dryRun   func(context.Context, *unstructured.Unstructured) error
-	options  Options
-	inFlight *semaphore.Weighted
+	dryRun  func(context.Context, *unstructured.Unstructured) error
+	options Options
+	// turn is held by the check whose clones are next to get a place in flight.
+	turn, inFlight *semaphore.Weighted
 }
 
 // NewChecker returns a Checker that reads and probes through c.
@@ -51,6 +52,7 @@ func NewChecker(c client.Client, options Options) *Checker {
 				client.FieldValidation(metav1.FieldValidationStrict), client.FieldOwner("capiguard-preflight"))
 		},
 		options:  options,
+		turn:     semaphore.NewWeighted(1),
 		inFlight: semaphore.NewWeighted(int64(cmp.Or(options.MaxInFlight, 64))),
 	}
 }
@@ -77,11 +79,7 @@ func (c *Checker) Check(ctx context.Context, s Subject) Result {
 	if len(s.Roles) > 0 {
 		clones = slices.DeleteFunc(clones, func(clone clone) bool { return !slices.Contains(s.Roles, clone.Role) })
 	}
-	answers := make([]chan Finding, len(clones))
-	for i, clone := range clones {
-		answers[i] = make(chan Finding, 1)
-		go func() { answers[i] <- c.judge(ctx, s, clone) }()
-	}
+	answers := c.launch(ctx, s, clones)
 
 	result := make(Result, len(clones))
 	for i, answer := range answers {
@@ -100,6 +98,28 @@ func (c *Checker) Check(ctx context.Context, s Subject) Result {
 		}
 	}
 	return result
+}
+
+// launch starts on each clone as soon as it has a place in flight, unless ctx
+// ends first. Checks go in the order in which they came: if a burst of them
+// shared the places, all would be under way and none done when time ran out.
+func (c *Checker) launch(ctx context.Context, s Subject, clones []clone) []chan Finding {
+	answers := make([]chan Finding, len(clones))
+	if c.turn.Acquire(ctx, 1) != nil {
+		return answers
+	}
+	defer c.turn.Release(1)
+	for i, clone := range clones {
+		if c.inFlight.Acquire(ctx, 1) != nil {
+			break
+		}
+		answers[i] = make(chan Finding, 1)
+		go func() {
+			defer c.inFlight.Release(1)
+			answers[i] <- c.judge(ctx, s, clone)
+		}()
+	}
+	return answers
 }
 
 func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Finding) {
@@ -126,7 +146,7 @@ func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Fi
 		return clone.unchecked(Failed, err.Error())
 	}
 	for {
-		err := c.probe(ctx, object)
+		err := c.dryRun(ctx, object)
 		if err == nil {
 			clone.Verdict = Admitted
 			return clone.Finding
@@ -141,12 +161,4 @@ func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Fi
 		case <-time.After(250 * time.Millisecond):
 		}
 	}
-}
-
-func (c *Checker) probe(ctx context.Context, object *unstructured.Unstructured) error {
-	if err := c.inFlight.Acquire(ctx, 1); err != nil {
-		return err
-	}
-	defer c.inFlight.Release(1)
-	return c.dryRun(ctx, object)
 }

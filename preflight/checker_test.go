@@ -3,9 +3,11 @@ package preflight_test
 import (
 	"context"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -81,4 +83,25 @@ func TestProbesGoOutAtOnceUpToTheCap(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestOfABurstThatIsTooLargeAsManyChecksAsFitAreFinished(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		// In a check's 3 s, three places in flight serve four rounds of probes.
+		checker := preflight.NewChecker(apiServer(func(ctx context.Context, _ client.Object) error {
+			select {
+			case <-time.After(700 * time.Millisecond):
+			case <-ctx.Done():
+			}
+			return ctx.Err()
+		}), preflight.Options{MaxInFlight: 3})
+
+		verdicts := make([]preflight.Verdict, 10)
+		var checks sync.WaitGroup
+		for i := range verdicts {
+			checks.Go(func() { verdicts[i] = checker.Check(t.Context(), preflight.Subject{Owner: md()}).Verdict() })
+		}
+		checks.Wait()
+		assert.Len(t, slices.DeleteFunc(verdicts, func(v preflight.Verdict) bool { return v == preflight.Unchecked }), 4)
+	})
 }
