@@ -7,7 +7,6 @@ import (
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
@@ -118,10 +117,6 @@ func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructu
 		}
 		target := status.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
 		owner = nil
-		return a.Publisher.Publish(ctx, target, result.Condition(admissibleIn(target.Conditions)))
+		return a.Publisher.Publish(ctx, target, result.Condition(meta.FindStatusCondition(target.Conditions, preflight.ConditionType)))
 	})
-}
-
-func admissibleIn(conditions []metav1.Condition) *metav1.Condition {
-	return meta.FindStatusCondition(conditions, preflight.ConditionType)
 }

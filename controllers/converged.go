@@ -2,10 +2,10 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
@@ -19,6 +19,7 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/status"
 )
 
@@ -48,7 +49,7 @@ func (c *converged) setup(ctx context.Context, mgr ctrl.Manager) (err error) {
 	}
 	return ctrl.NewControllerManagedBy(mgr).
 		Named("control-plane-converged").
-		For(&controlplanev1.KubeadmControlPlane{}).
+		For(fleet.Watched(capi.KCP)).
 		Owns(&clusterv1.Machine{}).
 		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, cluster client.Object) []ctrl.Request {
 			ref := cluster.(*clusterv1.Cluster).Spec.ControlPlaneRef
@@ -66,26 +67,30 @@ func (c *converged) setup(ctx context.Context, mgr ctrl.Manager) (err error) {
 }
 
 func (c *converged) enqueueAll(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) {
-	var all controlplanev1.KubeadmControlPlaneList
-	if err := c.Cache.List(ctx, &all, client.UnsafeDisableDeepCopy); err != nil {
+	owners, err := c.Cache.Owners(ctx, metav1.NamespaceAll)
+	if err != nil {
 		ctrl.LoggerFrom(ctx).Error(err, "Could not list control planes")
 	}
-	for i := range all.Items {
-		queue.Add(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(&all.Items[i])})
+	for _, owner := range owners {
+		if owner.Kind == capi.KCP.Kind {
+			queue.Add(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(owner)})
+		}
 	}
 }
 
 func (c *converged) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	kcp := &controlplanev1.KubeadmControlPlane{}
-	if err := c.Cache.Get(ctx, request.NamespacedName, kcp); apierrors.IsNotFound(err) {
+	owner, err := c.Cache.Owner(ctx, capi.KCP, request.NamespacedName)
+	if err != nil {
+		return ctrl.Result{}, err
+	}
+	if owner == nil {
 		c.Publisher.Forget(capi.KCP, request.NamespacedName, convergence.ConditionType)
 		c.disagreeingSince.Delete(request)
 		return ctrl.Result{}, nil
-	} else if err != nil {
-		return ctrl.Result{}, err
 	}
-	evidence, err := c.gather(ctx, kcp)
-	if err != nil {
+	kcp, errKCP := owner.ControlPlane()
+	evidence, errEvidence := c.gather(ctx, owner)
+	if err := errors.Join(errKCP, errEvidence); err != nil {
 		return ctrl.Result{}, err
 	}
 
@@ -104,12 +109,12 @@ func (c *converged) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	return next, nil
 }
 
-func (c *converged) gather(ctx context.Context, kcp *controlplanev1.KubeadmControlPlane) (e convergence.Evidence, err error) {
+func (c *converged) gather(ctx context.Context, kcp *fleet.Owner) (e convergence.Evidence, err error) {
 	if e.Cluster, err = c.Cache.ClusterOfCached(ctx, kcp); err != nil {
 		return e, err
 	}
-	if admissible := admissibleIn(kcp.Status.Conditions); admissible != nil && admissible.ObservedGeneration == kcp.Generation {
-		e.Admissible = admissible
+	if kcp.Admissible != nil && kcp.Admissible.ObservedGeneration == kcp.Generation {
+		e.Admissible = kcp.Admissible
 	}
 	var machines clusterv1.MachineList
 	err = c.Cache.List(ctx, &machines, client.InNamespace(kcp.Namespace), client.MatchingFields{machineOwnerIndex: kcp.Name})

@@ -67,13 +67,13 @@ func (a *admissible) reachOf(ctx context.Context, object client.Object) ([]reach
 }
 
 // subjectTo returns the owners whose clones a policy, a binding or a webhook configuration may judge.
-func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]fleet.Owner, error) {
+func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fleet.Owner, error) {
 	reaches, err := a.reachOf(ctx, object)
 	if err != nil {
 		return nil, err
 	}
-	owners, err := a.Cache.Owners(ctx)
-	return slices.DeleteFunc(owners, func(owner fleet.Owner) bool {
+	owners, err := a.Cache.Owners(ctx, metav1.NamespaceAll)
+	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
 		namespace := capi.Metadata(fleet.Namespace)
 		if a.Cache.Get(ctx, client.ObjectKey{Name: owner.GetNamespace()}, namespace) != nil {
 			return false
@@ -93,24 +93,24 @@ func (r reach) covers(clones []schema.GroupResource, namespace labels.Set) bool 
 }
 
 // clonesOf are the resources that an owner creates.
-func clonesOf(owner fleet.Owner) []schema.GroupResource {
+func clonesOf(owner *fleet.Owner) []schema.GroupResource {
 	clones := []schema.GroupResource{{Group: capi.Machine.Group, Resource: "machines"}}
-	if fleet.KindOf(owner) == capi.KCP {
+	if owner.GroupVersionKind() == capi.KCP {
 		clones = append(clones, schema.GroupResource{Group: bootstrapv1.GroupVersion.Group, Resource: "kubeadmconfigs"})
 	}
-	for _, ref := range fleet.Templates(owner) {
+	for _, ref := range owner.Templates {
 		clones = append(clones, schema.GroupResource{Group: ref.APIGroup, Resource: capi.Resource(strings.TrimSuffix(ref.Kind, clusterv1.TemplateSuffix))})
 	}
 	return clones
 }
 
 // usersOfCRD returns the owners that clone from or to a CRD's kind.
-func (a *admissible) usersOfCRD(ctx context.Context, crd client.Object) ([]fleet.Owner, error) {
+func (a *admissible) usersOfCRD(ctx context.Context, crd client.Object) ([]*fleet.Owner, error) {
 	resource := schema.ParseGroupResource(crd.GetName())
 	a.templates.forget(resource)
-	owners, err := a.Cache.Owners(ctx)
-	return slices.DeleteFunc(owners, func(owner fleet.Owner) bool {
+	owners, err := a.Cache.Owners(ctx, metav1.NamespaceAll)
+	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
 		return !slices.Contains(clonesOf(owner), resource) &&
-			!slices.ContainsFunc(fleet.Templates(owner), func(ref capi.Ref) bool { return capi.GroupResource(ref.GroupKind()) == resource })
+			!slices.ContainsFunc(owner.Templates, func(ref capi.Ref) bool { return capi.GroupResource(ref.GroupKind()) == resource })
 	}), err
 }

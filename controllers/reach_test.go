@@ -7,9 +7,9 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 )
 
 func TestCovers(t *testing.T) {
@@ -27,8 +27,7 @@ func TestCovers(t *testing.T) {
 	houseRules := func(value string) *metav1.LabelSelector {
 		return &metav1.LabelSelector{MatchLabels: map[string]string{"house-rules": value}}
 	}
-	pool := &clusterv1.MachineDeployment{}
-	pool.Spec.Template.Spec.InfrastructureRef = capi.Ref{APIGroup: infra, Kind: "AWSMachineTemplate", Name: "large"}
+	pool := &fleet.Owner{Templates: []capi.Ref{{APIGroup: infra, Kind: "AWSMachineTemplate", Name: "large"}}}
 
 	for _, test := range []struct {
 		name  string

@@ -37,16 +37,16 @@ func (s *summary) setup(mgr ctrl.Manager) (err error) {
 
 func (s *summary) follow(kind schema.GroupVersionKind) error {
 	toCluster := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, owner client.Object) []ctrl.Request {
-		cluster, err := s.Cache.ClusterOfCached(ctx, owner)
+		cluster, err := s.Cache.ClusterOfCached(ctx, owner.(*fleet.Owner))
 		if err != nil || cluster == nil {
 			return nil
 		}
 		return []ctrl.Request{{NamespacedName: client.ObjectKeyFromObject(cluster)}}
 	})
-	return s.controller.Watch(source.Kind[client.Object](s.Cache, fleet.NewOwner(kind), toCluster, predicate.Funcs{
+	return s.controller.Watch(source.Kind[client.Object](s.Cache, fleet.Watched(kind), toCluster, predicate.Funcs{
 		UpdateFunc: func(e event.UpdateEvent) bool {
 			return specChanged(e.ObjectOld, e.ObjectNew) ||
-				!reflect.DeepEqual(admissibleIn(e.ObjectOld.(fleet.Owner).GetConditions()), admissibleIn(e.ObjectNew.(fleet.Owner).GetConditions()))
+				!reflect.DeepEqual(e.ObjectOld.(*fleet.Owner).Admissible, e.ObjectNew.(*fleet.Owner).Admissible)
 		},
 	}))
 }
@@ -75,12 +75,12 @@ const maxNamed = 3
 
 // sumUp is the worst of the owners' conditions, and has no status if there are
 // no owners. It is not complete if it would be True but an owner is yet to be judged.
-func sumUp(owners []fleet.Owner) (sum metav1.Condition, complete bool) {
-	byStatus := map[metav1.ConditionStatus][]fleet.Owner{}
+func sumUp(owners []*fleet.Owner) (sum metav1.Condition, complete bool) {
+	byStatus := map[metav1.ConditionStatus][]*fleet.Owner{}
 	for _, owner := range owners {
 		var judged metav1.ConditionStatus
-		if condition := admissibleIn(owner.GetConditions()); condition != nil {
-			judged = condition.Status
+		if owner.Admissible != nil {
+			judged = owner.Admissible.Status
 		}
 		if owner.GetDeletionTimestamp().IsZero() {
 			byStatus[judged] = append(byStatus[judged], owner)
@@ -94,12 +94,12 @@ func sumUp(owners []fleet.Owner) (sum metav1.Condition, complete bool) {
 		}
 		var lines []string
 		for _, owner := range affected[:min(len(affected), maxNamed)] {
-			lines = append(lines, fmt.Sprintf("* %s %s: %s", fleet.KindOf(owner).Kind, owner.GetName(), admissibleIn(owner.GetConditions()).Message))
+			lines = append(lines, fmt.Sprintf("* %s %s: %s", owner.Kind, owner.GetName(), owner.Admissible.Message))
 		}
 		if more := len(affected) - maxNamed; more > 0 {
 			lines = append(lines, fmt.Sprintf("* and %d more", more))
 		}
-		sum.Status, sum.Reason, sum.Message = worst, admissibleIn(affected[0].GetConditions()).Reason, strings.Join(lines, "\n")
+		sum.Status, sum.Reason, sum.Message = worst, affected[0].Admissible.Reason, strings.Join(lines, "\n")
 		return sum, true
 	}
 	if len(byStatus[metav1.ConditionTrue]) > 0 {

@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/metadata/metadatainformer"
 	toolscache "k8s.io/client-go/tools/cache"
@@ -113,8 +114,7 @@ func (w *templateWatches) run(ctx context.Context, queue ownerQueue, resource sc
 			}
 		},
 		UpdateFunc: func(before, after any) {
-			was, is := before.(*metav1.PartialObjectMetadata), after.(*metav1.PartialObjectMetadata)
-			if was.UID != is.UID || specChanged(was, is) {
+			if was, is := before.(*identity), after.(*identity); was.uid != is.uid || was.generation != is.generation {
 				changed(after)
 			}
 		},
@@ -128,12 +128,22 @@ func (w *templateWatches) run(ctx context.Context, queue ownerQueue, resource sc
 	return &templateWatch{stop: stop, settled: settled.Done()}
 }
 
-// identityOnly leaves of a template what tells that it has changed.
+// identity is what tells that a template has changed. There are two templates for
+// each owner, and even empty metadata would be four times the size.
+type identity struct {
+	namespace, name, resourceVersion string
+	uid                              types.UID
+	generation                       int64
+}
+
+// GetObjectMeta is how an informer asks for the key and the version.
+func (i *identity) GetObjectMeta() metav1.Object {
+	return &metav1.ObjectMeta{Namespace: i.namespace, Name: i.name, ResourceVersion: i.resourceVersion}
+}
+
 func identityOnly(in any) (any, error) {
 	if t, ok := in.(*metav1.PartialObjectMetadata); ok {
-		*t = metav1.PartialObjectMetadata{ObjectMeta: metav1.ObjectMeta{
-			Namespace: t.Namespace, Name: t.Name, UID: t.UID, ResourceVersion: t.ResourceVersion, Generation: t.Generation,
-		}}
+		return &identity{t.Namespace, t.Name, t.ResourceVersion, t.UID, t.Generation}, nil
 	}
 	return in, nil
 }

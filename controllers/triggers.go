@@ -43,10 +43,10 @@ var (
 	onceInForce = pace{after: []time.Duration{1200 * time.Millisecond, 3 * time.Second}, priority: handler.LowPriority / 2}
 )
 
-func (p pace) enqueue(queue ownerQueue, owners []fleet.Owner) {
+func (p pace) enqueue(queue ownerQueue, owners []*fleet.Owner) {
 	keys := make([]ownerKey, len(owners))
 	for i, owner := range owners {
-		keys[i] = ownerKey{fleet.KindOf(owner), client.ObjectKeyFromObject(owner)}
+		keys[i] = ownerKey{owner.GroupVersionKind(), client.ObjectKeyFromObject(owner)}
 	}
 	if len(keys) == 0 {
 		return
@@ -66,7 +66,7 @@ type trigger struct {
 	// matters says whether an update can change a verdict.
 	matters func(before, after client.Object) bool
 	// affected are the owners whose verdict depends on an object.
-	affected func(context.Context, client.Object) ([]fleet.Owner, error)
+	affected func(context.Context, client.Object) ([]*fleet.Owner, error)
 	// atStart also enqueues for the objects that exist when we start.
 	atStart bool
 }
@@ -111,15 +111,15 @@ func labelsChanged(before, after client.Object) bool {
 // follow judges the owners of a kind.
 func (a *admissible) follow(kind schema.GroupVersionKind) error {
 	return a.on(trigger{
-		object: fleet.NewOwner(kind), pace: soon, atStart: true,
+		object: fleet.Watched(kind), pace: soon, atStart: true,
 		matters: func(before, after client.Object) bool {
-			was, is := admissibleIn(before.(fleet.Owner).GetConditions()), admissibleIn(after.(fleet.Owner).GetConditions())
+			was, is := before.(*fleet.Owner).Admissible, after.(*fleet.Owner).Admissible
 			// The webhook's word on a refused template may come after that template has been corrected.
 			overwritten := !reflect.DeepEqual(was, is) && (is == nil || is.Reason == preflight.ReasonTemplateRefused)
 			return overwritten || specChanged(before, after)
 		},
-		affected: func(_ context.Context, owner client.Object) ([]fleet.Owner, error) {
-			return []fleet.Owner{owner.(fleet.Owner)}, nil
+		affected: func(_ context.Context, owner client.Object) ([]*fleet.Owner, error) {
+			return []*fleet.Owner{owner.(*fleet.Owner)}, nil
 		},
 	})
 }
@@ -134,14 +134,14 @@ func (a *admissible) watch() error {
 				return specChanged(before, after) || labelsChanged(before, after) || !reflect.DeepEqual(was.FailureDomains, is.FailureDomains) ||
 					!reflect.DeepEqual(was.Initialization, is.Initialization)
 			},
-			affected: func(ctx context.Context, cluster client.Object) ([]fleet.Owner, error) {
+			affected: func(ctx context.Context, cluster client.Object) ([]*fleet.Owner, error) {
 				return a.Cache.Members(ctx, cluster.(*clusterv1.Cluster))
 			},
 		},
 		{
 			object: capi.Metadata(fleet.Namespace), pace: soon, matters: labelsChanged,
-			affected: func(ctx context.Context, namespace client.Object) ([]fleet.Owner, error) {
-				return a.Cache.Owners(ctx, client.InNamespace(namespace.GetName()))
+			affected: func(ctx context.Context, namespace client.Object) ([]*fleet.Owner, error) {
+				return a.Cache.Owners(ctx, namespace.GetName())
 			},
 		},
 		{
@@ -150,11 +150,10 @@ func (a *admissible) watch() error {
 				return before.GetResourceVersion() != after.GetResourceVersion()
 			},
 			// A quota's use changes all the time, so only the owners that it may be holding back are probed.
-			affected: func(ctx context.Context, quota client.Object) ([]fleet.Owner, error) {
-				owners, err := a.Cache.Owners(ctx, client.InNamespace(quota.GetNamespace()))
-				return slices.DeleteFunc(owners, func(owner fleet.Owner) bool {
-					condition := admissibleIn(owner.GetConditions())
-					return condition != nil && condition.Status != metav1.ConditionUnknown
+			affected: func(ctx context.Context, quota client.Object) ([]*fleet.Owner, error) {
+				owners, err := a.Cache.Owners(ctx, quota.GetNamespace())
+				return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
+					return owner.Admissible != nil && owner.Admissible.Status != metav1.ConditionUnknown
 				}), err
 			},
 		},

@@ -5,16 +5,12 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync"
+	"sync/atomic"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -25,24 +21,21 @@ import (
 // Namespace is the kind whose labels can soften a refusal.
 var Namespace = corev1.SchemeGroupVersion.WithKind("Namespace")
 
-// refIndex finds the objects that refer to another, by refKey.
-const refIndex = "ref"
-
-func refKey(ref capi.Ref) string { return ref.Kind + "." + ref.APIGroup + "/" + ref.Name }
-
-// Cache is a View from informers. Its objects are stripped: see Strip.
+// Cache is a View from informers. Its objects are stripped: see Strip. Get and
+// List do not serve owners, which it keeps as [Owner].
 type Cache struct {
 	cache.Cache
-
-	mu    sync.RWMutex
-	kinds []schema.GroupVersionKind
+	clusters *index[*clusterv1.Cluster]
+	// owners holds nil for a kind that is not tracked.
+	owners map[schema.GroupVersionKind]*atomic.Pointer[index[*Owner]]
 }
 
 // NewCache has c follow what admission reads, apart from owners: see Track.
 func NewCache(ctx context.Context, c cache.Cache) (*Cache, error) {
-	errs := []error{c.IndexField(ctx, &clusterv1.Cluster{}, refIndex, func(object client.Object) []string {
-		return []string{refKey(object.(*clusterv1.Cluster).Spec.ControlPlaneRef)}
-	})}
+	clusters, err := newIndex(ctx, c, &clusterv1.Cluster{}, func(cluster *clusterv1.Cluster) []capi.Ref {
+		return []capi.Ref{cluster.Spec.ControlPlaneRef}
+	})
+	errs := []error{err}
 	for _, object := range []client.Object{
 		capi.Metadata(capi.CRD), capi.Metadata(Namespace),
 		&admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfiguration{},
@@ -50,116 +43,94 @@ func NewCache(ctx context.Context, c cache.Cache) (*Cache, error) {
 		_, err := c.GetInformer(ctx, object)
 		errs = append(errs, err)
 	}
-	return &Cache{Cache: c}, errors.Join(errs...)
+	return &Cache{Cache: c, clusters: clusters, owners: map[schema.GroupVersionKind]*atomic.Pointer[index[*Owner]]{capi.KCP: {}, capi.MD: {}}}, errors.Join(errs...)
 }
 
 // Track starts to follow a kind of owner.
 func (c *Cache) Track(ctx context.Context, kind schema.GroupVersionKind) error {
-	if err := c.IndexField(ctx, NewOwner(kind), refIndex, func(object client.Object) (keys []string) {
-		for _, ref := range Templates(object) {
-			keys = append(keys, refKey(ref))
-		}
-		if md, ok := object.(*clusterv1.MachineDeployment); ok {
-			keys = append(keys, clusterKey(md.Spec.ClusterName))
-		}
-		return keys
-	}); err != nil {
-		return err
-	}
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.kinds = append(c.kinds, kind)
-	return nil
-}
-
-func clusterKey(name string) string { return refKey(capi.Ref{Kind: capi.Cluster.Kind, Name: name}) }
-
-func (c *Cache) tracks(kind schema.GroupVersionKind) bool {
-	c.mu.RLock()
-	defer c.mu.RUnlock()
-	return slices.Contains(c.kinds, kind)
-}
-
-// Owner is a cached KubeadmControlPlane or MachineDeployment.
-type Owner interface {
-	client.Object
-	GetConditions() []metav1.Condition
-}
-
-// NewOwner is an empty owner of a kind.
-func NewOwner(kind schema.GroupVersionKind) Owner {
-	if kind == capi.KCP {
-		return &controlplanev1.KubeadmControlPlane{}
-	}
-	return &clusterv1.MachineDeployment{}
-}
-
-// KindOf is the kind of a cached owner.
-func KindOf(owner client.Object) schema.GroupVersionKind {
-	if _, ok := owner.(*controlplanev1.KubeadmControlPlane); ok {
-		return capi.KCP
-	}
-	return capi.MD
-}
-
-// Templates are those that a cached owner refers to.
-func Templates(owner client.Object) []capi.Ref {
-	if kcp, ok := owner.(*controlplanev1.KubeadmControlPlane); ok {
-		return []capi.Ref{kcp.Spec.MachineTemplate.Spec.InfrastructureRef}
-	}
-	spec := owner.(*clusterv1.MachineDeployment).Spec.Template.Spec
-	return []capi.Ref{spec.InfrastructureRef, spec.Bootstrap.ConfigRef}
-}
-
-// Owners lists the owners of both kinds: control planes first, then by name.
-// They are the cache's own, and must not be changed.
-func (c *Cache) Owners(ctx context.Context, options ...client.ListOption) ([]Owner, error) {
-	var owners []Owner
-	for _, kind := range capi.OwnerKinds {
-		if !c.tracks(kind) {
-			continue
-		}
-		var list client.ObjectList = &clusterv1.MachineDeploymentList{}
+	owners, err := newIndex(ctx, c.Cache, Watched(kind), func(owner *Owner) []capi.Ref {
 		if kind == capi.KCP {
-			list = &controlplanev1.KubeadmControlPlaneList{}
+			return owner.Templates // It is the Cluster that names its control plane.
 		}
-		if err := c.List(ctx, list, append(options, client.UnsafeDisableDeepCopy)...); err != nil {
-			return nil, err
-		}
-		first := len(owners)
-		if err := meta.EachListItem(list, func(object runtime.Object) error {
-			owners = append(owners, object.(Owner))
-			return nil
-		}); err != nil {
-			return nil, err
-		}
-		slices.SortFunc(owners[first:], func(a, b Owner) int { return cmp.Compare(a.GetName(), b.GetName()) })
+		return append(slices.Clip(owner.Templates), clusterRef(owner.Cluster))
+	})
+	if err == nil {
+		c.owners[kind].Store(owners)
 	}
-	return owners, nil
+	return err
 }
 
-// Referrers are the owners that refer to a template.
-func (c *Cache) Referrers(ctx context.Context, namespace string, template capi.Ref) ([]Owner, error) {
-	return c.Owners(ctx, client.InNamespace(namespace), client.MatchingFields{refIndex: refKey(template)})
+func clusterRef(name string) capi.Ref {
+	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
+}
+
+// Owner returns one owner, or nil.
+func (c *Cache) Owner(ctx context.Context, kind schema.GroupVersionKind, key client.ObjectKey) (*Owner, error) {
+	if owners := c.owners[kind].Load(); owners != nil {
+		return owners.get(ctx, key)
+	}
+	return nil, nil
+}
+
+// Owners lists those in a namespace, or in all for "": control planes first, then by name.
+func (c *Cache) Owners(ctx context.Context, namespace string) ([]*Owner, error) {
+	return c.gather(func(owners *index[*Owner]) ([]*Owner, error) { return owners.in(ctx, namespace) })
+}
+
+// Referrers are the owners that refer to a template, in the same order.
+func (c *Cache) Referrers(ctx context.Context, namespace string, template capi.Ref) ([]*Owner, error) {
+	return c.gather(func(owners *index[*Owner]) ([]*Owner, error) { return owners.referringTo(ctx, namespace, template) })
+}
+
+func (c *Cache) gather(find func(*index[*Owner]) ([]*Owner, error)) (gathered []*Owner, _ error) {
+	for _, kind := range capi.OwnerKinds {
+		if owners := c.owners[kind].Load(); owners != nil {
+			found, err := find(owners)
+			if err != nil {
+				return nil, err
+			}
+			slices.SortFunc(found, func(a, b *Owner) int { return cmp.Compare(a.Name, b.Name) })
+			gathered = append(gathered, found...)
+		}
+	}
+	return gathered, nil
 }
 
 // Members are the owners that belong to a Cluster, its control plane first.
-func (c *Cache) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]Owner, error) {
-	owners, err := c.Owners(ctx, client.InNamespace(cluster.Namespace), client.MatchingFields{refIndex: clusterKey(cluster.Name)})
+func (c *Cache) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]*Owner, error) {
+	pools, err := c.Referrers(ctx, cluster.Namespace, clusterRef(cluster.Name))
 	ref := cluster.Spec.ControlPlaneRef
-	if err != nil || ref.GroupKind() != capi.KCP.GroupKind() || !c.tracks(capi.KCP) {
-		return owners, err
+	if err != nil || ref.GroupKind() != capi.KCP.GroupKind() {
+		return pools, err
 	}
-	kcp := NewOwner(capi.KCP)
-	if err := c.Get(ctx, client.ObjectKey{Namespace: cluster.Namespace, Name: ref.Name}, kcp); err != nil {
-		return owners, client.IgnoreNotFound(err)
+	kcp, err := c.Owner(ctx, capi.KCP, client.ObjectKey{Namespace: cluster.Namespace, Name: ref.Name})
+	if kcp == nil {
+		return pools, err
 	}
-	return slices.Insert(owners, 0, kcp), nil
+	return slices.Insert(pools, 0, kcp), nil
 }
 
 // ClusterOf implements View.
 func (c *Cache) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
-	return clusterOf(ctx, c, owner, client.MatchingFields{refIndex: refKey(capi.RefTo(owner))})
+	return c.cluster(ctx, owner.GetNamespace(), capi.ClusterName(owner), capi.RefTo(owner))
+}
+
+// ClusterOfCached is ClusterOf for an owner from the cache.
+func (c *Cache) ClusterOfCached(ctx context.Context, owner *Owner) (*clusterv1.Cluster, error) {
+	return c.cluster(ctx, owner.Namespace, owner.Cluster, capi.Ref{APIGroup: owner.GroupVersionKind().Group, Kind: owner.Kind, Name: owner.Name})
+}
+
+// cluster is the one of that name or, with no name, the one that has that control plane.
+func (c *Cache) cluster(ctx context.Context, namespace, name string, controlPlane capi.Ref) (*clusterv1.Cluster, error) {
+	if name != "" {
+		cluster, err := c.clusters.get(ctx, client.ObjectKey{Namespace: namespace, Name: name})
+		return cluster.DeepCopy(), err
+	}
+	clusters, err := c.clusters.referringTo(ctx, namespace, controlPlane)
+	if len(clusters) == 0 {
+		return nil, err
+	}
+	return clusters[0].DeepCopy(), nil
 }
 
 // OwnersOf implements View.
@@ -170,7 +141,7 @@ func (c *Cache) OwnersOf(ctx context.Context, namespace string, template capi.Re
 	}
 	owners := make([]*unstructured.Unstructured, len(referrers))
 	for i, referrer := range referrers {
-		if owners[i], err = capi.Untyped(KindOf(referrer), referrer); err != nil {
+		if owners[i], err = referrer.Untyped(); err != nil {
 			return nil, err
 		}
 	}
@@ -180,16 +151,4 @@ func (c *Cache) OwnersOf(ctx context.Context, namespace string, template capi.Re
 // ClustersOfClass implements View. A class is seldom edited, so it needs no index.
 func (c *Cache) ClustersOfClass(ctx context.Context, class client.ObjectKey) ([]client.ObjectKey, error) {
 	return Live{Reader: c}.ClustersOfClass(ctx, class)
-}
-
-// ClusterOfCached is ClusterOf for an owner from the cache.
-func (c *Cache) ClusterOfCached(ctx context.Context, owner client.Object) (*clusterv1.Cluster, error) {
-	sketch := capi.New(KindOf(owner))
-	sketch.SetNamespace(owner.GetNamespace())
-	sketch.SetName(owner.GetName())
-	sketch.SetOwnerReferences(owner.GetOwnerReferences())
-	if md, ok := owner.(*clusterv1.MachineDeployment); ok {
-		sketch.Object["spec"] = map[string]any{"clusterName": md.Spec.ClusterName}
-	}
-	return c.ClusterOf(ctx, sketch)
 }

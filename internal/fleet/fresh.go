@@ -17,11 +17,12 @@ import (
 )
 
 const (
-	// crowd is about as many objects as can be listed and decoded in the time of replay.
-	crowd = 100
-	// replay is how long a watch is given for the changes that it starts with,
-	// which the API server sends at once. Nothing marks their end.
-	replay = 100 * time.Millisecond
+	// crowd is about as many objects as can be listed and decoded in the time of a probe.
+	crowd = 10
+	// minQuiet is several times what an idle API server takes to send an event.
+	minQuiet = 5 * time.Millisecond
+	// maxReplay leaves a handler that has used up a check's time enough to answer.
+	maxReplay = 250 * time.Millisecond
 )
 
 // fresh is Live, except that it never lists a crowded namespace: the API server
@@ -38,124 +39,118 @@ func NewFresh(c client.WithWatch, cache *Cache) View { return fresh{Live{c}, c, 
 
 // OwnersOf implements View.
 func (f fresh) OwnersOf(ctx context.Context, namespace string, template capi.Ref) ([]*unstructured.Unstructured, error) {
-	if neighbours, err := f.cache.Owners(ctx, client.InNamespace(namespace), client.Limit(crowd)); err != nil || len(neighbours) < crowd {
-		return f.Live.OwnersOf(ctx, namespace, template)
-	}
 	found := make([][]*unstructured.Unstructured, len(capi.OwnerKinds))
 	var group errgroup.Group
 	for i, kind := range capi.OwnerKinds {
-		if !f.cache.tracks(kind) {
-			continue
-		}
 		group.Go(func() (err error) {
-			found[i], err = f.find(ctx, search{
-				kind: kind, typed: NewOwner(kind), namespace: namespace,
-				cached: func() (names []string, _ error) {
-					owners, err := f.cache.Referrers(ctx, namespace, template)
-					for _, owner := range owners {
-						if KindOf(owner) == kind {
-							names = append(names, owner.GetName())
-						}
-					}
-					return names, err
-				},
-				matches: func(owner *unstructured.Unstructured) bool {
-					return slices.Contains(capi.TemplateRefs(owner), template)
-				},
-			})
-			return err
+			found[i], err = find(ctx, f.client, f.cache.owners[kind].Load(), search{kind, namespace, template, capi.TemplateRefs})
+			return ignoreNoControlPlanes(kind, err)
 		})
 	}
-	if group.Wait() != nil {
-		return f.Live.OwnersOf(ctx, namespace, template)
-	}
-	return slices.Concat(found...), nil
+	err := group.Wait()
+	return slices.Concat(found...), err
 }
 
 // ClusterOf implements View.
 func (f fresh) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
-	var neighbours clusterv1.ClusterList
-	if capi.ClusterName(owner) != "" ||
-		f.cache.List(ctx, &neighbours, client.InNamespace(owner.GetNamespace()), client.Limit(crowd), client.UnsafeDisableDeepCopy) != nil || len(neighbours.Items) < crowd {
+	if capi.ClusterName(owner) != "" {
 		return f.Live.ClusterOf(ctx, owner)
 	}
-	found, err := f.find(ctx, search{
-		kind: capi.Cluster, typed: &clusterv1.Cluster{}, namespace: owner.GetNamespace(),
-		cached: func() ([]string, error) {
-			cluster, err := f.cache.ClusterOf(ctx, owner)
-			if cluster == nil {
-				return nil, err
-			}
-			return []string{cluster.Name}, nil
-		},
-		matches: func(cluster *unstructured.Unstructured) bool {
-			return capi.ControlPlaneRef(cluster) == capi.RefTo(owner)
-		},
+	found, err := find(ctx, f.client, f.cache.clusters, search{capi.Cluster, owner.GetNamespace(), capi.RefTo(owner),
+		func(cluster *unstructured.Unstructured) []capi.Ref { return []capi.Ref{capi.ControlPlaneRef(cluster)} },
 	})
-	switch {
-	case err != nil:
-		return f.Live.ClusterOf(ctx, owner)
-	case len(found) == 0:
-		return nil, nil
-	default:
-		return capi.Typed[clusterv1.Cluster](found[0])
+	if err != nil || len(found) == 0 {
+		return nil, err
 	}
+	return capi.Typed[clusterv1.Cluster](found[0])
 }
 
 // search is for the objects of one kind that refer to another.
 type search struct {
 	kind      schema.GroupVersionKind
-	typed     client.Object
 	namespace string
-	// cached names those that the cache knows of.
-	cached  func() ([]string, error)
-	matches func(*unstructured.Unstructured) bool
+	target    capi.Ref
+	refs      func(*unstructured.Unstructured) []capi.Ref
 }
 
-// find reads live each object that the cache or a later change names.
-func (f fresh) find(ctx context.Context, s search) (found []*unstructured.Unstructured, _ error) {
-	names, err := f.changed(ctx, s)
-	if err != nil {
-		return nil, err
-	}
-	// After the watch, since the cache stores a change a moment after it has heard of it.
-	cached, err := s.cached()
-	if err != nil {
-		return nil, err
-	}
-	for _, name := range slices.Compact(slices.Sorted(slices.Values(append(names, cached...)))) {
-		object := capi.New(s.kind)
-		if err := f.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, object); client.IgnoreNotFound(err) != nil {
-			return nil, err
-		} else if err == nil && s.matches(object) {
-			found = append(found, object)
+func (s search) matches(object *unstructured.Unstructured) bool {
+	return slices.Contains(s.refs(object), s.target)
+}
+
+// find returns them as they are now, in order of name. Cached may be nil.
+func find[T client.Object](ctx context.Context, c client.WithWatch, cached *index[T], s search) (found []*unstructured.Unstructured, _ error) {
+	names, narrowed := candidates(ctx, c, cached, s)
+	if !narrowed {
+		list := capi.NewList(s.kind)
+		err := c.List(ctx, list, client.InNamespace(s.namespace))
+		for i := range list.Items {
+			if s.matches(&list.Items[i]) {
+				found = append(found, &list.Items[i])
+			}
 		}
+		return found, err
 	}
-	return found, nil
+	found = make([]*unstructured.Unstructured, len(names))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, name := range names {
+		found[i] = capi.New(s.kind)
+		group.Go(func() error {
+			return client.IgnoreNotFound(c.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, found[i]))
+		})
+	}
+	err := group.Wait()
+	return slices.DeleteFunc(found, func(object *unstructured.Unstructured) bool { return !s.matches(object) }), err
 }
 
-// changed names the matching objects that were written since the cache last heard.
-func (f fresh) changed(ctx context.Context, s search) (names []string, _ error) {
-	informer, err := f.cache.GetInformer(ctx, s.typed)
-	heard, ok := informer.(interface{ LastSyncResourceVersion() string })
-	if !ok {
-		return nil, errors.Join(err, errors.New("the cache does not say how far it has got"))
+// candidates names each object that matches in the cache or in a later change.
+// It is not ok where a list does as well, or if the cache is too far behind.
+func candidates[T client.Object](ctx context.Context, c client.WithWatch, cached *index[T], s search) (names []string, ok bool) {
+	if cached == nil {
+		return nil, false
 	}
-	watch, err := f.client.Watch(ctx, capi.NewList(s.kind), &client.ListOptions{
-		Namespace: s.namespace, Raw: &metav1.ListOptions{ResourceVersion: heard.LastSyncResourceVersion()},
-	})
+	informer, errInformer := cached.informer(ctx)
+	neighbours, errNeighbours := cached.in(ctx, s.namespace)
+	if errInformer != nil || errNeighbours != nil || len(neighbours) < crowd {
+		return nil, false
+	}
+	names, errChanged := changedSince(ctx, c, informer.LastSyncResourceVersion(), s)
+	// After the watch, since the cache stores a change a moment after it has heard of it.
+	known, errKnown := cached.referringTo(ctx, s.namespace, s.target)
+	for _, object := range known {
+		names = append(names, object.GetName())
+	}
+	return slices.Compact(slices.Sorted(slices.Values(names))), errChanged == nil && errKnown == nil
+}
+
+// changedSince names the matching objects that were written after a resource version.
+//
+// A watch starts with those changes, but nothing marks their end. So it is read
+// until it has been quiet for twice the time that it took to open, which grows
+// with the API server's load as the delay of an event does.
+func changedSince(ctx context.Context, c client.WithWatch, version string, s search) (names []string, _ error) {
+	// An API server that serves consistent lists from its watch cache first has that catch up with etcd. No object has this name.
+	if err := c.List(ctx, capi.NewList(s.kind), client.InNamespace(s.namespace), client.MatchingFields{metav1.ObjectNameField: "-"}); err != nil {
+		return nil, err
+	}
+	start := time.Now()
+	watch, err := c.Watch(ctx, capi.NewList(s.kind), &client.ListOptions{Namespace: s.namespace, Raw: &metav1.ListOptions{ResourceVersion: version}})
 	if err != nil {
 		return nil, err
 	}
 	defer watch.Stop()
-	for end := time.After(replay); ; {
+	quiet := max(2*time.Since(start), minQuiet)
+	// A busy namespace is never quiet, and what is written now is not ours to wait for.
+	for end := time.After(maxReplay); ; {
 		select {
 		case <-end:
+			return names, nil
+		case <-time.After(quiet):
 			return names, nil
 		case event := <-watch.ResultChan():
 			object, ok := event.Object.(*unstructured.Unstructured)
 			if !ok || object.GetKind() != s.kind.Kind {
-				return nil, errors.New("the watch ended: the cache may be too far behind")
+				return nil, errors.New("the watch ended")
 			}
 			if s.matches(object) {
 				names = append(names, object.GetName())

@@ -7,13 +7,11 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
-	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -29,7 +27,7 @@ func CacheOptions() cache.Options {
 
 // Strip is the cache's transform. It drops what is large and never read from
 // there: managed fields, histories, bootstrap files, and most of a status.
-// Whoever needs a whole object reads it live.
+// An owner becomes an [Owner]. Whoever needs a whole object reads it live.
 func Strip(in any) (any, error) {
 	object, ok := in.(metav1.Object)
 	if !ok {
@@ -46,16 +44,9 @@ func Strip(in any) (any, error) {
 
 	switch object := object.(type) {
 	case *clusterv1.MachineDeployment:
-		spec := object.Spec
-		object.Labels, object.OwnerReferences = nil, nil
-		object.Spec = clusterv1.MachineDeploymentSpec{ClusterName: spec.ClusterName, Paused: spec.Paused, Template: spec.Template, MachineNaming: spec.MachineNaming}
-		object.Status = clusterv1.MachineDeploymentStatus{Conditions: only(object.Status.Conditions, preflight.ConditionType)}
+		return ownerFromDeployment(object)
 	case *controlplanev1.KubeadmControlPlane:
-		etcd := bootstrapv1.Etcd{External: object.Spec.KubeadmConfigSpec.ClusterConfiguration.Etcd.External}
-		object.Spec.KubeadmConfigSpec = bootstrapv1.KubeadmConfigSpec{ClusterConfiguration: bootstrapv1.ClusterConfiguration{Etcd: etcd}}
-		object.Status.Deprecated = nil
-		object.Status.Conditions = only(object.Status.Conditions, preflight.ConditionType, convergence.ConditionType,
-			controlplanev1.KubeadmControlPlaneControlPlaneComponentsHealthyCondition, controlplanev1.KubeadmControlPlaneEtcdClusterHealthyCondition)
+		return ownerFromControlPlane(object)
 	case *clusterv1.Machine:
 		object.Labels, object.Spec = nil, clusterv1.MachineSpec{Version: object.Spec.Version}
 		object.Status = clusterv1.MachineStatus{NodeRef: object.Status.NodeRef, Conditions: only(object.Status.Conditions,

@@ -10,6 +10,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -32,7 +33,23 @@ type Live struct{ client.Reader }
 
 // ClusterOf implements View.
 func (l Live) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
-	return clusterOf(ctx, l, owner)
+	if name := capi.ClusterName(owner); name != "" {
+		cluster := &clusterv1.Cluster{}
+		if err := l.Get(ctx, client.ObjectKey{Namespace: owner.GetNamespace(), Name: name}, cluster); err != nil {
+			return nil, client.IgnoreNotFound(err)
+		}
+		return cluster, nil
+	}
+	var clusters clusterv1.ClusterList
+	if err := l.List(ctx, &clusters, client.InNamespace(owner.GetNamespace())); err != nil {
+		return nil, err
+	}
+	for i := range clusters.Items {
+		if clusters.Items[i].Spec.ControlPlaneRef == capi.RefTo(owner) {
+			return &clusters.Items[i], nil
+		}
+	}
+	return nil, nil
 }
 
 // OwnersOf implements View.
@@ -62,10 +79,7 @@ func (l Live) Owners(ctx context.Context, options ...client.ListOption) ([]*unst
 	var owners []*unstructured.Unstructured
 	for _, kind := range capi.OwnerKinds {
 		list := capi.NewList(kind)
-		err := l.List(ctx, list, options...)
-		if kind == capi.KCP && (meta.IsNoMatchError(err) || apierrors.IsNotFound(err)) {
-			continue // The kubeadm control plane provider is optional.
-		} else if err != nil {
+		if err := ignoreNoControlPlanes(kind, l.List(ctx, list, options...)); err != nil {
 			return nil, err
 		}
 		for i := range list.Items {
@@ -73,6 +87,14 @@ func (l Live) Owners(ctx context.Context, options ...client.ListOption) ([]*unst
 		}
 	}
 	return owners, nil
+}
+
+// ignoreNoControlPlanes is for the error of a list: the kubeadm control plane provider is optional.
+func ignoreNoControlPlanes(kind schema.GroupVersionKind, err error) error {
+	if kind == capi.KCP && (meta.IsNoMatchError(err) || apierrors.IsNotFound(err)) {
+		return nil
+	}
+	return err
 }
 
 // Members returns the owners that belong to a Cluster, its control plane first.
@@ -91,25 +113,4 @@ func (l Live) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]*unstr
 		members = append(members, &pools.Items[i])
 	}
 	return members, err
-}
-
-// clusterOf takes options that narrow the search for a control plane's Cluster.
-func clusterOf(ctx context.Context, reader client.Reader, owner *unstructured.Unstructured, narrow ...client.ListOption) (*clusterv1.Cluster, error) {
-	if name := capi.ClusterName(owner); name != "" {
-		cluster := &clusterv1.Cluster{}
-		if err := reader.Get(ctx, client.ObjectKey{Namespace: owner.GetNamespace(), Name: name}, cluster); err != nil {
-			return nil, client.IgnoreNotFound(err)
-		}
-		return cluster, nil
-	}
-	var clusters clusterv1.ClusterList
-	if err := reader.List(ctx, &clusters, append(narrow, client.InNamespace(owner.GetNamespace()))...); err != nil {
-		return nil, err
-	}
-	for i := range clusters.Items {
-		if clusters.Items[i].Spec.ControlPlaneRef == capi.RefTo(owner) {
-			return &clusters.Items[i], nil
-		}
-	}
-	return nil, nil
 }

@@ -9,6 +9,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +21,7 @@ import (
 	"github.com/capiguard/capiguard/internal/clock"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/metrics"
+	"github.com/capiguard/capiguard/internal/share"
 	"github.com/capiguard/capiguard/internal/status"
 	"github.com/capiguard/capiguard/internal/version"
 	"github.com/capiguard/capiguard/preflight"
@@ -86,7 +88,14 @@ func requireClusterAPI(config *rest.Config) error {
 }
 
 func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverClock *clock.Server, drain *drain, o *options) error {
-	live, err := client.NewWithWatch(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: mgr.GetHTTPClient()})
+	// The reviews of a burst read the same few templates, Clusters and policies.
+	sharing := *mgr.GetHTTPClient()
+	sharing.Transport = share.Reads(sharing.Transport)
+	live, err := client.NewWithWatch(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: &sharing})
+	if err != nil {
+		return err
+	}
+	raw, err := rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(mgr.GetConfig()), &sharing)
 	if err != nil {
 		return err
 	}
@@ -101,7 +110,7 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	m := metrics.New(ctrlmetrics.Registry, cert.Expiry)
 	// Each has its own cap, so background probes never hold up admission.
 	checker := func(origin string, maxInFlight int) *preflight.Checker {
-		return preflight.NewChecker(fleet.ProbeClient(live, cache), preflight.Options{
+		return preflight.NewChecker(fleet.ProbeClient(live, raw, cache), preflight.Options{
 			Account: self.Status.UserInfo.Username, IgnoreDenialsFrom: o.ignoreDenialsFrom,
 			MaxInFlight: maxInFlight, Observe: m.Observer(origin),
 		})
@@ -118,6 +127,6 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	}
 	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
 		Live: live, Cache: cache, Checker: checker("background", 0), OwnersPerSecond: o.backgroundRate, Yield: rush.yield, ServerTime: serverClock.Now,
-		Publisher: status.NewPublisher(live, mgr.GetEventRecorder("capiguard"), m),
+		Publisher: status.NewPublisher(live, m),
 	}))
 }

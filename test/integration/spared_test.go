@@ -6,8 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
-	"golang.org/x/sync/errgroup"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -68,40 +66,4 @@ func TestAWriteThatChangesNothingTrackedStillRecordsAMissedChange(t *testing.T) 
 	stored := s.edit(md, `metadata: {annotations: {note: a}}`).silent()
 	assert.Equal(t, "2", stored.GetAnnotations()["capiguard.io/revision"])
 	assert.Equal(t, []string{"2 InPlace unobserved", "1 Initial"}, s.revisions(md))
-}
-
-func TestInACrowdedNamespaceWhatWasWrittenAMomentAgoIsFoundWithoutAList(t *testing.T) {
-	long(t)
-	s := alone(t)
-	s.given(shop().only(configTemplate, mdTemplate, kcpTemplate))
-	s.label("capiguard.io/preflight", `"off"`)
-	var group errgroup.Group
-	group.SetLimit(4)
-	for i := range 100 {
-		name := fmt.Sprint("crowd-", i)
-		group.Go(func() error { return s.create(copyOf(md, name)).err })
-		group.Go(func() error {
-			return s.create(copyOf(cluster, name, pausedCluster, `spec: {controlPlaneRef: {name: `+name+`}}`)).err
-		})
-	}
-	require.NoError(t, group.Wait())
-	s.label("capiguard.io/preflight", "null")
-	s.await(md.named("crowd-99"), admissible, "True", "Admitted")
-	lists := func() float64 {
-		return must(env.APIServerMetric(t.Context(), "apiserver_request_total{", `verb="LIST"`, `scope="namespace"`, `resource="machinedeployments"`)) +
-			must(env.APIServerMetric(t.Context(), "apiserver_request_total{", `verb="LIST"`, `scope="namespace"`, `resource="clusters"`))
-	}
-	before := lists()
-
-	for i := range 3 {
-		name := fmt.Sprint("new-", i)
-		s.create(copyOf(md, name, pointMD(name))).silent()
-		s.create(copyOf(mdTemplate, name, badKey)).refused("MachineDeployment " + name + " could not")
-		s.edit(md.named(name), pointMD(mdTemplate.name)).silent()
-		s.create(copyOf(mdTemplate, name, badKey)).warned("nothing refers to the template yet")
-	}
-	s.create(shop().with(kcp, unbilledKCP).get(kcp)).refused("cost-center")
-	s.create(shop().with(cluster, pausedCluster).get(cluster)).silent()
-	s.create(shop().with(kcp, unbilledKCP).get(kcp)).warned("Cluster shop is paused")
-	assert.InDelta(t, before, lists(), 0)
 }

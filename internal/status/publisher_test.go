@@ -3,6 +3,7 @@ package status_test
 import (
 	"context"
 	"errors"
+	"io"
 	"testing"
 	"time"
 
@@ -10,11 +11,11 @@ import (
 	"github.com/prometheus/client_golang/prometheus/testutil"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	eventsv1 "k8s.io/api/events/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/client-go/tools/events"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
@@ -31,45 +32,55 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 		return []metav1.Condition{{Type: "MachinesAdmissible", Status: is, Reason: "MachineDenied", Message: message, ObservedGeneration: generation}}
 	}
 	outage := apierrors.NewInternalError(errors.New("conversion webhook failed"))
+	quota := apierrors.NewForbidden(schema.GroupResource{}, "event", errors.New("exceeded quota"))
 	conflict := apierrors.NewConflict(schema.GroupResource{}, "pool", errors.New("modified"))
 
 	for _, test := range []struct {
 		name            string
 		has             []metav1.Condition
 		answer, wantErr error
-		applies         int
-		events          []string
-		counted         float64
+		// firstEvent is the answer to the first Event.
+		firstEvent error
+		applies    int
+		events     []string
+		counted    float64
 	}{
 		{name: "writes nothing to an object that has it", has: judged("False", "no", 2), counted: 1},
 		{name: "writes new words with no Event", has: judged("False", "nay", 2), applies: 2, counted: 1},
 		{name: "writes a new generation with no Event", has: judged("False", "no", 1), applies: 2, counted: 1},
 		{name: "gives one Event for a new status", has: judged("True", "", 2), applies: 2, events: []string{news}, counted: 1},
 		{name: "gives the Event and the metric while it cannot write", answer: outage, wantErr: outage, applies: 2, events: []string{news}, counted: 1},
+		{name: "sends an Event again that was lost", firstEvent: io.EOF, wantErr: io.EOF, applies: 2, events: []string{news, news}, counted: 1},
+		{name: "gives up on an Event that is refused", firstEvent: quota, applies: 2, events: []string{news}, counted: 1},
 		{name: "tells nothing of an object that has changed since", answer: conflict, wantErr: conflict, applies: 2},
 		{name: "tells nothing of an object that has gone", answer: apierrors.NewNotFound(schema.GroupResource{}, "pool"), applies: 2},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			var applies int
+			var told []string
 			c := fake.NewClientBuilder().WithInterceptorFuncs(interceptor.Funcs{
 				SubResourceApply: func(context.Context, client.Client, string, runtime.ApplyConfiguration, ...client.SubResourceApplyOption) error {
 					applies++
 					return test.answer
 				},
+				Create: func(_ context.Context, _ client.WithWatch, object client.Object, _ ...client.CreateOption) error {
+					event := object.(*eventsv1.Event)
+					if told = append(told, event.Type+" "+event.Reason+" "+event.Note); len(told) == 1 {
+						return test.firstEvent
+					}
+					return nil
+				},
 			}).Build()
-			recorder, m := events.NewFakeRecorder(2), metrics.New(prometheus.NewRegistry(), time.Now)
-			publisher := status.NewPublisher(c, recorder, m)
+			m := metrics.New(prometheus.NewRegistry(), time.Now)
+			publisher := status.NewPublisher(c, m)
 			pool := &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Name: "pool", Generation: 2}}
 
+			var errs []error
 			for range 2 {
-				err := publisher.Publish(t.Context(), status.Target{Kind: capi.MD, Object: pool, Conditions: test.has}, judged("False", "no", 0)[0])
-				require.ErrorIs(t, err, test.wantErr)
+				errs = append(errs, publisher.Publish(t.Context(), status.Target{Kind: capi.MD, Object: pool, Conditions: test.has}, judged("False", "no", 0)[0]))
 			}
+			require.ErrorIs(t, errors.Join(errs...), test.wantErr)
 
-			var told []string
-			for len(recorder.Events) > 0 {
-				told = append(told, <-recorder.Events)
-			}
 			gauge := m.Conditions.WithLabelValues("MachineDeployment", "MachinesAdmissible", "False", "MachineDenied")
 			assert.Equal(t, test.applies, applies)
 			assert.Equal(t, test.events, told)
