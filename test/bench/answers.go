@@ -33,7 +33,7 @@ func (b *bench) answers(ctx context.Context) error {
 	}
 	relabelled, errRelabelled := reviewOf(md, relabel(1))
 	scaled, errScaled := reviewOf(md, scale(1))
-	bare, reading, errBare := b.bareProbes(ctx, md)
+	bare, reading, errBare := b.bareProbes(ctx, timed, md)
 	if err := errors.Join(errRelabelled, errScaled, errBare); err != nil {
 		return err
 	}
@@ -83,7 +83,7 @@ func reviewOf(md *unstructured.Unstructured, patch []byte) ([]byte, error) {
 
 // bareProbes sends a pool's clones together, ready made, under the server's
 // account. Reading sends each only after a read of its template.
-func (b *bench) bareProbes(ctx context.Context, md *unstructured.Unstructured) (bare, reading work, _ error) {
+func (b *bench) bareProbes(ctx context.Context, s subject, md *unstructured.Unstructured) (bare, reading work, _ error) {
 	config, err := clientcmd.BuildConfigFromFlags("", b.ServerKubeconfig())
 	if err != nil {
 		return nil, nil, err
@@ -97,13 +97,13 @@ func (b *bench) bareProbes(ctx context.Context, md *unstructured.Unstructured) (
 	recorder := interceptor.NewClient(b.Client, interceptor.Funcs{Create: func(_ context.Context, _ client.WithWatch, clone client.Object, _ ...client.CreateOption) error {
 		body, err := json.Marshal(clone)
 		kind := clone.GetObjectKind().GroupVersionKind()
-		probe := expect(account, http.MethodPost, b.url(timed, kind)+"?dryRun=All&fieldValidation=Strict&fieldManager=capiguard-preflight", body, http.StatusCreated, "")
+		probe := expect(account, http.MethodPost, b.url(s, kind)+"?dryRun=All&fieldValidation=Strict&fieldManager=capiguard-preflight", body, http.StatusCreated, "")
 		mu.Lock()
 		defer mu.Unlock()
 		probes = append(probes, probe)
 		if name := clone.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation]; name != "" {
 			kind.Kind += clusterv1.TemplateSuffix
-			probe = inTurn(expect(account, http.MethodGet, b.url(timed, kind)+"/"+name, nil, http.StatusOK, ""), probe)
+			probe = inTurn(expect(account, http.MethodGet, b.url(s, kind)+"/"+name, nil, http.StatusOK, ""), probe)
 		}
 		readAndProbes = append(readAndProbes, probe)
 		return err

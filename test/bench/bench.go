@@ -6,13 +6,13 @@ import (
 	"context"
 	"crypto/tls"
 	"crypto/x509"
+	"errors"
 	"fmt"
 	"io"
 	"net/http"
 	"slices"
 	"time"
 
-	"github.com/schollz/progressbar/v3"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/rest"
 
@@ -31,6 +31,22 @@ type Plan struct {
 	Burst int
 	// Rest is how long the idle fleet is watched.
 	Rest time.Duration
+}
+
+// Validate finds what would otherwise fail minutes into a run, or measure nothing.
+func (p Plan) Validate() error {
+	for _, name := range p.Only {
+		if !slices.ContainsFunc(parts, func(known part) bool { return known.name == name }) {
+			return fmt.Errorf("there is no part %q", name)
+		}
+	}
+	switch {
+	case slices.Contains(p.Only, "policy") && !slices.Contains(p.Only, "fleet"):
+		return errors.New("the part policy needs the part fleet")
+	case len(p.Fleets) == 0 || p.Fleets[0] < 1 || !slices.IsSorted(p.Fleets):
+		return errors.New("the fleets must be 1 or more, and in rising order")
+	}
+	return nil
 }
 
 // Full is the plan behind the published figures.
@@ -52,8 +68,8 @@ var Namespaces = []string{string(timed), string(alone), string(crowded)}
 type bench struct {
 	*lab.Lab
 	Plan
-	report *Report
-	bar    *progressbar.ProgressBar
+	report   *Report
+	progress *progress
 	// admin talks to the API server, and direct to a webhook as the API server would.
 	admin, direct *http.Client
 }
@@ -68,15 +84,18 @@ type part struct {
 // The fleet comes last, and the policy after it: neither leaves the lab quiet.
 var parts = []part{
 	{"answers", 6, (*bench).answers},
-	{"updates", 10, (*bench).updates},
-	{"burst", 2, (*bench).burst},
-	{"check", 22, (*bench).check},
-	{"fleet", 40, (*bench).fleet},
-	{"policy", 20, (*bench).policy},
+	{"updates", 13, (*bench).updates},
+	{"burst", 4, (*bench).burst},
+	{"check", 19, (*bench).check},
+	{"fleet", 33, (*bench).fleet},
+	{"policy", 25, (*bench).policy},
 }
 
 // Run measures a lab that nothing else is using, and draws its progress on bar.
 func Run(ctx context.Context, l *lab.Lab, plan Plan, bar io.Writer) (*Report, error) {
+	if err := plan.Validate(); err != nil {
+		return nil, err
+	}
 	roots := x509.NewCertPool()
 	roots.AppendCertsFromPEM(l.CA)
 	admin, err := rest.HTTPClientFor(l.Config)
@@ -86,21 +105,21 @@ func Run(ctx context.Context, l *lab.Lab, plan Plan, bar io.Writer) (*Report, er
 	b := &bench{
 		Lab: l, Plan: plan, report: &Report{}, admin: admin,
 		// The API server speaks HTTP/1.1 to a webhook behind a Service.
-		direct: &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}},
-		bar:    progressbar.NewOptions(100, progressbar.OptionSetWriter(bar), progressbar.OptionClearOnFinish(), progressbar.OptionSetPredictTime(false)),
+		direct:   &http.Client{Transport: &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}}},
+		progress: newProgress(bar),
 	}
-	defer b.bar.Close()
+	defer b.progress.end()
 	if err := b.createSubject(ctx, timed); err != nil {
 		return nil, err
 	}
 	for _, p := range parts {
+		b.progress.next(p.weight)
 		if len(plan.Only) == 0 || slices.Contains(plan.Only, p.name) {
-			b.bar.Describe(p.name)
+			b.progress.doing(p.name)
 			if err := p.run(b, ctx); err != nil {
 				return b.report, fmt.Errorf("%s: %w", p.name, err)
 			}
 		}
-		_ = b.bar.Add(p.weight) // Only drawing can fail.
 	}
 	return b.report, nil
 }

@@ -14,7 +14,7 @@ import (
 func (b *bench) check(ctx context.Context) (err error) {
 	const rounds = 2
 	clusters := b.Fleets[len(b.Fleets)-1]
-	shares := min(10, clusters)
+	shares := min(20, clusters)
 	dir, err := os.MkdirTemp("", "capiguard-bench-")
 	if err != nil {
 		return err
@@ -54,6 +54,7 @@ func (b *bench) check(ctx context.Context) (err error) {
 			return err
 		}
 		c.add(ours, sample{time.Duration(shares) * theirs[0]})
+		b.progress.reach(i+1, rounds)
 	}
 	b.report.Rows = append(b.report.Rows, c.row(fmt.Sprintf("`check` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .5))
 	return nil

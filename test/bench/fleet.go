@@ -10,8 +10,6 @@ import (
 	"strings"
 	"time"
 
-	"golang.org/x/sync/errgroup"
-
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/test/lab"
 	"github.com/capiguard/capiguard/test/lab/proc"
@@ -27,10 +25,14 @@ func (b *bench) fleet(ctx context.Context) error {
 		return err
 	}
 	b.report.note("Before it has a fleet, the server holds %.0f MiB.", empty.Memory)
+	original, err := b.recordsOf(ctx, crowded)
+	if err != nil {
+		return err
+	}
 	clusters := 1
 	for _, want := range b.Fleets {
-		b.bar.Describe(fmt.Sprintf("fleet of %d", want))
-		if err := b.grow(ctx, clusters, want); err != nil {
+		b.progress.doing(fmt.Sprintf("fleet of %d", want))
+		if err := b.grow(ctx, original, clusters, want); err != nil {
 			return err
 		}
 		clusters = want
@@ -41,17 +43,6 @@ func (b *bench) fleet(ctx context.Context) error {
 		b.report.Sizes = append(b.report.Sizes, size)
 	}
 	return b.rest(ctx, clusters)
-}
-
-func (b *bench) grow(ctx context.Context, from, to int) error {
-	// Filling is not measured, and goes faster so. Each owner still gets its condition.
-	unprobed := map[string]string{"capiguard.io/preflight": "off"}
-	group, fill := errgroup.WithContext(ctx)
-	group.SetLimit(4)
-	for i := from; i < to; i++ {
-		group.Go(func() error { return b.createCluster(fill, crowded, fmt.Sprint("c", i), unprobed) })
-	}
-	return errors.Join(group.Wait(), b.settle(ctx))
 }
 
 func (b *bench) memory(ctx context.Context, size *Size) error {
@@ -100,17 +91,22 @@ func (b *bench) latency(ctx context.Context, size *Size) error {
 	return nil
 }
 
-// startUp times a further replica, from its start until it is ready.
+// startUp times further replicas, each from its start until it is ready.
 func (b *bench) startUp(ctx context.Context, size *Size) error {
 	replica, err := b.NewReplica(lab.Capiguard + "-bench")
 	if err != nil {
 		return err
 	}
-	defer replica.Kill()
-	start := time.Now()
-	err = replica.Start(ctx)
-	size.StartUp = time.Since(start)
-	return err
+	for range min(b.Rounds, 5) {
+		errStart := size.StartUp.take(ctx, 1, replica.Start)
+		memory, errMemory := resident(ctx, replica.Process)
+		replica.Kill()
+		if err := errors.Join(errStart, errMemory); err != nil {
+			return err
+		}
+		size.StartMemory = max(size.StartMemory, memory)
+	}
+	return nil
 }
 
 // rest watches a fleet that nobody touches.

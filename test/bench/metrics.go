@@ -10,6 +10,13 @@ func (b *bench) metric(ctx context.Context, parts ...string) (float64, error) {
 	return b.Metric(ctx, b.Server, parts...)
 }
 
+// owners counts those whose MachinesAdmissible has a reason.
+func (b *bench) owners(ctx context.Context, reason string) (int, error) {
+	pools, errPools := b.metric(ctx, "capiguard_conditions{", `reason="`+reason+`"`, `kind="MachineDeployment"`)
+	controlPlanes, err := b.metric(ctx, "capiguard_conditions{", `reason="`+reason+`"`, `kind="KubeadmControlPlane"`)
+	return int(pools + controlPlanes), errors.Join(errPools, err)
+}
+
 // meterCPU returns a function that tells the server's use of the processor from now until then, in millicores.
 func (b *bench) meterCPU(ctx context.Context) func() (float64, error) {
 	const seconds = "process_cpu_seconds_total "

@@ -3,6 +3,7 @@ package bench
 import (
 	"bytes"
 	"context"
+	"errors"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -37,10 +38,13 @@ func (b *bench) clusterFile(name string) ([]byte, error) {
 	return []byte(strings.ReplaceAll(strings.Join(documents, separator), "shop", name) + separator), nil
 }
 
-// createCluster stores the templates first, so that each owner is judged once.
-func (b *bench) createCluster(ctx context.Context, namespace subject, name string, annotations map[string]string) error {
-	file, err := b.clusterFile(name)
-	if err != nil {
+// subject is the namespace of a cluster named shop.
+type subject string
+
+// createSubject stores the templates first, so that each owner is judged once.
+func (b *bench) createSubject(ctx context.Context, s subject) error {
+	file, err := b.clusterFile("shop")
+	if err := errors.Join(err, b.createNamespace(ctx, s)); err != nil {
 		return err
 	}
 	objects, err := lab.Decode(file)
@@ -52,8 +56,7 @@ func (b *bench) createCluster(ctx context.Context, namespace subject, name strin
 			if slices.Contains(capi.OwnerKinds, object.GroupVersionKind()) != owners {
 				continue
 			}
-			object.SetNamespace(string(namespace))
-			object.SetAnnotations(annotations)
+			object.SetNamespace(string(s))
 			if err := b.Client.Create(ctx, object); err != nil {
 				return err
 			}
@@ -64,16 +67,6 @@ func (b *bench) createCluster(ctx context.Context, namespace subject, name strin
 
 func (b *bench) createNamespace(ctx context.Context, name subject) error {
 	return b.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: string(name)}})
-}
-
-// subject is the namespace of a cluster named shop.
-type subject string
-
-func (b *bench) createSubject(ctx context.Context, s subject) error {
-	if err := b.createNamespace(ctx, s); err != nil {
-		return err
-	}
-	return b.createCluster(ctx, s, "shop", nil)
 }
 
 func (s subject) pool(name string) *unstructured.Unstructured {

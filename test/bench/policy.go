@@ -7,6 +7,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/capiguard/capiguard/preflight"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -28,14 +29,7 @@ spec: {policyName: bench, validationActions: [Deny]}
 
 // policy denies every machine of the fleet, and times admission while the conditions follow.
 func (b *bench) policy(ctx context.Context) error {
-	if len(b.report.Sizes) == 0 {
-		return errors.New("it needs the part that grows the fleet")
-	}
-	denied := func(ctx context.Context) (float64, error) {
-		all, errAll := b.metric(ctx, "capiguard_conditions{", `reason="InfrastructureDenied"`)
-		sums, errSums := b.metric(ctx, "capiguard_conditions{", `reason="InfrastructureDenied"`, `kind="Cluster"`)
-		return all - sums, errors.Join(errAll, errSums)
-	}
+	denied := func(ctx context.Context) (int, error) { return b.owners(ctx, preflight.ReasonInfrastructureDenied) }
 	before, errBefore := denied(ctx)
 	objects, err := lab.Decode(fmt.Appendf(nil, denyTheFleet, crowded))
 	if err := errors.Join(err, errBefore); err != nil {
@@ -53,12 +47,15 @@ func (b *bench) policy(ctx context.Context) error {
 	var writes sample
 	if err := until(ctx, "every owner is denied", 500*time.Millisecond, func(ctx context.Context) (bool, error) {
 		now, err := denied(ctx)
-		return int(now-before) >= owners, errors.Join(err, writes.take(ctx, 2, write))
+		b.progress.reach(now-before, owners)
+		return now-before >= owners, errors.Join(err, writes.take(ctx, 2, write))
 	}); err != nil {
 		return err
 	}
-	used, err := cpu()
-	b.report.note("A policy that denies all %d owners showed in the last of their conditions after %s. Meanwhile the server used %.0fm of CPU, and %d probed writes took %s at the median and %s at p99.",
-		owners, brief(time.Since(start)), used, len(writes), brief(quantile(writes, .5)), brief(quantile(writes, .99)))
-	return errors.Join(err, b.Client.Delete(ctx, objects[1]), b.Client.Delete(ctx, objects[0]))
+	took := time.Since(start)
+	used, errCPU := cpu()
+	memory, errMemory := resident(ctx, b.Server.Process)
+	b.report.note("A policy that denies all %d owners showed in the last of their conditions after %s. Meanwhile the server used %.0fm of CPU, and %d probed writes took %s at the median and %s at p99. It ended with %.0f MiB.",
+		owners, brief(took), used, len(writes), brief(quantile(writes, .5)), brief(quantile(writes, .99)), memory)
+	return errors.Join(errCPU, errMemory, b.Client.Delete(ctx, objects[1]), b.Client.Delete(ctx, objects[0]))
 }

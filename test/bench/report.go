@@ -3,7 +3,6 @@ package bench
 import (
 	"fmt"
 	"strings"
-	"time"
 )
 
 // Report is what a run found.
@@ -30,7 +29,9 @@ type Size struct {
 	Clusters int
 	// Memory and CAPIMemory are resident MiB.
 	Memory, CAPIMemory float64
-	StartUp            time.Duration
+	StartUp            sample
+	// StartMemory is the most that a replica held when it had just started.
+	StartMemory float64
 	// Alone is for a cluster in a namespace of its own, and Crowded for one that shares it with the whole fleet.
 	Alone, Crowded Latency
 }
@@ -71,13 +72,13 @@ func (r *Report) String() string {
 }
 
 func (r *Report) writeSizes(out *strings.Builder) {
-	out.WriteString("\n| Clusters | Memory | CAPI's core manager | Start-up | Probed write | The same, all in one namespace | Refused template | The same, all in one namespace |\n")
-	out.WriteString("|---|---|---|---|---|---|---|---|\n")
+	out.WriteString("\n| Clusters | Memory | CAPI's core manager | Start-up | Memory just after it | Probed write | The same, all in one namespace | Refused template | The same, all in one namespace |\n")
+	out.WriteString("|---|---|---|---|---|---|---|---|---|\n")
 	var clusters, ours, theirs []string
 	var top float64
 	for _, s := range r.Sizes {
-		fmt.Fprintf(out, "| %d | %.0f MiB | %.0f MiB | %s | %s | %s | %s | %s |\n",
-			s.Clusters, s.Memory, s.CAPIMemory, brief(s.StartUp), s.Alone.Sound, s.Crowded.Sound, s.Alone.Refused, s.Crowded.Refused)
+		fmt.Fprintf(out, "| %d | %.0f MiB | %.0f MiB | %s | %.0f MiB | %s | %s | %s | %s |\n",
+			s.Clusters, s.Memory, s.CAPIMemory, s.StartUp, s.StartMemory, s.Alone.Sound, s.Crowded.Sound, s.Alone.Refused, s.Crowded.Refused)
 		top = max(top, s.Memory, s.CAPIMemory)
 		clusters, ours, theirs = append(clusters, fmt.Sprint(s.Clusters)), append(ours, fmt.Sprintf("%.0f", s.Memory)), append(theirs, fmt.Sprintf("%.0f", s.CAPIMemory))
 	}

@@ -22,9 +22,13 @@ func inTurn(first, second work) work {
 	}
 }
 
-func together(works []work) work {
+func together(works []work) work { return atMost(len(works), works) }
+
+// atMost runs some of the works at a time.
+func atMost(some int, works []work) work {
 	return func(ctx context.Context) error {
 		var group errgroup.Group
+		group.SetLimit(some)
 		for _, w := range works {
 			group.Go(func() error { return w(ctx) })
 		}

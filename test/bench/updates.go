@@ -43,6 +43,7 @@ func (b *bench) updates(ctx context.Context) (err error) {
 		for i := range works {
 			comparisons[i].add(samples[true][i], samples[false][i])
 		}
+		b.progress.reach(round+1, b.Rounds)
 	}
 	const beside = "The same, without our webhook configurations"
 	b.report.Rows = append(b.report.Rows,

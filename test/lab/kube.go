@@ -5,7 +5,6 @@ import (
 	"crypto/rand"
 	"errors"
 	"fmt"
-	"net/http"
 	"os"
 	"path/filepath"
 
@@ -22,24 +21,6 @@ const (
 	AdminUser = "kubernetes-admin"
 	CAPIUser  = "system:serviceaccount:capi-system:capi-manager"
 )
-
-func (l *Lab) startEtcd(ctx context.Context) error {
-	var port, peerPort proc.Port
-	if err := proc.FreePorts(&port, &peerPort); err != nil {
-		return err
-	}
-	l.etcdURL = "http://" + port.Address()
-	peerURL := "http://" + peerPort.Address()
-	return l.add("etcd", filepath.Join(l.assets, "etcd"), proc.Answers(http.DefaultClient, l.etcdURL+"/health"),
-		"--data-dir="+l.path("etcd"),
-		"--listen-client-urls="+l.etcdURL,
-		"--advertise-client-urls="+l.etcdURL,
-		"--listen-peer-urls="+peerURL,
-		"--initial-advertise-peer-urls="+peerURL,
-		"--initial-cluster=default="+peerURL,
-		"--unsafe-no-fsync",
-	).Start(ctx)
-}
 
 // writeTokens gives each user a token that every API server of the lab accepts.
 func (l *Lab) writeTokens() error {

@@ -24,6 +24,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
+
+	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // RunLabel brings a Cluster to life, if it is "true" when that is created.
@@ -94,7 +96,7 @@ func (s *simulator) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 		}
 		return ctrl.Result{}, client.IgnoreNotFound(err)
 	}
-	if cluster.Spec.InfrastructureRef.Kind != "AWSCluster" || !cluster.DeletionTimestamp.IsZero() {
+	if cluster.Spec.InfrastructureRef.Kind != "AWSCluster" || !cluster.DeletionTimestamp.IsZero() || capi.ClusterPaused(cluster) {
 		return ctrl.Result{}, nil
 	}
 	if cluster.Labels[RunLabel] != "true" {

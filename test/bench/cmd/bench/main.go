@@ -5,13 +5,12 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"os/signal"
+	"time"
 
 	"github.com/go-logr/logr"
 	"github.com/spf13/pflag"
-	"golang.org/x/term"
 	ctrl "sigs.k8s.io/controller-runtime"
 
 	"github.com/capiguard/capiguard/test/bench"
@@ -30,6 +29,9 @@ func run() error {
 	pflag.StringSliceVar(&plan.Only, "only", nil, "Parts to run: answers, updates, burst, check, fleet, policy.")
 	pflag.IntSliceVar(&plan.Fleets, "fleets", plan.Fleets, "Numbers of clusters to grow through.")
 	pflag.Parse()
+	if err := plan.Validate(); err != nil {
+		return err
+	}
 
 	ctrl.SetLogger(logr.Discard())
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt)
@@ -42,13 +44,10 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	var bar io.Writer = os.Stderr
-	if !term.IsTerminal(int(os.Stderr.Fd())) {
-		bar = io.Discard
-	}
-	report, err := bench.Run(ctx, l, plan, bar)
+	start := time.Now()
+	report, err := bench.Run(ctx, l, plan, os.Stderr)
 	if report != nil {
-		fmt.Print(report)
+		fmt.Printf("%s- The run took %s.\n", report, time.Since(start).Round(time.Second))
 	}
 	if err := errors.Join(err, l.Stop()); err != nil {
 		return fmt.Errorf("%w; the lab's logs are in %s", err, dir)
