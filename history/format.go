@@ -67,8 +67,10 @@ type History struct {
 	// Revisions are numbered without gaps, the newest first.
 	Revisions []Entry `json:"revisions"`
 
-	// spelt is the stored text of each entry, which is written back as it is.
-	spelt map[int64]jx.Raw
+	// spelt is the stored text of each entry, the newest first, which is written back as it is.
+	spelt []jx.Raw
+	// added counts the entries before those.
+	added int
 }
 
 // Marks are enough to notice a change to a field that cannot be restored.
@@ -101,8 +103,8 @@ type Entry struct {
 }
 
 // encodeWithin drops the oldest revisions until h is at most size bytes long,
-// and returns nil if even the newest alone is too long.
-func (h *History) encodeWithin(size int) ([]byte, error) {
+// and returns nil if even the newest alone is too long. It appends to room.
+func (h *History) encodeWithin(size int, room []byte) ([]byte, error) {
 	// Revisions are the last field, so they are spliced in after the rest.
 	const closing = "]}"
 	head := *h
@@ -111,15 +113,14 @@ func (h *History) encodeWithin(size int) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	var text bytes.Buffer
-	text.Grow(len(opening) + 256*len(h.Revisions))
+	text := bytes.NewBuffer(room)
 	text.Write(opening[:len(opening)-len(closing)])
 	for i, entry := range h.Revisions {
-		spelt := []byte(h.spelt[entry.Revision])
-		if spelt == nil {
-			if spelt, err = json.Marshal(entry); err != nil {
-				return nil, err
-			}
+		var spelt []byte
+		if i >= h.added {
+			spelt = h.spelt[i-h.added]
+		} else if spelt, err = json.Marshal(entry); err != nil {
+			return nil, err
 		}
 		separator := ","[:min(i, 1)]
 		if text.Len()+len(separator)+len(spelt)+len(closing) > size {

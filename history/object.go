@@ -23,6 +23,8 @@ type object struct {
 	annotated              bool
 	revision, cause        string
 	history, quotedHistory []byte
+	// room is where the history is unescaped to. It may be nil.
+	room []byte
 	// twin is the other object of an update, or nil.
 	twin *object
 	// otherAnnotations is the size of the annotations that are not ours.
@@ -31,10 +33,17 @@ type object struct {
 	statusSize       int
 }
 
-func scan(data []byte) (*object, error) { return scanBeside(nil, data) }
+func scan(data []byte) (*object, error) {
+	o := &object{}
+	return o, o.scan(data)
+}
 
-func scanBeside(twin *object, data []byte) (*object, error) {
-	o := &object{twin: twin}
+func (o *object) scanTwin(data []byte) (*object, error) {
+	twin := &object{twin: o}
+	return twin, twin.scan(data)
+}
+
+func (o *object) scan(data []byte) error {
 	var apiVersion, kindName string
 	err := eachMember(jx.DecodeBytes(data), func(d *jx.Decoder, key []byte) (err error) {
 		var value jx.Raw
@@ -57,15 +66,15 @@ func scanBeside(twin *object, data []byte) (*object, error) {
 		return err
 	})
 	if err != nil {
-		return nil, fmt.Errorf("reading the object as v1beta2 JSON: %w", err)
+		return fmt.Errorf("reading the object as v1beta2 JSON: %w", err)
 	}
 	if o.kind, err = kindFor(apiVersion); err != nil {
-		return nil, err
+		return err
 	}
 	if kindName != o.kind.name {
-		return nil, fmt.Errorf("no history is kept on the kind %q", kindName)
+		return fmt.Errorf("no history is kept on the kind %q", kindName)
 	}
-	return o, nil
+	return nil
 }
 
 // eachMember visits the members of an object that are not null.
@@ -122,7 +131,7 @@ func (o *object) scanHistory(d *jx.Decoder) (err error) {
 		o.history = o.twin.history
 		return nil
 	}
-	o.history, err = jx.DecodeBytes(o.quotedHistory).StrAppend(make([]byte, 0, len(o.quotedHistory)))
+	o.history, err = jx.DecodeBytes(o.quotedHistory).StrAppend(o.room)
 	return err
 }
 
@@ -155,21 +164,27 @@ func (o *object) state() (state, error) {
 
 // pick copies the tracked fields of spec into a document of their own.
 func (k *kind) pick(spec gjson.Result) json.RawMessage {
-	var members, rollout []string
+	fields := make([]byte, 0, len(spec.Raw)+len(`{"spec":}`))
+	var rollout []byte
+	fields = append(fields, `{"spec":{`...)
 	for _, path := range k.tracked {
 		path = strings.TrimPrefix(path, "spec.")
-		value := spec.Get(path)
-		if value.Type == gjson.Null {
-			continue
-		}
 		if name, nested := strings.CutPrefix(path, "rollout."); nested {
-			rollout = append(rollout, `"`+name+`":`+value.Raw)
+			rollout = appendMember(rollout, name, spec.Get(path))
 		} else {
-			members = append(members, `"`+name+`":`+value.Raw)
+			fields = appendMember(fields, name, spec.Get(path))
 		}
 	}
 	if rollout != nil {
-		members = append(members, `"rollout":{`+strings.Join(rollout, ",")+"}")
+		fields = fmt.Appendf(fields, `"rollout":{%s},`, rollout[:len(rollout)-1])
 	}
-	return json.RawMessage(`{"spec":{` + strings.Join(members, ",") + "}}")
+	return append(bytes.TrimSuffix(fields, []byte(",")), "}}"...)
+}
+
+// appendMember ends it with a comma, and leaves out one that is null or missing.
+func appendMember(members []byte, name string, value gjson.Result) []byte {
+	if value.Type == gjson.Null {
+		return members
+	}
+	return fmt.Appendf(members, `"%s":%s,`, name, value.Raw)
 }

@@ -24,7 +24,7 @@ func parse(k *kind, text []byte, live json.RawMessage) (*History, error) {
 	if len(text) > maxReadable {
 		return nil, fmt.Errorf("%w: it is larger than %d KiB", ErrUnreadable, maxReadable>>10)
 	}
-	h := &History{spelt: make(map[int64]jx.Raw, DefaultKeep)}
+	h := &History{}
 	d := jx.DecodeBytes(text)
 	err := d.ObjBytes(h.decodeMember)
 	switch {
@@ -61,15 +61,16 @@ func (h *History) decodeMember(d *jx.Decoder, key []byte) (err error) {
 			err = json.Unmarshal(marks, &h.Marks)
 		}
 	case "revisions":
-		h.Revisions = make([]Entry, 0, DefaultKeep+2)
-		err = d.Arr(h.decodeEntry)
+		h.Revisions, h.spelt = make([]Entry, 0, DefaultKeep+2), make([]jx.Raw, 0, DefaultKeep)
+		var entry jx.Decoder
+		err = d.Arr(func(d *jx.Decoder) error { return h.decodeEntry(d, &entry) })
 	default:
 		err = d.Skip()
 	}
 	return err
 }
 
-func (h *History) decodeEntry(d *jx.Decoder) error {
+func (h *History) decodeEntry(d, entry *jx.Decoder) error {
 	if len(h.Revisions) == MaxRevisions {
 		return fmt.Errorf("it has more than %d revisions", MaxRevisions)
 	}
@@ -77,11 +78,9 @@ func (h *History) decodeEntry(d *jx.Decoder) error {
 	if err != nil {
 		return err
 	}
-	h.Revisions = append(h.Revisions, Entry{})
-	entry := &h.Revisions[len(h.Revisions)-1]
-	err = jx.DecodeBytes(text).ObjBytes(entry.decodeMember)
-	h.spelt[entry.Revision] = jx.Raw(text)
-	return err
+	h.Revisions, h.spelt = append(h.Revisions, Entry{}), append(h.spelt, jx.Raw(text))
+	entry.ResetBytes(text)
+	return entry.ObjBytes(h.Revisions[len(h.Revisions)-1].decodeMember)
 }
 
 func (e *Entry) decodeMember(d *jx.Decoder, key []byte) (err error) {

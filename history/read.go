@@ -29,8 +29,8 @@ func Read(owner []byte) (*History, error) {
 	if err != nil {
 		return nil, err
 	}
-	h.spelt = nil
 	_, err = h.advance(o.kind, h.state(), live, Entry{Unobserved: true})
+	h.spelt, h.added = nil, 0
 	return h, err
 }
 
@@ -57,6 +57,7 @@ func (h *History) advance(k *kind, from, to state, entry Entry) (bool, error) {
 	}
 	entry.Revision, entry.Effect, entry.AlsoChanged = h.Revisions[0].Revision+1, d.Effect, d.AlsoChanged
 	h.Current, h.Marks, h.Revisions = to.fields, to.marks, slices.Insert(h.Revisions, 0, entry)
+	h.added++
 	return true, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"sync"
 	"time"
 
 	"github.com/capiguard/capiguard/internal/text"
@@ -50,13 +51,16 @@ type Result struct {
 
 // Record works out the annotations that a write should carry.
 func Record(w Write) (Result, error) {
-	object, err := scan(w.Object)
+	s := scratches.Get().(*scratch)
+	defer scratches.Put(s)
+	object := &object{room: s.read[:0]}
+	err := object.scan(w.Object)
 	if err != nil || object.leaving {
 		return Result{}, err
 	}
-	r := recording{Write: w, object: object, stored: object}
+	r := recording{Write: w, object: object, stored: object, scratch: s}
 	if w.OldObject != nil {
-		if r.stored, err = scanBeside(object, w.OldObject); err != nil || r.stored.leaving {
+		if r.stored, err = object.scanTwin(w.OldObject); err != nil || r.stored.leaving {
 			return Result{}, err
 		}
 	}
@@ -90,7 +94,14 @@ type recording struct {
 	// revision and text are the annotations to store.
 	revision string
 	text     []byte
+	scratch  *scratch
 }
+
+// scratch is room for an everyday history, as it is read and as it is written.
+// That would be a third of a call's garbage. Nothing in a [Result] points into it.
+type scratch struct{ read, written [maxSize]byte }
+
+var scratches = sync.Pool{New: func() any { return new(scratch) }}
 
 func (r *recording) create() error {
 	now, err := r.object.state()
@@ -167,7 +178,7 @@ func (r *recording) update() error {
 func (r *recording) begin(number int64, s state, first Entry) *History {
 	first.Revision, first.Effect = number, Initial
 	r.Added = append(r.Added, first)
-	return &History{Version: formatVersion, APIVersion: r.object.kind.apiVersion, Current: s.fields, Marks: s.marks, Revisions: []Entry{first}}
+	return &History{Version: formatVersion, APIVersion: r.object.kind.apiVersion, Current: s.fields, Marks: s.marks, Revisions: []Entry{first}, added: 1}
 }
 
 func (r *recording) advance(h *History, from, to state, entry Entry) error {
@@ -182,7 +193,7 @@ func (r *recording) store(h *History) (err error) {
 	h.Name, h.Generation = r.object.name, r.generation()
 	h.Revisions = h.Revisions[:min(len(h.Revisions), cmp.Or(max(r.Keep, 0), DefaultKeep), MaxRevisions)]
 	revision := strconv.FormatInt(h.Revisions[0].Revision, 10)
-	if r.text, err = h.encodeWithin(r.room()); err != nil {
+	if r.text, err = h.encodeWithin(r.room(), r.scratch.written[:0]); err != nil {
 		return err
 	}
 	if r.text == nil {

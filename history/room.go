@@ -32,7 +32,7 @@ func (r *recording) fit() error {
 		h, err := parse(r.object.kind, r.text, nil)
 		switch {
 		case err == nil:
-			if r.text, err = h.encodeWithin(r.room()); err != nil {
+			if r.text, err = h.encodeWithin(r.room(), nil); err != nil {
 				return err
 			}
 		case errors.Is(err, ErrUnreadable) && len(r.text) > r.spare():

@@ -1,10 +1,12 @@
 package webhooks
 
 import (
+	"encoding/json"
 	"net/http"
 	"regexp"
 	"strings"
 
+	"github.com/go-faster/jx"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
@@ -47,29 +49,56 @@ func (a answer) outcome() string {
 	}
 }
 
-func (a answer) response(r *request) *admissionv1.AdmissionResponse {
-	response := &admissionv1.AdmissionResponse{UID: r.uid, Allowed: a.refusals == nil, Patch: a.patch}
+// appendReview appends the AdmissionReview that carries the answer. With a
+// patch in it, encoding/json would take several times as long.
+func (a answer) appendReview(to []byte, r *request) (_ []byte, err error) {
+	var e jx.Encoder
+	e.SetBytes(to)
+	e.Obj(func(e *jx.Encoder) {
+		e.Field("apiVersion", func(e *jx.Encoder) { e.Str("admission.k8s.io/v1") })
+		e.Field("kind", func(e *jx.Encoder) { e.Str("AdmissionReview") })
+		e.Field("response", func(e *jx.Encoder) {
+			e.Obj(func(e *jx.Encoder) { err = a.encode(e, r) })
+		})
+	})
+	return e.Bytes(), err
+}
+
+func (a answer) encode(e *jx.Encoder, r *request) error {
+	e.Field("uid", func(e *jx.Encoder) { e.StrEscape(r.uid) })
+	e.Field("allowed", func(e *jx.Encoder) { e.Bool(a.refusals == nil) })
 	if a.patch != nil {
-		response.PatchType = new(admissionv1.PatchTypeJSONPatch)
+		e.Field("patch", func(e *jx.Encoder) { e.Base64(a.patch) })
+		e.Field("patchType", func(e *jx.Encoder) { e.Str(string(admissionv1.PatchTypeJSONPatch)) })
 	}
-	for _, warning := range a.warnings {
-		response.Warnings = append(response.Warnings, "capiguard: "+text.Clip(text.Line(warning), maxWarning))
+	if a.warnings != nil {
+		e.FieldStart("warnings")
+		e.Arr(func(e *jx.Encoder) {
+			for _, warning := range a.warnings {
+				e.StrEscape("capiguard: " + text.Clip(text.Line(warning), maxWarning))
+			}
+		})
 	}
-	if response.Allowed {
-		return response
+	if a.refusals == nil {
+		return nil
 	}
-	// Always 403: on a 422 or a 409, a forced apply deletes the object and creates it anew.
-	response.Result = &metav1.Status{
+	status, err := json.Marshal(a.refusal(r))
+	e.Field("status", func(e *jx.Encoder) { e.Raw(status) })
+	return err
+}
+
+// refusal is always a 403: on a 422 or a 409, a forced apply deletes the object and creates it anew.
+func (a answer) refusal(r *request) *metav1.Status {
+	status := &metav1.Status{
 		Code:    http.StatusForbidden,
 		Reason:  metav1.StatusReasonForbidden,
 		Message: defuse(strings.Join(a.refusals, ". ")) + ". To apply it anyway, set the annotation " + modeKey + ": " + string(warn),
 		Details: &metav1.StatusDetails{Kind: r.kind, Name: r.name},
 	}
 	for _, refusal := range a.refusals {
-		response.Result.Details.Causes = append(response.Result.Details.Causes,
-			metav1.StatusCause{Type: metav1.CauseTypeForbidden, Message: defuse(refusal)})
+		status.Details.Causes = append(status.Details.Causes, metav1.StatusCause{Type: metav1.CauseTypeForbidden, Message: defuse(refusal)})
 	}
-	return response
+	return status
 }
 
 var (

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 )
@@ -49,7 +50,7 @@ func TestARefusalForManyOwnersIsCutBeforeTheOverride(t *testing.T) {
 	for range 50 {
 		a.deny(strings.Repeat("no ", 300), "")
 	}
-	status := a.response(&request{}).Result
+	status := a.refusal(&request{})
 	assert.Less(t, len(status.Message), 9<<10)
 	assert.True(t, strings.HasSuffix(status.Message, "…"+override))
 	assert.Len(t, status.Details.Causes, 50)
@@ -59,10 +60,15 @@ func TestAWarningIsOnePrintableLine(t *testing.T) {
 	for _, test := range []struct{ name, warning, want string }{
 		{"lines are joined", "blocked:\r\n\t- rule 1\n", "blocked: - rule 1"},
 		{"terminal codes are spelt out", "\x1b[2Jfine\x00", `\x1b[2Jfine\x00`},
+		{"quotes stay text", `","allowed":false,"x":"\`, `","allowed":false,"x":"\`},
 		{"a long one is cut", strings.Repeat("a", 5000), strings.Repeat("a", maxWarning) + "…"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			response := answer{warnings: []string{test.warning}}.response(&request{})
+			text, err := answer{warnings: []string{test.warning}}.appendReview(nil, &request{})
+			require.NoError(t, err)
+			var review admissionv1.AdmissionReview
+			require.NoError(t, json.Unmarshal(text, &review))
+			response := review.Response
 			assert.True(t, response.Allowed)
 			assert.Equal(t, []string{"capiguard: " + test.want}, response.Warnings)
 		})

@@ -28,9 +28,10 @@ func BenchmarkAnswer(b *testing.B) {
 		b.Run(test.name, func(b *testing.B) {
 			b.ReportAllocs()
 			request := httptest.NewRequestWithContext(b.Context(), http.MethodPost, "/", bytes.NewReader(test.review))
-			var recorder *httptest.ResponseRecorder
+			recorder := httptest.NewRecorder()
 			for b.Loop() {
-				recorder, request.Body = httptest.NewRecorder(), io.NopCloser(bytes.NewReader(test.review))
+				recorder.Body.Reset()
+				request.Body = io.NopCloser(bytes.NewReader(test.review))
 				handlers[test.path].ServeHTTP(recorder, request)
 			}
 			require.Contains(b, recorder.Body.String(), test.answer)

@@ -38,8 +38,9 @@ func (g *guard) toJudge(ctx context.Context, r *request, a *answer, cloned ...st
 
 // changes compares the text of fields, which the API server always spells alike.
 func (r *request) changes(fields []string) bool {
-	before, after := gjson.GetBytes(r.oldObject, "spec"), gjson.GetBytes(r.object, "spec")
-	return slices.ContainsFunc(fields, func(field string) bool { return before.Get(field).Raw != after.Get(field).Raw })
+	return slices.ContainsFunc(fields, func(field string) bool {
+		return gjson.GetBytes(r.oldSpec, field).Raw != gjson.GetBytes(r.spec, field).Raw
+	})
 }
 
 // excuse says why a denial must not refuse the write of object, or returns "".

@@ -3,7 +3,6 @@ package webhooks
 import (
 	"bytes"
 	"context"
-	"encoding/json"
 	"fmt"
 	"net/http"
 	"runtime/debug"
@@ -12,8 +11,6 @@ import (
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
-	admissionv1 "k8s.io/api/admission/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
 
@@ -51,15 +48,12 @@ func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	f.answers.WithLabelValues(f.path, outcome).Inc()
 
 	buffer.Reset()
-	err = json.NewEncoder(buffer).Encode(admissionv1.AdmissionReview{
-		TypeMeta: metav1.TypeMeta{APIVersion: "admission.k8s.io/v1", Kind: "AdmissionReview"},
-		Response: a.response(r),
-	})
+	reply, err := a.appendReview(buffer.AvailableBuffer(), r)
 	if err == nil {
 		w.Header().Set("Content-Type", "application/json")
 		// With no length, a history would go out in more packets.
-		w.Header().Set("Content-Length", strconv.Itoa(buffer.Len()))
-		_, err = w.Write(buffer.Bytes())
+		w.Header().Set("Content-Length", strconv.Itoa(len(reply)))
+		_, err = w.Write(reply)
 	}
 	if err != nil {
 		log.Log.Error(err, "Could not send an answer", f.describe(r)...)

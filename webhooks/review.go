@@ -7,10 +7,8 @@ import (
 	"io"
 
 	"github.com/go-faster/jx"
-	"github.com/tidwall/gjson"
 	admissionv1 "k8s.io/api/admission/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
@@ -19,7 +17,7 @@ const maxReview = 7 << 20
 
 // request is the part of an AdmissionReview that the handlers use.
 type request struct {
-	uid             types.UID
+	uid             string
 	kind            string
 	namespace, name string
 	update, dryRun  bool
@@ -28,40 +26,40 @@ type request struct {
 	user, manager string
 	// oldObject is nil on creation.
 	object, oldObject []byte
+	// spec and oldSpec are theirs, or nil.
+	spec, oldSpec []byte
 }
 
 // readRequest returns as much of the request as it could read, also with an
 // error. Its objects lie in buffer.
 func readRequest(body io.Reader, buffer *bytes.Buffer) (*request, error) {
+	in := &reading{}
 	if _, err := buffer.ReadFrom(io.LimitReader(body, maxReview+1)); err != nil {
-		return &request{}, fmt.Errorf("reading the review: %w", err)
+		return &in.request, fmt.Errorf("reading the review: %w", err)
 	}
 	if buffer.Len() > maxReview {
-		return &request{}, fmt.Errorf("the review is larger than %d MiB", maxReview>>20)
+		return &in.request, fmt.Errorf("the review is larger than %d MiB", maxReview>>20)
 	}
-	in, err := splitRequest(buffer.Bytes())
-	if err != nil {
-		return &request{}, fmt.Errorf("decoding the review: %w", err)
-	}
-	if len(in) == 0 {
-		return &request{}, errors.New("the review holds no request")
-	}
+	buffer.Grow(buffer.Len())
+	in.room = buffer.AvailableBuffer()
+	err := jx.DecodeBytes(buffer.Bytes()).ObjBytes(func(d *jx.Decoder, key []byte) error {
+		if string(key) != "request" || d.Next() == jx.Null {
+			return d.Skip()
+		}
+		return d.ObjBytes(in.member)
+	})
 
-	at := func(member, path string) gjson.Result { return gjson.GetBytes(in[member], path) }
-	scalar := func(member string) gjson.Result { return gjson.ParseBytes(in[member]) }
-	operation := admissionv1.Operation(scalar("operation").Str)
-	r := &request{
-		uid: types.UID(scalar("uid").Str), kind: at("kind", "kind").Str, namespace: scalar("namespace").Str, name: scalar("name").Str,
-		update: operation == admissionv1.Update, dryRun: scalar("dryRun").Bool(),
-		converted: in["requestKind"] != nil && at("requestKind", "version").Str != at("kind", "version").Str,
-		user:      at("userInfo", "username").Str, manager: at("options", "fieldManager").Str,
-		object: in["object"],
-	}
-	if r.update {
-		r.oldObject = in["oldObject"]
+	r := &in.request
+	r.converted = in.requestVersion != "" && in.requestVersion != in.version
+	if r.update = in.operation == string(admissionv1.Update); !r.update {
+		r.oldObject, r.oldSpec = nil, nil
 	}
 	switch {
-	case !r.update && operation != admissionv1.Create, scalar("subResource").Str != "":
+	case err != nil:
+		return r, fmt.Errorf("decoding the review: %w", err)
+	case in.operation == "":
+		return r, errors.New("the review holds no request")
+	case !r.update && in.operation != string(admissionv1.Create), in.subResource != "":
 		return r, errors.New("only the creation or update of a whole object is handled")
 	case r.object == nil, r.update && r.oldObject == nil:
 		return r, errors.New("the review lacks an object")
@@ -69,24 +67,78 @@ func readRequest(body io.Reader, buffer *bytes.Buffer) (*request, error) {
 	return r, nil
 }
 
-// splitRequest returns the text of each member of a review's request that is
-// not null. It checks the syntax and decodes nothing, in one pass: decoding the
-// whole review would cost more than all that most answers need.
-func splitRequest(review []byte) (map[string]jx.Raw, error) {
-	members := make(map[string]jx.Raw, 16)
-	err := jx.DecodeBytes(review).ObjBytes(func(d *jx.Decoder, key []byte) error {
-		if string(key) != "request" || d.Next() == jx.Null {
-			return d.Skip()
-		}
-		return d.Obj(func(d *jx.Decoder, key string) (err error) {
-			if d.Next() == jx.Null {
-				return d.Skip()
-			}
-			members[key], err = d.Raw()
+// reading is one pass over a review. It checks the syntax of the objects and
+// decodes neither, which would cost more than all that most answers need.
+type reading struct {
+	request
+	operation, subResource, version, requestVersion string
+	// room is where the next object goes.
+	room []byte
+}
+
+func (in *reading) member(d *jx.Decoder, key []byte) (err error) {
+	if d.Next() == jx.Null {
+		return d.Skip()
+	}
+	switch string(key) {
+	case "uid":
+		in.uid, err = d.Str()
+	case "namespace":
+		in.namespace, err = d.Str()
+	case "name":
+		in.name, err = d.Str()
+	case "operation":
+		in.operation, err = d.Str()
+	case "subResource":
+		in.subResource, err = d.Str()
+	case "dryRun":
+		in.dryRun, err = d.Bool()
+	case "kind":
+		err = readStrings(d, map[string]*string{"kind": &in.kind, "version": &in.version})
+	case "requestKind":
+		err = readStrings(d, map[string]*string{"version": &in.requestVersion})
+	case "userInfo":
+		err = readStrings(d, map[string]*string{"username": &in.user})
+	case "options":
+		err = readStrings(d, map[string]*string{"fieldManager": &in.manager})
+	case "object":
+		in.object, in.spec, err = in.copyObject(d)
+	case "oldObject":
+		in.oldObject, in.oldSpec, err = in.copyObject(d)
+	default:
+		err = d.Skip()
+	}
+	return err
+}
+
+func readStrings(d *jx.Decoder, wanted map[string]*string) error {
+	return d.ObjBytes(func(d *jx.Decoder, key []byte) (err error) {
+		if into := wanted[string(key)]; into != nil && d.Next() == jx.String {
+			*into, err = d.Str()
 			return err
-		})
+		}
+		return d.Skip()
 	})
-	return members, err
+}
+
+// copyObject goes member by member. That is quicker than to look for the spec afterwards, behind a history.
+func (in *reading) copyObject(d *jx.Decoder) (object, spec []byte, err error) {
+	var e jx.Encoder
+	e.SetBytes(in.room)
+	e.ObjStart()
+	err = d.Obj(func(d *jx.Decoder, key string) error {
+		value, err := d.Raw()
+		if key == "spec" {
+			spec = value
+		}
+		e.FieldStart(key)
+		e.Raw(value)
+		return err
+	})
+	e.ObjEnd()
+	object = e.Bytes()
+	in.room = object[len(object):]
+	return object, spec, err
 }
 
 func (r *request) decode(object []byte) (*unstructured.Unstructured, error) {
