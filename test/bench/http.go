@@ -4,7 +4,6 @@ import (
 	"bytes"
 	"context"
 	"fmt"
-	"io"
 	"net/http"
 	"strings"
 
@@ -36,8 +35,10 @@ func send(ctx context.Context, c *http.Client, method, url string, body []byte) 
 		return reply{}, err
 	}
 	defer response.Body.Close()
-	content, err := io.ReadAll(response.Body)
-	return reply{response.StatusCode, content, strings.Join(response.Header.Values("Warning"), "\n")}, err
+	// Growing the buffer would count against the side whose answer is longer.
+	content := bytes.NewBuffer(make([]byte, 0, max(response.ContentLength, 0)+bytes.MinRead))
+	_, err = content.ReadFrom(response.Body)
+	return reply{response.StatusCode, content.Bytes(), strings.Join(response.Header.Values("Warning"), "\n")}, err
 }
 
 // expect is work that fails on any other answer, or on a warning of ours. A
