@@ -172,3 +172,16 @@ func TestAThousandEditsOfAnAnnotationMakeNoRevision(t *testing.T) {
 	assert.Equal(t, "2", o.counter())
 	assert.Equal(t, first.text(), o.text())
 }
+
+func TestAResultIsUntouchedByLaterWrites(t *testing.T) {
+	stored := mdAt(t, 5)
+	_, result := admit(t, stored, stored.tier("first"))
+	want := must(json.Marshal(result))
+
+	other := create(t, kcp())
+	for patch := range 20 {
+		other = update(t, other, other.set("spec.version", quote("v1.35."+strconv.Itoa(patch))))
+	}
+
+	assert.Equal(t, string(want), string(must(json.Marshal(result))))
+}
