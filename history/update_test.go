@@ -1,6 +1,7 @@
 package history_test
 
 import (
+	"encoding/json"
 	"strconv"
 	"strings"
 	"testing"
