@@ -16,14 +16,24 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-const (
-	// crowd is about as many objects as can be listed and decoded in the time of a probe.
-	crowd = 10
-	// minQuiet is several times what an idle API server takes to send an event.
-	minQuiet = 5 * time.Millisecond
-	// maxReplay leaves a handler that has used up a check's time enough to answer.
-	maxReplay = 250 * time.Millisecond
+// effort is how hard a search tries.
+type effort struct {
+	// crowd is the number of objects of a kind from which a namespace is not listed.
+	crowd int
+	// quiet is the least silence that is taken for the end of a replay.
+	quiet time.Duration
+}
+
+// Each crowd is about as many objects as can be listed and decoded in the time
+// of its replay. What a search finds it has read live. That there is nothing to
+// find is believed only of a list, or of a patient search.
+var (
+	quick   = effort{crowd: 10, quiet: 5 * time.Millisecond}
+	patient = effort{crowd: 100, quiet: 100 * time.Millisecond}
 )
+
+// maxReplay leaves a handler that has used up a check's time enough to answer.
+const maxReplay = 250 * time.Millisecond
 
 // fresh is Live, except that it never lists a crowded namespace: the API server
 // cannot select by reference, and a thousand clusters take seconds to send.
@@ -39,16 +49,11 @@ func NewFresh(c client.WithWatch, cache *Cache) View { return fresh{Live{c}, c, 
 
 // OwnersOf implements View.
 func (f fresh) OwnersOf(ctx context.Context, namespace string, template capi.Ref) ([]*unstructured.Unstructured, error) {
-	found := make([][]*unstructured.Unstructured, len(capi.OwnerKinds))
-	var group errgroup.Group
-	for i, kind := range capi.OwnerKinds {
-		group.Go(func() (err error) {
-			found[i], err = find(ctx, f.client, f.cache.owners[kind].Load(), search{kind, namespace, template, capi.TemplateRefs})
-			return ignoreNoControlPlanes(kind, err)
-		})
+	var searches []search
+	for _, kind := range capi.OwnerKinds {
+		searches = append(searches, search{kind, f.cache.owners[kind].Load(), namespace, template, capi.TemplateRefs})
 	}
-	err := group.Wait()
-	return slices.Concat(found...), err
+	return f.findAll(ctx, quick, searches...)
 }
 
 // ClusterOf implements View.
@@ -56,7 +61,7 @@ func (f fresh) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) 
 	if capi.ClusterName(owner) != "" {
 		return f.Live.ClusterOf(ctx, owner)
 	}
-	found, err := find(ctx, f.client, f.cache.clusters, search{capi.Cluster, owner.GetNamespace(), capi.RefTo(owner),
+	found, err := f.findAll(ctx, quick, search{capi.Cluster, f.cache.clusters, owner.GetNamespace(), capi.RefTo(owner),
 		func(cluster *unstructured.Unstructured) []capi.Ref { return []capi.Ref{capi.ControlPlaneRef(cluster)} },
 	})
 	if err != nil || len(found) == 0 {
@@ -67,7 +72,10 @@ func (f fresh) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) 
 
 // search is for the objects of one kind that refer to another.
 type search struct {
-	kind      schema.GroupVersionKind
+	kind   schema.GroupVersionKind
+	cached interface {
+		recall(ctx context.Context, namespace string, target capi.Ref) (memory, bool)
+	}
 	namespace string
 	target    capi.Ref
 	refs      func(*unstructured.Unstructured) []capi.Ref
@@ -77,69 +85,81 @@ func (s search) matches(object *unstructured.Unstructured) bool {
 	return slices.Contains(s.refs(object), s.target)
 }
 
-// find returns them as they are now, in order of name. Cached may be nil.
-func find[T client.Object](ctx context.Context, c client.WithWatch, cached *index[T], s search) (found []*unstructured.Unstructured, _ error) {
-	names, narrowed := candidates(ctx, c, cached, s)
-	if !narrowed {
-		list := capi.NewList(s.kind)
-		err := c.List(ctx, list, client.InNamespace(s.namespace))
-		for i := range list.Items {
-			if s.matches(&list.Items[i]) {
-				found = append(found, &list.Items[i])
-			}
-		}
-		return found, err
-	}
-	found = make([]*unstructured.Unstructured, len(names))
+// findAll returns them as they are now, in order of search and then of name.
+func (f fresh) findAll(ctx context.Context, e effort, searches ...search) ([]*unstructured.Unstructured, error) {
+	found, narrowed := make([][]*unstructured.Unstructured, len(searches)), make([]bool, len(searches))
 	var group errgroup.Group
-	group.SetLimit(8)
-	for i, name := range names {
-		found[i] = capi.New(s.kind)
-		group.Go(func() error {
-			return client.IgnoreNotFound(c.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, found[i]))
+	for i, s := range searches {
+		group.Go(func() (err error) {
+			var names []string
+			if names, narrowed[i] = f.candidates(ctx, e, s); narrowed[i] {
+				found[i], err = f.get(ctx, s, names)
+			} else {
+				found[i], err = f.list(ctx, s)
+			}
+			found[i] = slices.DeleteFunc(found[i], func(object *unstructured.Unstructured) bool { return !s.matches(object) })
+			return ignoreNoControlPlanes(s.kind, err)
 		})
 	}
 	err := group.Wait()
-	return slices.DeleteFunc(found, func(object *unstructured.Unstructured) bool { return !s.matches(object) }), err
+	all := slices.Concat(found...)
+	if err == nil && len(all) == 0 && e != patient && slices.Contains(narrowed, true) {
+		return f.findAll(ctx, patient, searches...)
+	}
+	return all, err
+}
+
+func (f fresh) list(ctx context.Context, s search) (objects []*unstructured.Unstructured, _ error) {
+	list := capi.NewList(s.kind)
+	err := f.List(ctx, list, client.InNamespace(s.namespace))
+	for i := range list.Items {
+		objects = append(objects, &list.Items[i])
+	}
+	return objects, err
+}
+
+// get leaves an object that is gone empty.
+func (f fresh) get(ctx context.Context, s search, names []string) ([]*unstructured.Unstructured, error) {
+	objects := make([]*unstructured.Unstructured, len(names))
+	var group errgroup.Group
+	group.SetLimit(8)
+	for i, name := range names {
+		objects[i] = capi.New(s.kind)
+		group.Go(func() error {
+			return client.IgnoreNotFound(f.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: name}, objects[i]))
+		})
+	}
+	return objects, group.Wait()
 }
 
 // candidates names each object that matches in the cache or in a later change.
 // It is not ok where a list does as well, or if the cache is too far behind.
-func candidates[T client.Object](ctx context.Context, c client.WithWatch, cached *index[T], s search) (names []string, ok bool) {
-	if cached == nil {
+func (f fresh) candidates(ctx context.Context, e effort, s search) (names []string, ok bool) {
+	known, ok := s.cached.recall(ctx, s.namespace, s.target)
+	if !ok || known.neighbours < e.crowd {
 		return nil, false
 	}
-	informer, errInformer := cached.informer(ctx)
-	neighbours, errNeighbours := cached.in(ctx, s.namespace)
-	if errInformer != nil || errNeighbours != nil || len(neighbours) < crowd {
-		return nil, false
-	}
-	names, errChanged := changedSince(ctx, c, informer.LastSyncResourceVersion(), s)
-	// After the watch, since the cache stores a change a moment after it has heard of it.
-	known, errKnown := cached.referringTo(ctx, s.namespace, s.target)
-	for _, object := range known {
-		names = append(names, object.GetName())
-	}
-	return slices.Compact(slices.Sorted(slices.Values(names))), errChanged == nil && errKnown == nil
+	names, err := f.changedSince(ctx, known.version, e, s)
+	return slices.Compact(slices.Sorted(slices.Values(append(names, known.referrers...)))), err == nil
 }
 
 // changedSince names the matching objects that were written after a resource version.
 //
 // A watch starts with those changes, but nothing marks their end. So it is read
-// until it has been quiet for twice the time that it took to open, which grows
-// with the API server's load as the delay of an event does.
-func changedSince(ctx context.Context, c client.WithWatch, version string, s search) (names []string, _ error) {
+// until it has been quiet for at least twice the time that it took to open,
+// which grows with the API server's load as the delay of an event does.
+func (f fresh) changedSince(ctx context.Context, version string, e effort, s search) (names []string, _ error) {
 	// An API server that serves consistent lists from its watch cache first has that catch up with etcd. No object has this name.
-	if err := c.List(ctx, capi.NewList(s.kind), client.InNamespace(s.namespace), client.MatchingFields{metav1.ObjectNameField: "-"}); err != nil {
+	if err := f.List(ctx, capi.NewList(s.kind), client.InNamespace(s.namespace), client.MatchingFields{metav1.ObjectNameField: "-"}); err != nil {
 		return nil, err
 	}
 	start := time.Now()
-	watch, err := c.Watch(ctx, capi.NewList(s.kind), &client.ListOptions{Namespace: s.namespace, Raw: &metav1.ListOptions{ResourceVersion: version}})
+	watch, err := f.client.Watch(ctx, capi.NewList(s.kind), &client.ListOptions{Namespace: s.namespace, Raw: &metav1.ListOptions{ResourceVersion: version}})
 	if err != nil {
 		return nil, err
 	}
 	defer watch.Stop()
-	quiet := max(2*time.Since(start), minQuiet)
+	quiet := max(2*time.Since(start), e.quiet)
 	// A busy namespace is never quiet, and what is written now is not ours to wait for.
 	for end := time.After(maxReplay); ; {
 		select {

@@ -30,7 +30,6 @@ func refKey(namespace string, ref capi.Ref) string {
 type informer interface {
 	cache.Informer
 	GetIndexer() toolscache.Indexer
-	LastSyncResourceVersion() string
 }
 
 // index finds the cached objects of one kind by what they refer to. It returns the cache's own.
@@ -94,6 +93,35 @@ func (i *index[T]) referringTo(ctx context.Context, namespace string, ref capi.R
 	return slices.DeleteFunc(candidates, func(object T) bool {
 		return object.GetNamespace() != namespace || !slices.Contains(i.refs(object), ref)
 	}), err
+}
+
+// memory is what a cache knows about a reference.
+type memory struct {
+	// version is a resource version up to which the rest is complete.
+	version   string
+	referrers []string
+	// neighbours counts the objects in the namespace.
+	neighbours int
+}
+
+// recall is not ok for a nil index, which is that of a kind that is not tracked.
+func (i *index[T]) recall(ctx context.Context, namespace string, ref capi.Ref) (m memory, ok bool) {
+	if i == nil {
+		return m, false
+	}
+	informer, err := i.informer(ctx)
+	if err != nil {
+		return m, false
+	}
+	// The store's version, and before its objects. The informer's own is ahead by what it has queued.
+	m.version = informer.GetIndexer().LastStoreSyncResourceVersion()
+	neighbours, errNeighbours := i.in(ctx, namespace)
+	referrers, errReferrers := i.referringTo(ctx, namespace, ref)
+	m.neighbours = len(neighbours)
+	for _, referrer := range referrers {
+		m.referrers = append(m.referrers, referrer.GetName())
+	}
+	return m, m.version != "" && errNeighbours == nil && errReferrers == nil
 }
 
 func all[T client.Object](stored []any, err error) ([]T, error) {

@@ -4,11 +4,13 @@ import (
 	"context"
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
@@ -71,7 +73,6 @@ func TestInACrowdedNamespaceWhatTheCacheHasMissedIsFoundWithoutAList(t *testing.
 	s.edit(md.named("crowd-1"), pointMD(mdTemplate.name)).silent()
 	s.edit(md.named("crowd-3"), pointMD(large.Name)).warned("does not exist")
 	s.create(copyOf(md, "new", pointMD(large.Name))).silent()
-	s.create(shop().with(cluster, pausedCluster).get(cluster)).silent()
 
 	view := fleet.NewFresh(interceptor.NewClient(env.Client, interceptor.Funcs{
 		List: func(ctx context.Context, c client.WithWatch, list client.ObjectList, options ...client.ListOption) error {
@@ -79,6 +80,7 @@ func TestInACrowdedNamespaceWhatTheCacheHasMissedIsFoundWithoutAList(t *testing.
 			assert.Zero(t, meta.LenList(list), "a list of the crowd")
 			return err
 		},
+		Watch: watchWithBacklog,
 	}), frozen)
 	names := func(owners []*unstructured.Unstructured, err error) (names []string) {
 		require.NoError(t, err)
@@ -89,6 +91,42 @@ func TestInACrowdedNamespaceWhatTheCacheHasMissedIsFoundWithoutAList(t *testing.
 	}
 	assert.Equal(t, []string{"crowd-0", "crowd-1", "crowd-2"}, names(frozen.OwnersOf(t.Context(), s.ns, large)))
 	assert.Equal(t, []string{"crowd-0", "crowd-2", "crowd-3", "new"}, names(view.OwnersOf(t.Context(), s.ns, large)))
+}
+
+// watchWithBacklog opens a watch, and hands it over once it has brought the pool "new", so that no stall can end the replay early.
+func watchWithBacklog(ctx context.Context, c client.WithWatch, list client.ObjectList, options ...client.ListOption) (watch.Interface, error) {
+	ctx, cancel := context.WithTimeout(ctx, time.Minute)
+	defer cancel()
+	live, err := c.Watch(ctx, list, options...)
+	if err != nil {
+		return nil, err
+	}
+	defer live.Stop()
+	backlog := watch.NewRaceFreeFake()
+	for event := range live.ResultChan() {
+		backlog.Action(event.Type, event.Object)
+		if object, ok := event.Object.(client.Object); !ok || object.GetName() == "new" {
+			break
+		}
+	}
+	return backlog, nil
+}
+
+func TestInACrowdedNamespaceASlowWatchIsNotTakenForNoNews(t *testing.T) {
+	s := crowded(t)
+	frozen := frozenCache(t)
+	large := capi.Ref{APIGroup: mdTemplate.kind.Group, Kind: mdTemplate.kind.Kind, Name: "large"}
+	s.create(copyOf(md, "new", pointMD(large.Name))).silent()
+	s.create(shop().with(cluster, pausedCluster).get(cluster)).silent()
+	view := fleet.NewFresh(interceptor.NewClient(env.Client, interceptor.Funcs{
+		Watch: func(context.Context, client.WithWatch, client.ObjectList, ...client.ListOption) (watch.Interface, error) {
+			return watch.NewFake(), nil
+		},
+	}), frozen)
+
+	owners := must(view.OwnersOf(t.Context(), s.ns, large))
+	require.Len(t, owners, 1)
+	assert.Equal(t, "new", owners[0].GetName())
 
 	controlPlane := shop().get(kcp)
 	controlPlane.SetNamespace(s.ns)
