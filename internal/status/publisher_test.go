@@ -4,7 +4,10 @@ import (
 	"context"
 	"errors"
 	"io"
+	"strconv"
+	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
@@ -50,12 +53,13 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 		{name: "writes a new generation with no Event", has: judged("False", "no", 1), applies: 2, counted: 1},
 		{name: "gives one Event for a new status", has: judged("True", "", 2), applies: 2, events: []string{news}, counted: 1},
 		{name: "gives the Event and the metric while it cannot write", answer: outage, wantErr: outage, applies: 2, events: []string{news}, counted: 1},
-		{name: "sends an Event again that was lost", firstEvent: io.EOF, wantErr: io.EOF, applies: 2, events: []string{news, news}, counted: 1},
+		{name: "sends an Event again that was lost", firstEvent: io.EOF, applies: 2, events: []string{news, news}, counted: 1},
 		{name: "gives up on an Event that is refused", firstEvent: quota, applies: 2, events: []string{news}, counted: 1},
+		{name: "does not fail for an Event that cannot be stored", firstEvent: outage, applies: 2, events: []string{news}, counted: 1},
 		{name: "tells nothing of an object that has changed since", answer: conflict, wantErr: conflict, applies: 2},
 		{name: "tells nothing of an object that has gone", answer: apierrors.NewNotFound(schema.GroupResource{}, "pool"), applies: 2},
 	} {
-		t.Run(test.name, func(t *testing.T) {
+		run := func(t *testing.T) {
 			var applies int
 			var told []string
 			c := fake.NewClientBuilder().WithInterceptorFuncs(interceptor.Funcs{
@@ -81,6 +85,7 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 			}
 			require.ErrorIs(t, errors.Join(errs...), test.wantErr)
 
+			letEventsEnd()
 			gauge := m.Conditions.WithLabelValues("MachineDeployment", "MachinesAdmissible", "False", "MachineDenied")
 			assert.Equal(t, test.applies, applies)
 			assert.Equal(t, test.events, told)
@@ -88,6 +93,40 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 
 			publisher.Forget(capi.MD, client.ObjectKeyFromObject(pool), "MachinesAdmissible")
 			assert.Zero(t, testutil.ToFloat64(gauge))
-		})
+		}
+		t.Run(test.name, func(t *testing.T) { synctest.Test(t, run) })
 	}
+}
+
+// letEventsEnd moves the test's own clock past the last retry.
+func letEventsEnd() { <-time.After(time.Hour) }
+
+func TestEventsThatHangHoldUpNoConditionAndAreBounded(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		var hanging atomic.Int64
+		c := fake.NewClientBuilder().WithInterceptorFuncs(interceptor.Funcs{
+			SubResourceApply: func(context.Context, client.Client, string, runtime.ApplyConfiguration, ...client.SubResourceApplyOption) error {
+				return nil
+			},
+			Create: func(ctx context.Context, _ client.WithWatch, _ client.Object, _ ...client.CreateOption) error {
+				hanging.Add(1)
+				defer hanging.Add(-1)
+				<-ctx.Done()
+				return ctx.Err()
+			},
+		}).Build()
+		publisher := status.NewPublisher(c, metrics.New(prometheus.NewRegistry(), time.Now))
+
+		start := time.Now()
+		for i := range 1100 {
+			pool := &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(i)}}
+			require.NoError(t, publisher.Publish(t.Context(), status.Target{Kind: capi.MD, Object: pool}, metav1.Condition{Type: "MachinesAdmissible", Status: "True"}))
+		}
+		synctest.Wait()
+		assert.Zero(t, time.Since(start))
+		assert.EqualValues(t, 1000, hanging.Load())
+
+		letEventsEnd()
+		assert.Zero(t, hanging.Load())
+	})
 }
