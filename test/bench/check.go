@@ -14,7 +14,7 @@ import (
 func (b *bench) check(ctx context.Context) (err error) {
 	const rounds = 2
 	clusters := b.Fleets[len(b.Fleets)-1]
-	shares := min(20, clusters)
+	sampled := min(50, clusters)
 	dir, err := os.MkdirTemp("", "capiguard-bench-")
 	if err != nil {
 		return err
@@ -22,7 +22,7 @@ func (b *bench) check(ctx context.Context) (err error) {
 	defer os.RemoveAll(dir)
 	for i := range clusters {
 		name := fmt.Sprint("c", i)
-		share := filepath.Join(dir, fmt.Sprint(i%shares))
+		share := filepath.Join(dir, fmt.Sprint(i/sampled))
 		file, err := b.clusterFile(name)
 		if err := errors.Join(err, os.MkdirAll(share, 0o700), os.WriteFile(filepath.Join(share, name+".yaml"), file, 0o600)); err != nil {
 			return err
@@ -43,17 +43,21 @@ func (b *bench) check(ctx context.Context) (err error) {
 		}
 	}
 
-	// kubectl sends one object at a time, so a share of the files takes that share of its time.
+	kubectl := func(path string) work {
+		return program(b.Kubectl(), "apply", "--dry-run=server", "-f", filepath.Join(dir, path))
+	}
 	var c comparison
 	for i := range rounds {
-		var ours, theirs sample
+		var ours, some, one sample
 		if err := errors.Join(
 			ours.take(ctx, 1, program(filepath.Join(filepath.Dir(b.Kubectl()), "kubectl-capiguard"), "check", "-R", "-f", dir)),
-			theirs.take(ctx, 1, program(b.Kubectl(), "apply", "--dry-run=server", "-f", filepath.Join(dir, fmt.Sprint(i%shares)))),
+			some.take(ctx, 1, kubectl("0")), one.take(ctx, 1, kubectl("0/c0.yaml")),
 		); err != nil {
 			return err
 		}
-		c.add(ours, sample{time.Duration(shares) * theirs[0]})
+		// kubectl sends one object at a time, so each further cluster takes as long. Its start counts once.
+		each := (some[0] - one[0]) / time.Duration(max(sampled-1, 1))
+		c.add(ours, sample{some[0] + each*time.Duration(clusters-sampled)})
 		b.progress.reach(i+1, rounds)
 	}
 	b.report.Rows = append(b.report.Rows, c.row(fmt.Sprintf("`check` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .5))

@@ -98,7 +98,7 @@ func (b *bench) startUp(ctx context.Context, size *Size) error {
 		return err
 	}
 	for range min(b.Rounds, 5) {
-		errStart := size.StartUp.take(ctx, 1, replica.Start)
+		errStart := size.startUps.take(ctx, 1, replica.Start)
 		memory, errMemory := resident(ctx, replica.Process)
 		replica.Kill()
 		if err := errors.Join(errStart, errMemory); err != nil {
@@ -106,6 +106,7 @@ func (b *bench) startUp(ctx context.Context, size *Size) error {
 		}
 		size.StartMemory = max(size.StartMemory, memory)
 	}
+	size.StartUp = quantile(size.startUps, .5)
 	return nil
 }
 

@@ -3,6 +3,7 @@ package bench
 import (
 	"fmt"
 	"strings"
+	"time"
 )
 
 // Report is what a run found.
@@ -29,7 +30,9 @@ type Size struct {
 	Clusters int
 	// Memory and CAPIMemory are resident MiB.
 	Memory, CAPIMemory float64
-	StartUp            sample
+	// StartUp is the median of startUps.
+	StartUp  time.Duration
+	startUps sample
 	// StartMemory is the most that a replica held when it had just started.
 	StartMemory float64
 	// Alone is for a cluster in a namespace of its own, and Crowded for one that shares it with the whole fleet.
@@ -78,7 +81,7 @@ func (r *Report) writeSizes(out *strings.Builder) {
 	var top float64
 	for _, s := range r.Sizes {
 		fmt.Fprintf(out, "| %d | %.0f MiB | %.0f MiB | %s | %.0f MiB | %s | %s | %s | %s |\n",
-			s.Clusters, s.Memory, s.CAPIMemory, s.StartUp, s.StartMemory, s.Alone.Sound, s.Crowded.Sound, s.Alone.Refused, s.Crowded.Refused)
+			s.Clusters, s.Memory, s.CAPIMemory, s.startUps, s.StartMemory, s.Alone.Sound, s.Crowded.Sound, s.Alone.Refused, s.Crowded.Refused)
 		top = max(top, s.Memory, s.CAPIMemory)
 		clusters, ours, theirs = append(clusters, fmt.Sprint(s.Clusters)), append(ours, fmt.Sprintf("%.0f", s.Memory)), append(theirs, fmt.Sprintf("%.0f", s.CAPIMemory))
 	}

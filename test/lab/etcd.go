@@ -45,13 +45,15 @@ func (l *Lab) Records(ctx context.Context) ([]Record, error) {
 	return found.Records, err
 }
 
-// Store writes up to 128 records at once, behind the back of the API server and all of its admission.
+// Store writes records behind the back of the API server and all of its admission.
+// Each gets a revision of its own: a watch that resumes within one skips the rest of it.
 func (l *Lab) Store(ctx context.Context, records []Record) error {
-	puts := make([]map[string]Record, len(records))
-	for i, record := range records {
-		puts[i] = map[string]Record{"request_put": record}
+	for _, record := range records {
+		if err := l.askEtcd(ctx, "put", record, &struct{}{}); err != nil {
+			return err
+		}
 	}
-	return l.askEtcd(ctx, "txn", map[string][]map[string]Record{"success": puts}, &struct{}{})
+	return nil
 }
 
 func (l *Lab) askEtcd(ctx context.Context, call string, question, answer any) error {

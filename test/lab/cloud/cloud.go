@@ -1,9 +1,9 @@
 // Package cloud is a simulator. It stands in for the AWS provider's
 // controllers, for kubeadm and for kubelets, and builds nothing.
 //
-// It marks every AWSCluster provisioned, so that Cluster API's real controllers
-// go on to clone their templates. A Cluster labelled RunLabel also gets an API
-// server of its own, and a Node for each Machine.
+// It marks the AWSCluster of each Cluster that is not paused provisioned, so that
+// Cluster API's real controllers go on to clone their templates. A Cluster labelled
+// RunLabel also gets an API server of its own, and a Node for each Machine.
 package cloud
 
 import (
