@@ -83,12 +83,12 @@ type part struct {
 
 // The fleet comes last, and the policy after it: neither leaves the lab quiet.
 var parts = []part{
-	{"answers", 6, (*bench).answers},
-	{"updates", 13, (*bench).updates},
-	{"burst", 4, (*bench).burst},
-	{"check", 19, (*bench).check},
-	{"fleet", 33, (*bench).fleet},
-	{"policy", 25, (*bench).policy},
+	{"answers", 5, (*bench).answers},
+	{"updates", 9, (*bench).updates},
+	{"burst", 5, (*bench).burst},
+	{"check", 17, (*bench).check},
+	{"fleet", 36, (*bench).fleet},
+	{"policy", 28, (*bench).policy},
 }
 
 // Run measures a lab that nothing else is using, and draws its progress on bar.
