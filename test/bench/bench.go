@@ -116,9 +116,11 @@ func Run(ctx context.Context, l *lab.Lab, plan Plan, bar io.Writer) (*Report, er
 		b.progress.next(p.weight)
 		if len(plan.Only) == 0 || slices.Contains(plan.Only, p.name) {
 			b.progress.doing(p.name)
+			before := processorTime()
 			if err := p.run(b, ctx); err != nil {
 				return b.report, fmt.Errorf("%s: %w", p.name, err)
 			}
+			b.report.noteStolen(p.name, before, processorTime())
 		}
 	}
 	return b.report, nil
