@@ -98,8 +98,12 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 	}
 }
 
-// letEventsEnd moves the test's own clock past the last retry.
-func letEventsEnd() { <-time.After(time.Hour) }
+// letEventsEnd moves the test's own clock past the last retry. Only Wait
+// orders the senders' writes before the test's reads.
+func letEventsEnd() {
+	<-time.After(time.Hour)
+	synctest.Wait()
+}
 
 func TestEventsThatHangHoldUpNoConditionAndAreBounded(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
