@@ -47,9 +47,12 @@ func (b *bench) answers(ctx context.Context) error {
 	skip, errSkip := compare(ctx, b.Rounds, 200, call(ours, "/preflight/owners", scaled, allowed), call(core, "/validate"+upstream, scaled, allowed))
 	probe, errProbe := compare(ctx, b.Rounds, 20, call(ours, "/preflight/owners", relabelled, allowed), bare)
 	floor, errFloor := compare(ctx, b.Rounds, 10, reading, bare)
-	if err := errors.Join(errHistory, errSkip, errProbe, errFloor); err != nil {
+	unread := expect(b.direct, http.MethodPost, "https://"+ours.Address()+"/nothing", scaled, http.StatusNotFound, "")
+	least, errLeast := compare(ctx, b.Rounds, 100, unread, call(core, "/validate"+upstream, scaled, allowed))
+	if err := errors.Join(errHistory, errSkip, errProbe, errFloor, errLeast); err != nil {
 		return err
 	}
+	b.report.note("A call to our server that no handler reads takes %.2f× as long as CAPI's validating webhook.", least.row("", "", .5, 0).Ratio)
 	b.report.note("A bare client that first reads each template, as we must, takes %.2f× as long as one that does not.", floor.row("", "", .5, 0).Ratio)
 	b.report.Rows = append(b.report.Rows,
 		history.row("History's answer, with 20 revisions kept", "CAPI's defaulting webhook", .5, .35),

@@ -10,6 +10,8 @@ import (
 	"strings"
 	"time"
 
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/test/lab"
 	"github.com/capiguard/capiguard/test/lab/proc"
@@ -77,12 +79,19 @@ func (b *bench) latency(ctx context.Context, size *Size) error {
 		sound = append(sound, b.patching(s, "workers", "&dryRun=All", relabel))
 		refused = append(refused, expect(b.admin, http.MethodPost, b.url(s, awsMachineTemplate)+"?dryRun=All", deniedTemplate(name), http.StatusForbidden, denial))
 	}
-	sounds, errSound := compare(ctx, 1, 2*b.Rounds, sound[0], sound[1])
-	refusals, errRefused := compare(ctx, 1, b.Rounds, refused[0], refused[1])
-	if err := errors.Join(errSound, errRefused); err != nil {
+	md := alone.pool("workers")
+	if err := b.Client.Get(ctx, client.ObjectKeyFromObject(md), md); err != nil {
 		return err
 	}
-	size.Alone, size.Crowded = Latency{sounds.ours[0], refusals.ours[0]}, Latency{sounds.theirs[0], refusals.theirs[0]}
+	bare, _, err := b.bareProbes(ctx, alone, md)
+	if err != nil {
+		return err
+	}
+	took, err := alternate(ctx, 2*b.Rounds, bare, sound[0], refused[0], sound[1], refused[1])
+	if err != nil {
+		return err
+	}
+	size.Bare, size.Alone, size.Crowded = took[0], Latency{took[1], took[2]}, Latency{took[3], took[4]}
 	for _, s := range []subject{alone, crowded} {
 		if err := expect(b.admin, http.MethodDelete, b.url(s, capi.MD)+"/"+name, nil, http.StatusOK, "")(ctx); err != nil {
 			return err

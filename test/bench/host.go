@@ -15,7 +15,7 @@ func processorTime() procfs.CPUStat {
 // noteStolen warns of a part during which a virtual machine had to wait for its
 // host. That adds the same delay to both sides' calls, and so moves the ratios.
 func (r *Report) noteStolen(part string, before, after procfs.CPUStat) {
-	const noticeable = 3
+	const noticeable = 5
 	total := func(s procfs.CPUStat) float64 {
 		return s.User + s.Nice + s.System + s.Idle + s.Iowait + s.IRQ + s.SoftIRQ + s.Steal
 	}

@@ -35,6 +35,8 @@ type Size struct {
 	startUps sample
 	// StartMemory is the most that a replica held when it had just started.
 	StartMemory float64
+	// Bare is the times of a pool's dry runs without us, which show how fast the machine was just then.
+	Bare sample
 	// Alone is for a cluster in a namespace of its own, and Crowded for one that shares it with the whole fleet.
 	Alone, Crowded Latency
 }
@@ -75,13 +77,15 @@ func (r *Report) String() string {
 }
 
 func (r *Report) writeSizes(out *strings.Builder) {
-	out.WriteString("\n| Clusters | Memory | CAPI's core manager | Start-up | Memory just after it | Probed write | The same, all in one namespace | Refused template | The same, all in one namespace |\n")
-	out.WriteString("|---|---|---|---|---|---|---|---|---|\n")
+	out.WriteString("\n| Clusters | Dry runs from a bare client | Probed write | The same, all in one namespace | Refused template | The same, all in one namespace |\n|---|---|---|---|---|---|\n")
+	for _, s := range r.Sizes {
+		fmt.Fprintf(out, "| %d | %s | %s | %s | %s | %s |\n", s.Clusters, s.Bare, s.Alone.Sound, s.Crowded.Sound, s.Alone.Refused, s.Crowded.Refused)
+	}
+	out.WriteString("\n| Clusters | Memory | CAPI's core manager | Start-up | Memory just after it |\n|---|---|---|---|---|\n")
 	var clusters, ours, theirs []string
 	var top float64
 	for _, s := range r.Sizes {
-		fmt.Fprintf(out, "| %d | %.0f MiB | %.0f MiB | %s | %.0f MiB | %s | %s | %s | %s |\n",
-			s.Clusters, s.Memory, s.CAPIMemory, s.startUps, s.StartMemory, s.Alone.Sound, s.Crowded.Sound, s.Alone.Refused, s.Crowded.Refused)
+		fmt.Fprintf(out, "| %d | %.0f MiB | %.0f MiB | %s | %.0f MiB |\n", s.Clusters, s.Memory, s.CAPIMemory, s.startUps, s.StartMemory)
 		top = max(top, s.Memory, s.CAPIMemory)
 		clusters, ours, theirs = append(clusters, fmt.Sprint(s.Clusters)), append(ours, fmt.Sprintf("%.0f", s.Memory)), append(theirs, fmt.Sprintf("%.0f", s.CAPIMemory))
 	}

@@ -64,20 +64,28 @@ type comparison struct {
 func compare(ctx context.Context, rounds, calls int, ours, theirs work) (c comparison, err error) {
 	// The first round opens connections and fills caches, and is dropped.
 	for round := range rounds + 1 {
-		var a, b sample
-		for range calls {
-			if err := a.take(ctx, 1, ours); err != nil {
-				return c, err
-			}
-			if err := b.take(ctx, 1, theirs); err != nil {
-				return c, err
-			}
+		samples, err := alternate(ctx, calls, ours, theirs)
+		if err != nil {
+			return c, err
 		}
 		if round > 0 {
-			c.add(a, b)
+			c.add(samples[0], samples[1])
 		}
 	}
 	return c, nil
+}
+
+// alternate gives each work a sample, one call at a time, so that all meet the same machine.
+func alternate(ctx context.Context, calls int, works ...work) ([]sample, error) {
+	samples := make([]sample, len(works))
+	for range calls {
+		for i, w := range works {
+			if err := samples[i].take(ctx, 1, w); err != nil {
+				return nil, err
+			}
+		}
+	}
+	return samples, nil
 }
 
 func (c *comparison) add(ours, theirs sample) {
