@@ -112,6 +112,7 @@ func (o *Owner) ControlPlane() (*controlplanev1.KubeadmControlPlane, error) {
 // DeepCopyObject implements runtime.Object.
 func (o *Owner) DeepCopyObject() runtime.Object {
 	copied := *o
-	copied.ObjectMeta, copied.Templates, copied.Admissible = *o.ObjectMeta.DeepCopy(), slices.Clone(o.Templates), o.Admissible.DeepCopy()
+	o.DeepCopyInto(&copied.ObjectMeta)
+	copied.Templates, copied.Admissible = slices.Clone(o.Templates), o.Admissible.DeepCopy()
 	return &copied
 }
