@@ -39,10 +39,14 @@ deploy: ## Install or upgrade capiguard in kubectl's current cluster, with the i
 undeploy: ## Remove it.
 	@hack/undeploy.sh
 
+# The product's packages that have tests. The race detector compiles a package's dependencies a second time.
+RACED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /test/ -e /hack/)
+
 # "make lint" runs all of vet. The part that go test would run analyses every dependency once more.
 .PHONY: test
 test: ## Run the unit and integration tests, with the race detector, but for the longest.
-	go test -vet=off -race $$(go list ./... | grep -v /test/integration)
+	@go test -vet=off -race $(RACED)
+	go test -vet=off $$(go list ./hack/... ./test/... | grep -v /test/integration)
 	cd test/integration && go test -vet=off -count=1 -timeout=60m -parallel=3 -race-program=webhook $(INTEGRATION_FLAGS)
 
 INTEGRATION_FLAGS = -short

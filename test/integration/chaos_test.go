@@ -101,6 +101,7 @@ var disturbances = []disturbance{
 }
 
 func TestChaos(t *testing.T) {
+	long(t)
 	c := &chaos{pair: alone(t).pair(), counts: map[string]int{}}
 	var writers sync.WaitGroup
 	var done atomic.Bool

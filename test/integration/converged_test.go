@@ -108,6 +108,7 @@ func TestConvergedOverTheLifeOfAControlPlane(t *testing.T) {
 }
 
 func TestConvergedWhileAManagerOrOurServerIsDown(t *testing.T) {
+	long(t)
 	s := alone(t)
 	s.given(livingControlPlane(1))
 	const whole = "1 of 1 desired machines ready"

@@ -45,6 +45,7 @@ func (s installer) present(objects manifests) (names []string) {
 }
 
 func TestMakeDeployInstallsUpgradesAndUndeployRemoves(t *testing.T) {
+	long(t)
 	s := withoutCapiguard(t)
 	everything := shippedIn("default", "monitoring")
 

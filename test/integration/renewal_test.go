@@ -88,6 +88,7 @@ func (s installer) applyRound(round int, port proc.Port) error {
 }
 
 func TestNoApplyGoesUncheckedWhileCertManagerRenews(t *testing.T) {
+	long(t)
 	s := withoutCapiguard(t)
 	s.startCertManager()
 	s.make("deploy").exits(0)
