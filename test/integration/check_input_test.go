@@ -27,6 +27,7 @@ func (r run) verdicts() (found []string) {
 }
 
 func TestCheckGivesTheSameResultForEveryFormOfAFile(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	plain := string(shopAsWritten("throughput: 250", "throughput: 50"))
 	windows := strings.ReplaceAll(plain, "\n", "\r\n")

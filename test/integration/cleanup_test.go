@@ -77,6 +77,7 @@ func (s *sandbox) text(i id) string { return manifests{s.get(i)}.String() }
 
 // The cases share one uninstall, since each costs a restart of the server.
 func TestCleanupLeavesObjectsAsClusterAPIAloneWouldHaveThem(t *testing.T) {
+	long(t)
 	s, odd := alone(t), alone(t)
 	file := shop().with(md, annotated("example.com/team", "data"), mode("enforce"))
 	s.given(file)

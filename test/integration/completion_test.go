@@ -12,6 +12,7 @@ import (
 )
 
 func TestKubectlCompletesNamesRevisionsAndFlagValues(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	s.given(append(shop().only(cluster, kcp, md), copyOf(md, "batch")))
 	s.edit(md, both(because("to batch\n:0\t\x1b[31m"), tier("batch"))).allowed()

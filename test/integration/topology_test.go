@@ -227,6 +227,7 @@ func TestFiftyPoolsAreAnsweredInTimeBecauseIdenticalClonesAreProbedOnce(t *testi
 }
 
 func TestTheProvidersPublishedClassAppliesUnchanged(t *testing.T) {
+	long(t)
 	// Under the race detector and beside other tests, rendering this class twice can outlast the webhook's deadline.
 	s := alone(t)
 	file := published(t, "cluster-template-simple-clusterclass.yaml")
@@ -257,6 +258,7 @@ func TestCheckJudgesAClassAndItsClusterThatDoNotExistYet(t *testing.T) {
 }
 
 func TestCheckJudgesEveryLiveClusterOfAChangedClassAndSaysWhichPoolsRoll(t *testing.T) {
+	long(t)
 	s := parallel(t).givenClass(topology().get(class))
 	s.create(topology().with(depot, pools(`{class: general, name: a}`, `{class: general, name: b}`)).get(depot)).silent()
 	away := alone(t).withoutHouseRules()

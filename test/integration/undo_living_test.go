@@ -26,6 +26,7 @@ func (s *sandbox) workloadClient() client.Client {
 }
 
 func TestAnUndoReachesTheNodesOfALivingCluster(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	dedicated := func(value string) string {
 		return fmt.Sprintf(`spec: {template: {metadata: {labels: {%s: %s}}, spec: {taints: [{key: dedicated, value: %[2]s, effect: NoSchedule, propagation: Always}]}}}`, tierLabel, value)

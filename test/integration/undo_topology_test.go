@@ -102,6 +102,7 @@ func TestEveryFieldThatATopologyHoldsIsRestoredThroughIt(t *testing.T) {
 }
 
 func TestWhatComesFromTheClassIsPinnedOrRefused(t *testing.T) {
+	long(t)
 	s := parallel(t).withoutHouseRules()
 	file := example("topology.yaml")
 	s.given(file)
