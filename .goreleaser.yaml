@@ -11,7 +11,7 @@ builds:
     env: [CGO_ENABLED=0]
     flags: [-trimpath]
     ldflags:
-      - -s -w -X github.com/capiguard/capiguard/internal/version.release=v{{.Version}}
+      - -s -w -X github.com/capiguard/capiguard/internal/install/version.release=v{{.Version}}
     mod_timestamp: "{{.CommitTimestamp}}"
 
 archives:

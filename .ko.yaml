@@ -5,4 +5,4 @@ builds:
     # As in .goreleaser.yaml, so that the two share Go's build cache. ko adds -trimpath itself.
     env: [CGO_ENABLED=0]
     ldflags:
-      - -s -w -X github.com/capiguard/capiguard/internal/version.release={{.Env.VERSION}}
+      - -s -w -X github.com/capiguard/capiguard/internal/install/version.release={{.Env.VERSION}}

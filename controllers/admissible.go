@@ -18,7 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/status"
+	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -115,7 +115,7 @@ func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructu
 				return nil // That change is judged next.
 			}
 		}
-		target := status.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
+		target := conditions.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
 		owner = nil
 		return a.Publisher.Publish(ctx, target, result.Condition(meta.FindStatusCondition(target.Conditions, preflight.ConditionType)))
 	})

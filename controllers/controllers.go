@@ -20,7 +20,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/status"
+	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -45,7 +45,7 @@ type Options struct {
 	Live      client.Reader
 	Cache     *fleet.Cache
 	Checker   *preflight.Checker
-	Publisher *status.Publisher
+	Publisher *conditions.Publisher
 	// ServerTime is the API server's clock.
 	ServerTime func() time.Time
 	// OwnersPerSecond caps how fast owners are probed.

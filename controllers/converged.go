@@ -20,7 +20,7 @@ import (
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/status"
+	"github.com/capiguard/capiguard/internal/server/conditions"
 )
 
 // machineOwnerIndex finds Machines by the name of their controller.
@@ -102,7 +102,7 @@ func (c *converged) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	} else {
 		c.disagreeingSince.Delete(request)
 	}
-	target := status.Target{Kind: capi.KCP, Object: kcp, Conditions: kcp.Status.Conditions}
+	target := conditions.Target{Kind: capi.KCP, Object: kcp, Conditions: kcp.Status.Conditions}
 	if err := ignoreConflict(c.Publisher.Publish(ctx, target, verdict.Condition())); err != nil {
 		return ctrl.Result{}, err
 	}

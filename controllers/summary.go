@@ -20,7 +20,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/status"
+	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -67,7 +67,7 @@ func (s *summary) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	if !complete {
 		return ctrl.Result{}, nil
 	}
-	return ctrl.Result{}, ignoreConflict(s.Publisher.Publish(ctx, status.Target{Kind: capi.Cluster, Object: cluster, Conditions: cluster.Status.Conditions}, condition))
+	return ctrl.Result{}, ignoreConflict(s.Publisher.Publish(ctx, conditions.Target{Kind: capi.Cluster, Object: cluster, Conditions: cluster.Status.Conditions}, condition))
 }
 
 // maxNamed keeps the message of a Cluster with many pools readable.

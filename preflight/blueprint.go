@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/convert"
+	"github.com/capiguard/capiguard/internal/capi/convert"
 )
 
 // blueprint gathers the class's templates that a Cluster uses. Upstream's loader is private.

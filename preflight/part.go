@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/cluster-api/exp/topology/scope"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/convert"
+	"github.com/capiguard/capiguard/internal/capi/convert"
 )
 
 // Part is the control plane or one pool of a rendered topology.

@@ -23,7 +23,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/metrics"
+	"github.com/capiguard/capiguard/internal/server/metrics"
 	"github.com/capiguard/capiguard/preflight"
 )
 

@@ -3,7 +3,7 @@ package webhooks
 import (
 	"context"
 
-	"github.com/capiguard/capiguard/internal/ping"
+	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/text"
 )
 

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
-	"github.com/capiguard/capiguard/internal/ping"
+	"github.com/capiguard/capiguard/internal/install/ping"
 )
 
 func pinging(dryRun bool) func(*admissionv1.AdmissionRequest) {

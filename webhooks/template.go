@@ -14,7 +14,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/status"
+	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -171,8 +171,8 @@ func (g *guard) tellOwners(ctx context.Context, uses []use) {
 		for _, f := range u.result.With(preflight.Denied) {
 			owner := u.subject.Owner.DeepCopy()
 			owner.SetResourceVersion("") // The refusal holds whatever else has changed.
-			target := status.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
-			if err := status.Apply(ctx, g.Client, target, f.Refusal()); err != nil {
+			target := conditions.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
+			if err := conditions.Apply(ctx, g.Client, target, f.Refusal()); err != nil {
 				log.Log.Error(err, "Could not tell an owner that its template was refused", "namespace", owner.GetNamespace(), "name", owner.GetName())
 			}
 		}

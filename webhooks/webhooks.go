@@ -9,8 +9,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/metrics"
-	"github.com/capiguard/capiguard/internal/ping"
+	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/server/metrics"
 	"github.com/capiguard/capiguard/preflight"
 )
 

@@ -4,7 +4,7 @@ package main
 import (
 	"os"
 
-	"github.com/capiguard/capiguard/internal/plugin"
+	"github.com/capiguard/capiguard/internal/cli"
 )
 
-func main() { os.Exit(plugin.Main(plugin.Args(os.Args), os.Stdin, os.Stdout, os.Stderr)) }
+func main() { os.Exit(cli.Main(cli.Args(os.Args), os.Stdin, os.Stdout, os.Stderr)) }

@@ -16,7 +16,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
 	"github.com/capiguard/capiguard/history"
-	"github.com/capiguard/capiguard/internal/version"
+	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/webhooks"
 )
 

@@ -3,8 +3,8 @@ package server
 import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 
-	"github.com/capiguard/capiguard/internal/ping"
-	"github.com/capiguard/capiguard/internal/version"
+	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/install/version"
 )
 
 // describe is what the server tells doctor, which could only guess it from manifests.

@@ -18,12 +18,12 @@ import (
 	"github.com/capiguard/capiguard/certs"
 	"github.com/capiguard/capiguard/controllers"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/clock"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/metrics"
-	"github.com/capiguard/capiguard/internal/share"
-	"github.com/capiguard/capiguard/internal/status"
-	"github.com/capiguard/capiguard/internal/version"
+	"github.com/capiguard/capiguard/internal/fleet/clock"
+	"github.com/capiguard/capiguard/internal/install/version"
+	"github.com/capiguard/capiguard/internal/server/conditions"
+	"github.com/capiguard/capiguard/internal/server/metrics"
+	"github.com/capiguard/capiguard/internal/server/share"
 	"github.com/capiguard/capiguard/preflight"
 	"github.com/capiguard/capiguard/webhooks"
 )
@@ -127,6 +127,6 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	}
 	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
 		Live: live, Cache: cache, Checker: checker("background", 0), OwnersPerSecond: o.backgroundRate, Yield: rush.yield, ServerTime: serverClock.Now,
-		Publisher: status.NewPublisher(live, m),
+		Publisher: conditions.NewPublisher(live, m),
 	}))
 }

@@ -11,8 +11,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
 
-	"github.com/capiguard/capiguard/internal/manifest"
-	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/internal/cli/check/manifest"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
 )
 
 // verdicts is what a run found, wherever that stood in the input.

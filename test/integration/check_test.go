@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
 )
 
 func TestCheckFindsEachFaultBeforeAnythingExistsAndStoresNothing(t *testing.T) {

@@ -17,7 +17,7 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/doctor"
+	"github.com/capiguard/capiguard/internal/cli/doctor"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/test/lab"
 )

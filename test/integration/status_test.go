@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/survey"
+	"github.com/capiguard/capiguard/internal/cli/status"
 )
 
 // mayReadClusters lets a user read Cluster API's own kinds in the sandbox, and nothing else.
@@ -168,7 +168,7 @@ func TestStatusListsTheFleetWorstFirst(t *testing.T) {
 	assert.ElementsMatch(t, []string{"starting shop 0/3 0/2 Bootstrapping", "orphan <none> 0/3 <none> Bootstrapping"}, rows[1:3])
 	assert.Equal(t, "paused shop 0/3 0/2 Paused", rows[3])
 
-	var fromJSON, fromYAML survey.Survey
+	var fromJSON, fromYAML status.Survey
 	require.NoError(t, json.Unmarshal([]byte(paused.plugin("status -o json").exits(1).stdout), &fromJSON))
 	require.NoError(t, yaml.UnmarshalStrict([]byte(paused.plugin("status -o yaml").exits(1).stdout), &fromYAML))
 	assert.Len(t, fromJSON.Clusters, 1, "without -A it keeps to the namespace")

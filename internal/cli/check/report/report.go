@@ -1,0 +1,151 @@
+// Package report holds the outcome of kubectl capiguard check, and prints it
+// for people, for CI systems and for pull requests.
+package report
+
+import (
+	"fmt"
+	"strings"
+
+	"github.com/capiguard/capiguard/internal/cli/check/manifest"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+// Severity says what a finding does to the exit code.
+type Severity string
+
+// The severities, the worst first.
+const (
+	// Invalid input could not be checked at all.
+	Invalid   Severity = "invalid"
+	Error     Severity = "error"
+	Unchecked Severity = "unchecked"
+	Warning   Severity = "warning"
+)
+
+// Finding is one thing to tell.
+type Finding struct {
+	Severity Severity `json:"severity"`
+	Reason   string   `json:"reason"`
+	Message  string   `json:"message"`
+	// Location is nil for a live object.
+	Location *manifest.Location `json:"location,omitempty"`
+}
+
+// Change is what applying the input does to an owner that is live.
+type Change struct {
+	// Effect is None, InPlace or Rollout.
+	Effect string   `json:"effect"`
+	Fields []string `json:"fields,omitempty"`
+	// Machines is how many become out of date. It is nil if they could not be counted.
+	Machines *int `json:"machines,omitempty"`
+	// Scale is set if the input asks for another number of replicas.
+	Scale *Scale `json:"scale,omitempty"`
+}
+
+// Scale is a change in the number of replicas.
+type Scale struct {
+	From int64 `json:"from"`
+	To   int64 `json:"to"`
+}
+
+// matters takes nil.
+func (c *Change) matters() bool { return c != nil && (c.Effect != "None" || c.Scale != nil) }
+
+func (c Change) String() string {
+	if c.Scale == nil {
+		return c.effect()
+	}
+	scales := fmt.Sprintf("scales from %d to %d", c.Scale.From, c.Scale.To)
+	if c.Effect == "None" {
+		return scales
+	}
+	return scales + ", and " + c.effect()
+}
+
+func (c Change) effect() string {
+	fields := strings.Join(c.Fields, ", ")
+	switch {
+	case c.Effect == "None":
+		return "no change to its machines"
+	case c.Effect == "InPlace":
+		return "changes in place: " + fields
+	case c.Machines == nil:
+		return "rolls out, and its Machines become out of date: " + fields
+	default:
+		return "rolls out, with " + text.Count(*c.Machines, "Machine") + " out of date: " + fields
+	}
+}
+
+// Object is one thing that was checked.
+type Object struct {
+	Kind      string `json:"kind"`
+	Namespace string `json:"namespace"`
+	Name      string `json:"name"`
+	// Part is the control plane or the pool, if the object is a Cluster with a topology.
+	Part     string             `json:"part,omitempty"`
+	Cluster  string             `json:"cluster,omitempty"`
+	Location *manifest.Location `json:"location,omitempty"`
+	// Verdict is Admitted, Denied or Unchecked.
+	Verdict  string    `json:"verdict"`
+	Change   *Change   `json:"change,omitempty"`
+	Findings []Finding `json:"findings,omitempty"`
+}
+
+// Title names the object in a sentence.
+func (o Object) Title() string {
+	title := o.Kind + " " + o.Namespace + "/" + o.Name
+	if o.Part != "" {
+		title += " (" + o.Part + ")"
+	}
+	return title
+}
+
+// Report is the outcome of one run.
+type Report struct {
+	// Findings are about the input as a whole.
+	Findings []Finding `json:"findings,omitempty"`
+	Objects  []Object  `json:"objects"`
+}
+
+// Count is the number of findings that have a severity.
+func (r *Report) Count(severity Severity) (n int) {
+	r.each(func(_ string, f Finding) {
+		if f.Severity == severity {
+			n++
+		}
+	})
+	return n
+}
+
+// each visits every finding, with the title of its object or "".
+func (r *Report) each(visit func(title string, f Finding)) {
+	for _, f := range r.Findings {
+		visit("", f)
+	}
+	for _, o := range r.Objects {
+		for _, f := range o.Findings {
+			visit(o.Title(), f)
+		}
+	}
+}
+
+func (r *Report) summary() string {
+	if len(r.Objects) == 0 {
+		return "Nothing was checked."
+	}
+	verdicts := map[string]int{}
+	for _, o := range r.Objects {
+		verdicts[o.Verdict]++
+	}
+	return fmt.Sprintf("Checked %s: %d admitted, %d denied, %d unchecked; %s, %s.", text.Count(len(r.Objects), "object"),
+		verdicts["Admitted"], verdicts["Denied"], verdicts["Unchecked"],
+		text.Count(r.Count(Invalid)+r.Count(Error), "error"), text.Count(r.Count(Warning), "warning"))
+}
+
+// sentence is a finding's message with the object that it is about.
+func sentence(title string, f Finding) string {
+	if title == "" {
+		return f.Message
+	}
+	return title + ": " + f.Message
+}

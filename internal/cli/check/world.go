@@ -1,0 +1,187 @@
+package check
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+	"strings"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/validation"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/capi/convert"
+	"github.com/capiguard/capiguard/internal/cli/check/manifest"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// world is the cluster as it will be once the input is applied.
+type world struct {
+	*Run
+	findings []report.Finding
+	// schemas holds what schemaOf has read, by kind.
+	schemas sync.Map
+
+	mu         sync.Mutex
+	namespaces map[string]*namespace
+}
+
+func newWorld(r *Run) *world { return &world{Run: r, namespaces: map[string]*namespace{}} }
+
+// given is an object of the input. It is in v1beta2 if it is one of Cluster API's.
+type given struct {
+	*unstructured.Unstructured
+	document *manifest.Document
+	stored   storedTemplate
+}
+
+// location takes nil, for an object that is not in the input.
+func (g *given) location() *manifest.Location {
+	if g == nil {
+		return nil
+	}
+	return new(g.document.Location())
+}
+
+func (w *world) namespace(name string) *namespace {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	if w.namespaces[name] == nil {
+		w.namespaces[name] = &namespace{world: w, name: name, probeIn: name, given: map[capi.Ref]*given{}}
+		w.namespaces[name].classWork = classWork{topologies: map[string]*given{}, placeholders: map[capi.Ref]*given{}}
+	}
+	return w.namespaces[name]
+}
+
+func (w *world) sorted() []*namespace {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	return slices.SortedFunc(maps.Values(w.namespaces), func(a, b *namespace) int { return cmp.Compare(a.name, b.name) })
+}
+
+func (w *world) invalid(at *manifest.Location, reason, message string) {
+	w.findings = append(w.findings, report.Finding{Severity: report.Invalid, Reason: reason, Message: message, Location: at})
+}
+
+// add takes in a document, unless it has nothing to do with Machines.
+func (w *world) add(ctx context.Context, document *manifest.Document) {
+	g := &given{Unstructured: asWritten(document.Object), document: document}
+	kind := g.GroupVersionKind().GroupKind()
+	if kind == fleet.Namespace.GroupKind() {
+		w.namespace(g.GetName()).declared = g
+		return
+	}
+	if !convert.Knows(kind) && !strings.HasSuffix(kind.Kind, clusterv1.TemplateSuffix) {
+		w.noteIfMisspelt(g)
+		return
+	}
+	if path, problem := w.normalise(ctx, g); problem != "" {
+		if findings := unsubstituted(g, problem, []string{path}); findings != nil {
+			w.findings = append(w.findings, findings...)
+		} else {
+			w.invalid(g.locateDotted(path), "Unreadable", capi.Title(g.Unstructured)+": "+problem)
+		}
+		return
+	}
+	n, ref := w.namespace(g.GetNamespace()), capi.RefTo(g.Unstructured)
+	if first := n.given[ref]; first == nil {
+		n.given[ref] = g
+	} else if isForClusterAPI(g) && !reflect.DeepEqual(first.Object, g.Object) {
+		w.invalid(g.location(), "Duplicate", fmt.Sprintf("%s is given twice with different content; the other is at %s", capi.Title(g.Unstructured), first.location()))
+	}
+}
+
+// noteIfMisspelt keeps an owner with a slip in its kind or group from passing as an unrelated object.
+func (w *world) noteIfMisspelt(g *given) {
+	kind := g.GroupVersionKind().GroupKind()
+	if kind.Group != capi.MD.Group && kind.Group != capi.KCP.Group && kind.Kind != capi.KCP.Kind && kind.Kind != capi.MD.Kind {
+		return
+	}
+	if _, err := w.Client.RESTMapper().RESTMapping(kind); meta.IsNoMatchError(err) {
+		w.findings = append(w.findings, report.Finding{
+			Severity: report.Unchecked, Reason: string(preflight.KindNotInstalled), Location: g.locate("kind"),
+			Message: fmt.Sprintf("%s was not checked: the API server has no such kind in the group %q", capi.Title(g.Unstructured), kind.Group),
+		})
+	}
+}
+
+// isForClusterAPI tells Cluster API's templates from others, such as a PodTemplate.
+func isForClusterAPI(g *given) bool {
+	return inClusterAPIGroup(g) || isMachineTemplate(g.GetKind())
+}
+
+func inClusterAPIGroup(g *given) bool {
+	return strings.HasSuffix(g.GroupVersionKind().Group, clusterv1.GroupVersion.Group)
+}
+
+// asWritten leaves out what "kubectl get" adds to an object.
+func asWritten(object *unstructured.Unstructured) *unstructured.Unstructured {
+	written := capi.New(object.GroupVersionKind())
+	metadata := map[string]any{}
+	for _, field := range []string{"name", "namespace", "labels", "annotations"} {
+		if value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "metadata", field); value != nil {
+			metadata[field] = value
+		}
+	}
+	written.Object["metadata"] = metadata
+	if spec, ok := object.Object["spec"]; ok {
+		written.Object["spec"] = spec
+	}
+	written = written.DeepCopy()
+	dropNulls(written.Object)
+	return written
+}
+
+// dropNulls does as the API server does with "labels:" and nothing after it.
+func dropNulls(value any) {
+	switch value := value.(type) {
+	case map[string]any:
+		maps.DeleteFunc(value, func(_ string, member any) bool { dropNulls(member); return member == nil })
+	case []any:
+		for _, item := range value {
+			dropNulls(item)
+		}
+	}
+}
+
+// normalise gives an object its namespace and version, or says what is wrong with it, and in which field.
+func (w *world) normalise(ctx context.Context, g *given) (path, problem string) {
+	kind := g.GroupVersionKind().GroupKind()
+	var err error
+	if convert.Knows(kind) || isMachineTemplate(kind.Kind) {
+		err = convert.Validate(g.Unstructured)
+	}
+	g.SetNamespace(cmp.Or(g.GetNamespace(), w.Namespace))
+	var mistyped *convert.TypeError
+	switch {
+	case !convert.Knows(kind) && !isMachineTemplate(kind.Kind):
+		return "", "" // It matters only if a ClusterClass refers to it.
+	case errors.As(err, &mistyped):
+		return mistyped.Field, err.Error()
+	case err != nil:
+		return "", err.Error()
+	case validation.IsDNS1123Subdomain(g.GetName()) != nil:
+		return "metadata.name", fmt.Sprintf("%q is not a valid name", g.GetName())
+	case validation.IsDNS1123Label(g.GetNamespace()) != nil:
+		return "metadata.namespace", fmt.Sprintf("%q is not a valid namespace", g.GetNamespace())
+	case w.Strict && g.GetNamespace() != w.Namespace:
+		return "metadata.namespace", fmt.Sprintf("its namespace %q is not %q, which --namespace gives", g.GetNamespace(), w.Namespace)
+	case !convert.Knows(kind):
+		return "", ""
+	}
+	converted, err := convert.To(ctx, g.Unstructured, capi.MD.Version)
+	if err != nil {
+		return "", err.Error()
+	}
+	g.Unstructured = asWritten(converted)
+	return "", ""
+}

@@ -1,0 +1,90 @@
+package cli
+
+import (
+	"context"
+	"fmt"
+	"time"
+
+	"github.com/spf13/cobra"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/cli/doctor"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+// doctorTimeout outlasts a dry run on which several webhooks time out in turn.
+const doctorTimeout = time.Minute
+
+func newDoctor(s *session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Prove that the install works",
+		Long: `Prove by dry runs that each webhook answers, and name each provider whose machines
+the server cannot probe, with the rule to grant. Nothing is stored.
+
+The dry runs go to the current namespace, which may be empty. It exits 1 if a
+check failed, and 3 if none did but one could not be made.`,
+		Example: `  kubectl capiguard doctor
+  kubectl capiguard doctor -n clusters -o json`,
+		Args: cobra.NoArgs,
+	}
+	output := addOutput(cmd, "json", "yaml")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if err := s.connect(); err != nil {
+			return err
+		}
+		ctx, cancel := context.WithTimeout(cmd.Context(), doctorTimeout)
+		defer cancel()
+		report, err := doctor.Examine(ctx, s.config, client.Options{Scheme: s.client.Scheme(), Mapper: s.client.RESTMapper()}, s.namespace, s.clock.Now)
+		if err != nil {
+			return err
+		}
+		if output.isData() {
+			err = printData(s.stdout, output.value, report)
+		} else {
+			err = s.printChecks(report)
+		}
+		switch {
+		case err != nil:
+			return err
+		case report.Count(doctor.Failed) > 0:
+			return exit(exitRefused)
+		case report.Count(doctor.Unchecked) > 0:
+			return exit(exitUnchecked)
+		default:
+			return nil
+		}
+	}
+	return cmd
+}
+
+func (s *session) printChecks(report *doctor.Report) error {
+	if server := report.Server; server != nil {
+		say(s.stdout, "Server %s, in the mode %s, as %s", server.Version, server.Mode, server.Account)
+		fmt.Fprintln(s.stdout)
+	}
+	rows := [][]string{{"CHECK", "RESULT", "DETAIL"}}
+	for _, check := range report.Checks {
+		rows = append(rows, []string{check.Name, string(check.Result), check.Detail})
+	}
+	if err := printTable(s.stdout, rows); err != nil {
+		return err
+	}
+	for _, check := range report.Checks {
+		if check.Grant != "" {
+			// The YAML encoder has escaped what is not printable.
+			fmt.Fprintf(s.stdout, "\nFor the %s, apply this:\n%s", text.Escape(check.Name), check.Grant)
+		}
+		if check.Command != "" {
+			fmt.Fprintf(s.stdout, "\nFor the %s, run this, and make the same change where you install from:\n", text.Escape(check.Name))
+			say(s.stdout, "%s", check.Command)
+		}
+	}
+	fmt.Fprintln(s.stdout)
+	if failed, unchecked := report.Count(doctor.Failed), report.Count(doctor.Unchecked); failed+unchecked > 0 {
+		say(s.stdout, "Of %s, %d failed and %d could not be made.", text.Count(len(report.Checks), "check"), failed, unchecked)
+	} else {
+		say(s.stdout, "All %s passed.", text.Count(len(report.Checks), "check"))
+	}
+	return nil
+}

@@ -1,0 +1,131 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// A canary is an object that is sent as a dry run, to see which webhooks reply.
+// Each is the least that Cluster API admits, and refers to nothing that exists.
+const canaryName = "capiguard-doctor"
+
+var kubeadmTemplate = bootstrapv1.GroupVersion.WithKind("KubeadmConfigTemplate")
+
+// canarySpecs have the canaries' name for %[1]s.
+var canarySpecs = map[schema.GroupVersionKind]string{
+	capi.MD: `{clusterName: %[1]s, selector: {matchLabels: {pool: %[1]s}}, template: {metadata: {labels: {pool: %[1]s}}, spec: {
+		clusterName: %[1]s, version: v1.34.0, bootstrap: {dataSecretName: %[1]s},
+		infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: DoctorMachineTemplate, name: %[1]s}}}}`,
+	capi.KCP: `{version: v1.34.0, kubeadmConfigSpec: {preKubeadmCommands: [%[1]s]},
+		machineTemplate: {spec: {infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: DoctorMachineTemplate, name: %[1]s}}}}`,
+	capi.Cluster: `{topology: {classRef: {name: %[1]s}, version: v1.34.0}}`,
+	capi.ClusterClass: `{
+		infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: DoctorClusterTemplate, name: %[1]s}},
+		controlPlane: {templateRef: {apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: DoctorControlPlaneTemplate, name: %[1]s}}}`,
+	kubeadmTemplate: `{template: {spec: {preKubeadmCommands: [%[1]s]}}}`,
+}
+
+// trial is what became of a canary.
+type trial struct {
+	kind    schema.GroupVersionKind
+	replies []ping.Reply
+	// err is nil if it passed all of admission, so that every webhook had its turn.
+	err error
+}
+
+type trialKey struct{}
+
+// replyCollector hands each reply to the trial whose request drew it.
+type replyCollector struct{}
+
+func (replyCollector) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, warning string) {
+	t, inTrial := ctx.Value(trialKey{}).(*trial)
+	if reply, ok := ping.Parse(warning); ok && inTrial {
+		t.replies = append(t.replies, reply)
+	}
+}
+
+// tryAll sends a canary of each kind that is served. They go at once, since
+// Cluster API waits for seconds for a Cluster's missing class.
+func (d doctor) tryAll(ctx context.Context, templates []schema.GroupKind) []trial {
+	kinds := []schema.GroupVersionKind{capi.KCP, capi.MD, capi.Cluster, capi.ClusterClass}
+	trials := make([]trial, len(kinds)+1)
+	var group sync.WaitGroup
+	for i, kind := range kinds {
+		group.Go(func() { trials[i] = d.tryCanary(ctx, kind) })
+	}
+	trials[len(kinds)] = d.tryTemplate(ctx, templates)
+	group.Wait()
+	return slices.DeleteFunc(trials, func(t trial) bool { return meta.IsNoMatchError(t.err) })
+}
+
+func (d doctor) tryCanary(ctx context.Context, kind schema.GroupVersionKind) trial {
+	var spec map[string]any
+	if err := yaml.Unmarshal(fmt.Appendf(nil, canarySpecs[kind], canaryName), &spec); err != nil {
+		return trial{kind: kind, err: err}
+	}
+	return d.try(ctx, kind, spec)
+}
+
+// tryTemplate prefers kubeadm's kind, whose schema we know. Failing that, it
+// tries each provider's with the spec of a stored template, or an empty one.
+func (d doctor) tryTemplate(ctx context.Context, templates []schema.GroupKind) trial {
+	best := d.tryCanary(ctx, kubeadmTemplate)
+	for _, template := range templates {
+		if best.err == nil || len(best.replies) > 0 {
+			break
+		}
+		kind, err := capi.ContractKind(ctx, d.client, template)
+		if err != nil || kind == kubeadmTemplate {
+			continue
+		}
+		spec, stored := map[string]any{"template": map[string]any{"spec": map[string]any{}}}, capi.NewList(kind)
+		if d.client.List(ctx, stored, client.InNamespace(d.namespace), client.Limit(1)) == nil && len(stored.Items) > 0 {
+			spec, _, _ = unstructured.NestedMap(stored.Items[0].Object, "spec")
+		}
+		// Silence here may only mean that the group is not matched, which the provider's own check tells.
+		if t := d.try(ctx, kind, spec); len(t.replies) > 0 || meta.IsNoMatchError(best.err) {
+			best = t
+		}
+	}
+	return best
+}
+
+func (d doctor) try(ctx context.Context, kind schema.GroupVersionKind, spec map[string]any) trial {
+	canary, t := capi.New(kind), trial{kind: kind}
+	canary.SetNamespace(d.namespace)
+	canary.SetName(canaryName)
+	canary.Object["spec"] = spec
+	err := d.client.Create(context.WithValue(ctx, trialKey{}, &t), canary, client.DryRunAll, client.FieldOwner(ping.Manager))
+	// A clash of names is found only after admission.
+	if !apierrors.IsAlreadyExists(err) {
+		t.err = err
+	}
+	return t
+}
+
+func missingNamespace(trials []trial) error {
+	for _, t := range trials {
+		if t.err == nil {
+			continue
+		}
+		if cause, why := preflight.Explain(t.err); cause == preflight.NamespaceNotFound {
+			return fmt.Errorf("cannot send a dry run: %s; name another with -n", why)
+		}
+	}
+	return nil
+}

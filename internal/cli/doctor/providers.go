@@ -1,0 +1,103 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/install"
+	"github.com/capiguard/capiguard/internal/install/ping"
+)
+
+// templateKinds finds the kinds that Cluster API could clone for a Machine: those
+// named as the contract suggests, and any other that an owner refers to. With an
+// error it returns those that it did find.
+func (d doctor) templateKinds(ctx context.Context) ([]schema.GroupKind, error) {
+	candidates := sets.New[schema.GroupKind]()
+	// Only the metadata: with their schemas, the CRDs are tens of megabytes.
+	crds := capi.MetadataList(capi.CRD)
+	if err := d.client.List(ctx, crds); err != nil {
+		return nil, err
+	}
+	var problem error
+	for _, crd := range crds.Items {
+		resource := schema.ParseGroupResource(crd.Name)
+		if !strings.HasSuffix(resource.Resource, "templates") {
+			continue
+		}
+		if kind, err := d.client.RESTMapper().KindFor(resource.WithVersion("")); err == nil && isTemplate(kind.Kind) {
+			candidates.Insert(kind.GroupKind())
+		} else if !meta.IsNoMatchError(err) {
+			problem = cmp.Or(problem, err)
+		}
+	}
+	owners, err := fleet.Live{Reader: d.client}.Owners(ctx)
+	problem = cmp.Or(problem, err)
+	for _, owner := range owners {
+		for _, ref := range capi.TemplateRefs(owner) {
+			if strings.HasSuffix(ref.Kind, clusterv1.TemplateSuffix) {
+				candidates.Insert(ref.GroupKind())
+			}
+		}
+	}
+
+	var kinds []schema.GroupKind
+	for kind := range candidates {
+		if _, err := capi.ContractKind(ctx, d.client, kind); err == nil {
+			kinds = append(kinds, kind)
+		} else if !errors.Is(err, capi.ErrNotInstalled) {
+			problem = cmp.Or(problem, err)
+		}
+	}
+	slices.SortFunc(kinds, func(a, b schema.GroupKind) int { return strings.Compare(a.String(), b.String()) })
+	return kinds, problem
+}
+
+// checkProviders gives one check for each API group, which is what rights and rules are given for.
+func (d doctor) checkProviders(ctx context.Context, server ping.Server, templates []schema.GroupKind) (checks []Check) {
+	groups := map[string][]schema.GroupKind{}
+	for _, kind := range templates {
+		groups[kind.Group] = append(groups[kind.Group], kind)
+	}
+	e, absent, err := d.configured(ctx, templateWebhook)
+	for _, group := range slices.Sorted(maps.Keys(groups)) {
+		var rules []rbacv1.PolicyRule
+		var clones, unseen []string
+		for _, kind := range groups[group] {
+			clone := strings.TrimSuffix(kind.Kind, clusterv1.TemplateSuffix)
+			rules = append(rules, rule(group, capi.Resource(kind.Kind), "get", "list", "watch"), rule(group, capi.Resource(clone), "create"))
+			clones = append(clones, clone)
+			// A webhook that is absent has failed a check of its own.
+			if err == nil && absent == "" && isTemplate(kind.Kind) && !e.matches(kind) {
+				unseen = append(unseen, kind.Kind)
+			}
+		}
+		check := d.checkRights(ctx, server, "provider "+group, group, "the server may probe "+strings.Join(clones, ", "), rules)
+		if unseen != nil {
+			check.Result, check.Command = Failed, addGroup(e, group)
+			check.Detail += "; the template webhook does not match " + strings.Join(unseen, ", ")
+		} else if err != nil && check.Result == OK {
+			check = unchecked(check.Name, err)
+		}
+		checks = append(checks, check)
+	}
+	return checks
+}
+
+// addGroup is safe to paste into a shell: the API server allows a CRD's group only the characters of a DNS name.
+func addGroup(e entry, group string) string {
+	return fmt.Sprintf(`kubectl patch validatingwebhookconfiguration %s --type=json -p '[{"op":"add","path":"/webhooks/%d/rules/-",`+
+		`"value":{"apiGroups":[%q],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["*"]}}]'`, install.Name, e.index, group)
+}

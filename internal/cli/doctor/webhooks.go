@@ -1,0 +1,110 @@
+package doctor
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strings"
+
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/install"
+	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// webhook is one of ours, as it is shipped.
+type webhook struct {
+	name, path    string
+	configuration schema.GroupVersionKind
+	sees          func(kind string) bool
+}
+
+var (
+	templateWebhook = webhook{"templates.preflight.capiguard.io", "/preflight/templates", install.Validating, isTemplate}
+
+	webhooks = []webhook{
+		{"history.capiguard.io", "/history", install.Mutating, oneOf(capi.OwnerKinds...)},
+		{"owners.preflight.capiguard.io", "/preflight/owners", install.Validating, oneOf(capi.OwnerKinds...)},
+		templateWebhook,
+		{"clusters.preflight.capiguard.io", "/preflight/clusters", install.Validating, oneOf(capi.Cluster)},
+		{"clusterclasses.preflight.capiguard.io", "/preflight/clusterclasses", install.Validating, oneOf(capi.ClusterClass)},
+	}
+)
+
+func isTemplate(kind string) bool {
+	_, ok := preflight.RoleOf(kind)
+	return ok
+}
+
+func oneOf(kinds ...schema.GroupVersionKind) func(string) bool {
+	return func(name string) bool {
+		return slices.ContainsFunc(kinds, func(kind schema.GroupVersionKind) bool { return kind.Kind == name })
+	}
+}
+
+// checkWebhook passes only on a reply to every canary that the webhook should see.
+func (d doctor) checkWebhook(ctx context.Context, w webhook, trials []trial) Check {
+	name := "webhook " + w.name
+	var answered []string
+	var stopped *trial
+	for _, t := range trials {
+		i := slices.IndexFunc(t.replies, func(r ping.Reply) bool { return r.Path == w.path })
+		switch {
+		case !w.sees(t.kind.Kind):
+		case i >= 0 && t.replies[i].Failure != "":
+			return failed(name, fmt.Sprintf("it answered for a %s, but could not judge it: %s", t.kind.Kind, t.replies[i].Failure))
+		case i >= 0:
+			answered = append(answered, t.kind.Kind)
+		case t.err == nil:
+			result, why := d.explainSilence(ctx, w, t.kind)
+			return Check{Name: name, Result: result, Detail: why}
+		default:
+			stopped = &t
+		}
+	}
+	if stopped == nil && answered != nil {
+		return passed(name, "answered for "+strings.Join(answered, ", "))
+	}
+	// No dry run is needed to know that one that is not there does not work.
+	if _, absent, _ := d.configured(ctx, w); absent != "" {
+		return failed(name, absent)
+	}
+	if stopped == nil {
+		return Check{Name: name, Result: Unchecked, Detail: "no kind that it judges is installed"}
+	}
+	return Check{Name: name, Result: Unchecked, Detail: fmt.Sprintf("the dry run of a %s was stopped: %s", stopped.kind.Kind, explain(stopped.err))}
+}
+
+// entry is a webhook as the cluster has it. The two kinds agree in the fields that we read.
+type entry struct {
+	admissionv1.ValidatingWebhook
+	index int
+}
+
+// configured returns a webhook's entry, or else says what is absent.
+func (d doctor) configured(ctx context.Context, w webhook) (e entry, absent string, err error) {
+	object, title := capi.New(w.configuration), w.configuration.Kind+" "+install.Name
+	if err := d.client.Get(ctx, client.ObjectKey{Name: install.Name}, object); client.IgnoreNotFound(err) != nil {
+		return e, "", err
+	} else if err != nil {
+		return e, "there is no " + title, nil
+	}
+	configuration, err := capi.Typed[admissionv1.ValidatingWebhookConfiguration](object)
+	if err != nil {
+		return e, "", err
+	}
+	for i, found := range configuration.Webhooks {
+		if found.Name == w.name {
+			return entry{found, i}, "", nil
+		}
+	}
+	return e, "it is not in the " + title, nil
+}
+
+func (e entry) matches(kind schema.GroupKind) bool {
+	return capi.MatchCreation(e.Rules, capi.GroupResource(kind))
+}

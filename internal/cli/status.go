@@ -1,0 +1,86 @@
+package cli
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/cli/memo"
+	"github.com/capiguard/capiguard/internal/cli/status"
+)
+
+func newStatus(s *session) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "status [cluster/NAME | kcp/NAME | md/NAME | -A]",
+		Short: "Show ready against desired, and what stands in the way",
+		Long: `Show ready against desired, and what stands in the way. It is worked out from
+the objects, so it is right also while capiguard's server is down.
+
+With no object it lists the clusters of the namespace, the worst first.`,
+		Example: `  kubectl capiguard status cluster/shop
+  kubectl capiguard status cluster/shop --wait --timeout=30m
+  kubectl capiguard status -A`,
+	}
+	all := cmd.Flags().BoolP("all-namespaces", "A", false, "List the clusters of every namespace.")
+	wait := cmd.Flags().Bool("wait", false, "Print each change, until it has converged (exit 0), or is Blocked or the time is up (exit 1).")
+	timeout := cmd.Flags().Duration("timeout", 30*time.Minute, "How long to wait. 0 means for ever.")
+	output := addOutput(cmd, "json", "yaml")
+
+	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
+		var t target
+		switch {
+		case *all && len(args) > 0:
+			return errors.New("give an object or -A, not both")
+		case *timeout < 0, cmd.Flags().Changed("timeout") && !*wait:
+			return errors.New("--timeout needs --wait, and a time that is not negative")
+		case len(args) > 0:
+			t, err = parseOnlyTarget(args, ownersAndClusters)
+		}
+		if err == nil {
+			err = s.connect()
+		}
+		if err != nil {
+			return err
+		}
+		scope := status.Scope{Kind: t.kind, Name: t.name, Namespace: s.namespace}
+		if *all {
+			scope.Namespace = ""
+		}
+		var latest *status.Survey
+		if *wait {
+			latest, err = s.waitFor(cmd.Context(), scope, *timeout, output)
+		} else {
+			latest, err = s.surveyOnce(cmd.Context(), scope)
+		}
+		if latest == nil {
+			return err
+		}
+		if err := s.printSurvey(latest, scope, output); err != nil {
+			return err
+		}
+		if err != nil {
+			return err
+		}
+		if latest.Worst() != convergence.Converged {
+			return exit(exitRefused)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (s *session) surveyOnce(ctx context.Context, scope status.Scope) (*status.Survey, error) {
+	reader := memo.Client(s.client)
+	surveyor := &status.Surveyor{Client: reader, Checker: s.checker(ctx, reader, nil), ServerTime: s.clock.Now}
+	taken, err := surveyor.Take(ctx, scope)
+	if err != nil {
+		return nil, err
+	}
+	for _, what := range taken.Unseen {
+		s.warn("could not see %s", what)
+	}
+	return taken, nil
+}

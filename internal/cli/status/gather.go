@@ -1,0 +1,178 @@
+package status
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"sync"
+
+	coordinationv1 "k8s.io/api/coordination/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// Scope is a Cluster or an owner; with no Name, a namespace; with no Namespace, everything.
+type Scope struct {
+	Kind            schema.GroupVersionKind
+	Namespace, Name string
+}
+
+// whole reports whether the scope takes in all of each cluster.
+func (s Scope) whole() bool { return s.Name == "" || s.Kind == capi.Cluster }
+
+// members are the owners of one cluster. The Cluster itself may not exist.
+type members struct {
+	client.ObjectKey
+	cluster *clusterv1.Cluster
+	owners  []*unstructured.Unstructured
+}
+
+// identity has no UID, since Cluster API gives a control plane its Machines by name.
+type identity struct{ kind, namespace, name string }
+
+func identityOf(owner *unstructured.Unstructured) identity {
+	return identity{owner.GetKind(), owner.GetNamespace(), owner.GetName()}
+}
+
+// controllerOf is zero for an object that has none.
+func controllerOf(object metav1.Object) identity {
+	if ref := metav1.GetControllerOfNoCopy(object); ref != nil {
+		return identity{ref.Kind, object.GetNamespace(), ref.Name}
+	}
+	return identity{}
+}
+
+// objects are all that one survey has read.
+type objects struct {
+	clusters []*members
+	// machines and sets are by the owner that they belong to.
+	machines map[identity][]clusterv1.Machine
+	sets     map[identity][]clusterv1.MachineSet
+	expired  []string
+
+	mu     sync.Mutex
+	unseen []string
+}
+
+func (o *objects) cannotSee(what string) {
+	o.mu.Lock()
+	defer o.mu.Unlock()
+	o.unseen = append(o.unseen, what)
+}
+
+func (s *Surveyor) gather(ctx context.Context, scope Scope) (_ *objects, err error) {
+	found := &objects{machines: map[identity][]clusterv1.Machine{}, sets: map[identity][]clusterv1.MachineSet{}}
+	narrow := []client.ListOption{client.InNamespace(scope.Namespace)}
+	if scope.Name == "" {
+		found.clusters, err = s.allClusters(ctx, scope.Namespace)
+	} else {
+		var one *members
+		if one, err = s.oneCluster(ctx, scope); err == nil {
+			found.clusters, narrow = []*members{one}, append(narrow, client.MatchingLabels{clusterv1.ClusterNameLabel: one.Name})
+		}
+	}
+	if err != nil {
+		return nil, err
+	}
+
+	var sets clusterv1.MachineSetList
+	var machines clusterv1.MachineList
+	// Machines first, so that each one's set is among those read after.
+	if err := s.Client.List(ctx, &machines, narrow...); err != nil {
+		return nil, err
+	}
+	if scope.Kind != capi.KCP {
+		if err := s.Client.List(ctx, &sets, narrow...); err != nil {
+			return nil, err
+		}
+	}
+	deploymentOf := map[identity]identity{}
+	for _, set := range sets.Items {
+		md := controllerOf(&set)
+		deploymentOf[identity{capi.MachineSet.Kind, set.Namespace, set.Name}], found.sets[md] = md, append(found.sets[md], set)
+	}
+	for _, machine := range machines.Items {
+		owner := controllerOf(&machine)
+		owner = cmp.Or(deploymentOf[owner], owner)
+		found.machines[owner] = append(found.machines[owner], machine)
+	}
+	return found, s.readLeases(ctx, found)
+}
+
+func (s *Surveyor) readLeases(ctx context.Context, found *objects) error {
+	var leases []coordinationv1.Lease
+	for _, name := range []string{convergence.CoreLease, convergence.ControlPlaneLease} {
+		var named coordinationv1.LeaseList
+		if err := s.Client.List(ctx, &named, client.MatchingFields{"metadata.name": name}); err != nil {
+			cause, why := preflight.Explain(err)
+			if cause != preflight.NoRights {
+				return err
+			}
+			found.cannotSee("whether Cluster API's controllers are running, so a frozen status may read as sound: " + why + ", in all namespaces")
+		}
+		leases = append(leases, named.Items...)
+	}
+	found.expired = convergence.ExpiredLeases(leases, s.ServerTime())
+	return nil
+}
+
+func (s *Surveyor) oneCluster(ctx context.Context, scope Scope) (_ *members, err error) {
+	live, object := fleet.Live{Reader: s.Client}, capi.New(scope.Kind)
+	if err := live.Get(ctx, client.ObjectKey{Namespace: scope.Namespace, Name: scope.Name}, object); err != nil {
+		return nil, fmt.Errorf("in the namespace %s: %w", scope.Namespace, err)
+	}
+	m := &members{ObjectKey: client.ObjectKey{Namespace: scope.Namespace, Name: capi.ClusterName(object)}}
+	if scope.Kind == capi.Cluster {
+		if m.cluster, err = capi.Typed[clusterv1.Cluster](object); err == nil {
+			m.owners, err = live.Members(ctx, m.cluster)
+		}
+	} else {
+		m.owners = []*unstructured.Unstructured{object}
+		m.cluster, err = live.ClusterOf(ctx, object)
+	}
+	if m.cluster != nil {
+		m.Name = m.cluster.Name
+	}
+	return m, err
+}
+
+func (s *Surveyor) allClusters(ctx context.Context, namespace string) ([]*members, error) {
+	var clusters clusterv1.ClusterList
+	if err := s.Client.List(ctx, &clusters, client.InNamespace(namespace)); err != nil {
+		return nil, err
+	}
+	owners, err := fleet.Live{Reader: s.Client}.Owners(ctx, client.InNamespace(namespace))
+	if err != nil {
+		return nil, err
+	}
+	var all []*members
+	byName, byControlPlane := map[client.ObjectKey]*members{}, map[client.ObjectKey]*members{}
+	for i := range clusters.Items {
+		m := &members{ObjectKey: client.ObjectKeyFromObject(&clusters.Items[i]), cluster: &clusters.Items[i]}
+		all, byName[m.ObjectKey] = append(all, m), m
+		if ref := m.cluster.Spec.ControlPlaneRef; ref.GroupKind() == capi.KCP.GroupKind() {
+			byControlPlane[client.ObjectKey{Namespace: m.Namespace, Name: ref.Name}] = m
+		}
+	}
+	for _, owner := range owners {
+		key := client.ObjectKey{Namespace: owner.GetNamespace(), Name: capi.ClusterName(owner)}
+		m := byName[key]
+		if adopter := byControlPlane[client.ObjectKeyFromObject(owner)]; adopter != nil && capi.IsKCP(owner) {
+			m = adopter
+		}
+		if m == nil {
+			m = &members{ObjectKey: key}
+			all, byName[key] = append(all, m), m
+		}
+		m.owners = append(m.owners, owner)
+	}
+	return all, nil
+}

@@ -1,0 +1,84 @@
+package status
+
+import (
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/yaml"
+
+	"github.com/capiguard/capiguard/convergence"
+)
+
+func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
+	const (
+		topology    = `metadata: {generation: 2}, spec: {topology: {version: v1.34.3}}`
+		foreign     = `spec: {controlPlaneRef: {apiGroup: example.com, kind: Hosted, name: cp}}`
+		initialized = `initialization: {controlPlaneInitialized: true}`
+		available   = foreign + `, status: {` + initialized + `, conditions: [{type: ControlPlaneAvailable, status: "True"}]}`
+	)
+	for _, c := range []struct {
+		name, cluster string
+		expired       []string
+		reason        convergence.Reason
+		cause         string
+	}{
+		{name: "it is empty", reason: convergence.Bootstrapping, cause: "no control plane"},
+		{name: "it is paused", cluster: `spec: {paused: true}`, reason: convergence.Paused},
+		{name: "it is being deleted", cluster: `metadata: {deletionTimestamp: "2026-03-01T12:00:00Z"}`, reason: convergence.Deleting},
+		{
+			name: "its control plane is missing", reason: convergence.Bootstrapping, cause: "KubeadmControlPlane cp does not exist",
+			cluster: `spec: {controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: KubeadmControlPlane, name: cp}}`,
+		},
+		{
+			name: "its topology has changed", reason: convergence.RollingOut, cause: "latest change",
+			cluster: topology + `, status: {conditions: [{type: TopologyReconciled, status: "True", observedGeneration: 1}]}`,
+		},
+		{
+			name: "its topology is held up", reason: convergence.RollingOut, cause: "a hook blocks",
+			cluster: topology + `, status: {conditions: [{type: TopologyReconciled, status: "False", observedGeneration: 2, message: a hook blocks}]}`,
+		},
+		{name: "another provider's control plane is starting", cluster: foreign, reason: convergence.Bootstrapping},
+		{name: "it is unavailable", cluster: foreign + `, status: {` + initialized + `}`, reason: convergence.Degraded},
+		{name: "it is available", cluster: available, reason: convergence.Converged},
+		{name: "it was available when the manager stopped", cluster: available, expired: []string{convergence.CoreLease}, reason: convergence.ControllerDown},
+	} {
+		t.Run(c.name, func(t *testing.T) {
+			m := &members{cluster: &clusterv1.Cluster{}}
+			require.NoError(t, yaml.UnmarshalStrict([]byte("{"+c.cluster+"}"), m.cluster))
+			reason, cause := pending(&objects{expired: c.expired}, m)
+			assert.Equal(t, c.reason, reason)
+			assert.Contains(t, cause, c.cause)
+		})
+	}
+}
+
+func TestADisagreementIsDatedByTheLatestChange(t *testing.T) {
+	now := time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC)
+	ago := func(d time.Duration) metav1.Time { return metav1.NewTime(now.Add(-d)) }
+	machines := []clusterv1.Machine{{Status: clusterv1.MachineStatus{Conditions: []metav1.Condition{{Type: "Ready", LastTransitionTime: ago(time.Minute)}}}}}
+	owner := func(replicas int64, published, manager string) *unstructured.Unstructured {
+		object := &unstructured.Unstructured{Object: map[string]any{"status": map[string]any{
+			"replicas": replicas, "conditions": []any{map[string]any{"type": convergence.ConditionType, "reason": published}},
+		}}}
+		object.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: manager, Subresource: "status", Time: new(ago(time.Second))}})
+		return object
+	}
+	const ours = "capiguard-controlplaneconverged"
+	assert.Equal(t, time.Minute, disagreedFor(owner(1, "Degraded", ours), machines, now), "our own write is no change")
+	assert.Equal(t, time.Second, disagreedFor(owner(1, "Degraded", "manager"), machines, now), "Cluster API's write is")
+	assert.Zero(t, disagreedFor(owner(2, "Scaling", ours), machines, now), "a Machine may have gone just now")
+	assert.Equal(t, time.Minute, disagreedFor(owner(2, "StatusStale", ours), machines, now), "unless our server knows better")
+}
+
+func TestWhateverIsNotConvergedHasANextStep(t *testing.T) {
+	for _, reason := range byUrgency {
+		if reason != convergence.Converged && reason != convergence.Blocked {
+			assert.NotEmpty(t, stateOf(reason, "", "md/a", &members{}).Next, reason)
+		}
+	}
+}

@@ -1,0 +1,71 @@
+package undo
+
+import (
+	"context"
+	"errors"
+	"path"
+	"regexp"
+	"slices"
+
+	"github.com/tidwall/gjson"
+	corev1 "k8s.io/api/core/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/capi/convert"
+)
+
+// definingField tells who applies a whole object from a tool that applies a few
+// fields, such as the replicas. That tool's next apply would remove what we gave it.
+var definingField = regexp.MustCompile(`"f:(clusterName|infrastructureRef|kubeadmConfigSpec|class|classRef)"`)
+
+// applierOf returns the entry of the user or tool that last applied the object server-side, or nil.
+func applierOf(object *unstructured.Unstructured) *metav1.ManagedFieldsEntry {
+	// The API server sorts them by time.
+	for _, entry := range slices.Backward(object.GetManagedFields()) {
+		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Manager != capi.TopologyManager &&
+			definingField.MatchString(capi.ManagedFields(entry).Get("f:spec").Raw) {
+			return &entry
+		}
+	}
+	return nil
+}
+
+func lastApplied(object *unstructured.Unstructured) string {
+	return object.GetAnnotations()[corev1.LastAppliedConfigAnnotation]
+}
+
+// isApplied reports whether a member of the spec comes from the user's file.
+func isApplied(object *unstructured.Unstructured, member string) bool {
+	applier := applierOf(object)
+	return applier != nil && capi.ManagedFields(*applier).Get("f:spec.f:"+member).Exists() || gjson.Get(lastApplied(object), "spec."+member).Exists()
+}
+
+// updateLastApplied adds the undo to what kubectl believes it applied last, in
+// the version of the user's file. kubectl removes, or takes over server-side,
+// only the fields that are listed there.
+func updateLastApplied(ctx context.Context, before, after *unstructured.Unstructured) error {
+	last := capi.New(before.GroupVersionKind())
+	if text := lastApplied(before); text != "" && last.UnmarshalJSON([]byte(text)) != nil {
+		return nil //nolint:nilerr // kubectl cannot read it either, and that must not close the way back.
+	}
+	from, to, err := inVersion(ctx, last.GetAPIVersion(), before, after)
+	if err != nil {
+		return nil //nolint:nilerr // The file was in a version that is no longer served, and cannot be applied again.
+	}
+	if last, err = capi.CarryOver(from, to, last); err != nil {
+		return err
+	}
+	text, err := last.MarshalJSON()
+	if err != nil {
+		return err
+	}
+	return unstructured.SetNestedField(after.Object, string(text), "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+}
+
+func inVersion(ctx context.Context, apiVersion string, before, after *unstructured.Unstructured) (from, to *unstructured.Unstructured, err error) {
+	from, errFrom := convert.To(ctx, before, path.Base(apiVersion))
+	to, errTo := convert.To(ctx, after, path.Base(apiVersion))
+	return from, to, errors.Join(errFrom, errTo)
+}

@@ -1,0 +1,71 @@
+// Package conditions is the one place that writes our conditions.
+package conditions
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+// maxMessage is well under the API server's limit of 32 KiB.
+const maxMessage = 8 << 10
+
+// Target is an object as it was judged.
+type Target struct {
+	Kind   schema.GroupVersionKind
+	Object client.Object
+	// Conditions are those that it has.
+	Conditions []metav1.Condition
+}
+
+// FieldManager owns one type of condition, so that applying one never removes another.
+func FieldManager(conditionType string) string { return "capiguard-" + strings.ToLower(conditionType) }
+
+// Apply sets a condition by server-side apply, or removes it if it has no
+// status. It fails with a conflict if the target has a resource version that is
+// out of date. No other kind of patch will do: while Cluster API's conversion
+// webhook is down, a merge patch erases an object's managed fields.
+func Apply(ctx context.Context, c client.Client, target Target, condition metav1.Condition) error {
+	applied := capi.New(target.Kind)
+	applied.SetNamespace(target.Object.GetNamespace())
+	applied.SetName(target.Object.GetName())
+	applied.SetUID(target.Object.GetUID())
+	applied.SetResourceVersion(target.Object.GetResourceVersion())
+	if condition.Status != "" {
+		condition, _ = stamp(target, condition)
+		fields, err := runtime.DefaultUnstructuredConverter.ToUnstructured(&condition)
+		if err != nil {
+			return err
+		}
+		applied.Object["status"] = map[string]any{"conditions": []any{fields}}
+	}
+	if err := c.Status().Apply(ctx, client.ApplyConfigurationFromUnstructured(applied),
+		client.FieldOwner(FieldManager(condition.Type)), client.ForceOwnership); err != nil {
+		return fmt.Errorf("writing %s: %w", condition.Type, err)
+	}
+	return nil
+}
+
+// stamp gives a condition its time and generation, and says if the target needs it.
+func stamp(target Target, condition metav1.Condition) (stamped metav1.Condition, changed bool) {
+	var conditions []metav1.Condition
+	if previous := meta.FindStatusCondition(target.Conditions, condition.Type); previous != nil {
+		conditions = append(conditions, *previous)
+	}
+	if condition.Status == "" {
+		return condition, conditions != nil
+	}
+	condition.ObservedGeneration = target.Object.GetGeneration()
+	condition.Message = text.Clip(condition.Message, maxMessage)
+	changed = meta.SetStatusCondition(&conditions, condition)
+	return conditions[0], changed
+}

@@ -1,0 +1,90 @@
+package conditions
+
+import (
+	"context"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/server/metrics"
+)
+
+// Publisher tells of a judgement in a condition, an Event and a metric. The
+// last two carry the news even when the condition cannot be written.
+type Publisher struct {
+	client  client.Client
+	events  *events
+	metrics *metrics.Metrics
+
+	mu     sync.Mutex
+	judged map[subject]judgement
+}
+
+type subject struct {
+	kind, condition string
+	key             client.ObjectKey
+}
+
+type judgement struct {
+	status metav1.ConditionStatus
+	reason string
+}
+
+// NewPublisher returns a Publisher that writes through c.
+func NewPublisher(c client.Client, m *metrics.Metrics) *Publisher {
+	return &Publisher{client: c, events: newEvents(c), metrics: m, judged: map[subject]judgement{}}
+}
+
+// Publish applies a condition unless the target has it already: each write
+// wakes Cluster API's controllers.
+func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1.Condition) error {
+	var err error
+	if _, changed := stamp(target, condition); changed {
+		err = Apply(ctx, p.client, target, condition)
+	}
+	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
+		return client.IgnoreNotFound(err)
+	} else if err != nil {
+		p.metrics.ConditionErrors.WithLabelValues(condition.Type).Inc()
+	}
+
+	s := subject{target.Kind.Kind, condition.Type, client.ObjectKeyFromObject(target.Object)}
+	if condition.Status != "" && condition.Status != p.told(s, target) {
+		p.events.send(ctx, target, condition)
+	}
+	p.remember(s, judgement{condition.Status, condition.Reason})
+	return err
+}
+
+// Forget drops an object that is gone from the metric.
+func (p *Publisher) Forget(kind schema.GroupVersionKind, key client.ObjectKey, conditionType string) {
+	p.remember(subject{kind.Kind, conditionType, key}, judgement{})
+}
+
+// told is the status in the last Event. It takes an earlier leader to have told of the condition that it left.
+func (p *Publisher) told(s subject, target Target) metav1.ConditionStatus {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	before, known := p.judged[s]
+	if left := meta.FindStatusCondition(target.Conditions, s.condition); !known && left != nil {
+		return left.Status
+	}
+	return before.status
+}
+
+func (p *Publisher) remember(s subject, now judgement) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if before, known := p.judged[s]; known {
+		p.metrics.Conditions.WithLabelValues(s.kind, s.condition, string(before.status), before.reason).Dec()
+		delete(p.judged, s)
+	}
+	if now.status != "" {
+		p.metrics.Conditions.WithLabelValues(s.kind, s.condition, string(now.status), now.reason).Inc()
+		p.judged[s] = now
+	}
+}
