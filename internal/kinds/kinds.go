@@ -1,0 +1,136 @@
+// Package kinds describes each kind of owner: an object that makes Machines.
+// Shared code reads these descriptions and never asks which kind it has, and
+// the webhook rules, match conditions and RBAC are generated from them.
+//
+// It holds data only, so that the history package stays light.
+package kinds
+
+import (
+	"cmp"
+	"slices"
+	"sync"
+
+	"k8s.io/apimachinery/pkg/runtime/schema"
+)
+
+// Kind describes one API version of a kind of owner. A path is empty where the kind has no such field.
+type Kind struct {
+	schema.GroupVersionKind
+	// Resource is the plural name, and ShortName is kubectl's abbreviation.
+	Resource, ShortName string
+	Role                Role
+	Cloner              Cloner
+	// Lease is held by the kind's controller manager while it runs.
+	Lease string
+	// MachineLabel is the label in which a Machine has its owner's name.
+	MachineLabel string
+
+	// ClusterName is empty for a control plane: it is the Cluster that names that.
+	ClusterName       Path
+	Paused            Path
+	Replicas          Path
+	Selector          Path
+	KubernetesVersion Path
+	// RolloutAfter is a time. Machines that are older get replaced.
+	RolloutAfter    Path
+	RolloutStrategy Path
+	NamingTemplate  Path
+
+	// MachineTemplate holds the metadata and the spec that Machines get.
+	MachineTemplate Path
+	// InfrastructureRef and BootstrapRef name the templates that are cloned for each Machine.
+	InfrastructureRef, BootstrapRef Path
+	// InlineBootstrap is a bootstrap configuration that is part of the owner.
+	InlineBootstrap Path
+
+	// Fields say what a change to each part of the spec does.
+	Fields []Field
+	// Health are the conditions that are True on an owner that has converged.
+	Health   []HealthCondition
+	Topology Topology
+}
+
+// Role is what an owner's Machines are to their Cluster.
+type Role int
+
+// The roles, in the order in which we report on them.
+const (
+	ControlPlane Role = iota + 1
+	Workers
+)
+
+// Cloner is the way in which a kind's controller makes a Machine.
+type Cloner int
+
+const (
+	// ByContract makes what Cluster API's contract promises: a clone of the infrastructure template, and a Machine.
+	ByContract Cloner = iota + 1
+	// ByKubeadm adds a KubeadmConfig, made from the inline bootstrap configuration.
+	ByKubeadm
+	// ByMachineSet leaves it to MachineSets, which have the owner's machine template at the same path.
+	ByMachineSet
+)
+
+// HealthCondition is a condition in an owner's status.
+type HealthCondition struct {
+	Type string
+	// Unless is a field of the spec with which the controller does not report it.
+	Unless Path
+}
+
+// Topology is a kind's place in the topology of a Cluster.
+type Topology struct {
+	// Entry is below spec.topology in a Cluster, and below spec in a ClusterClass.
+	Entry Path
+	// NameLabel has the name of an owner's item, if Entry is a list.
+	NameLabel string
+	// Fields maps the owner's fields to where its entry has them.
+	Fields map[Path]Path
+}
+
+var known struct {
+	sync.RWMutex
+	kinds []*Kind
+}
+
+// Add makes a kind known, and returns it. Each file of this package adds one,
+// and so can code that finds a kind at run time. Of several API versions, the
+// first to be added is the one that we read and write.
+func Add(kind Kind) *Kind {
+	known.Lock()
+	defer known.Unlock()
+	known.kinds = append(slices.Clone(known.kinds), &kind)
+	slices.SortStableFunc(known.kinds, func(a, b *Kind) int {
+		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Group, b.Group))
+	})
+	return &kind
+}
+
+func everyVersion() []*Kind {
+	known.RLock()
+	defer known.RUnlock()
+	return known.kinds
+}
+
+// All returns each kind in the version that we read and write: control planes first, then by name.
+func All() []*Kind {
+	return slices.CompactFunc(slices.Clone(everyVersion()), func(a, b *Kind) bool { return a.GroupKind() == b.GroupKind() })
+}
+
+// Of returns the description of one API version of a kind, or nil.
+func Of(kind schema.GroupVersionKind) *Kind {
+	return find(func(k *Kind) bool { return k.GroupVersionKind == kind })
+}
+
+// Preferred returns a kind in the version that we read and write, or nil.
+func Preferred(kind schema.GroupKind) *Kind {
+	return find(func(k *Kind) bool { return k.GroupKind() == kind })
+}
+
+func find(matches func(*Kind) bool) *Kind {
+	all := everyVersion()
+	if i := slices.IndexFunc(all, matches); i >= 0 {
+		return all[i]
+	}
+	return nil
+}
