@@ -1,6 +1,7 @@
 package capi
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 
@@ -9,6 +10,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 )
 
 // CarryOver makes in a copy of target the changes that lead from before to after.
@@ -28,4 +30,23 @@ func ManagedFields(entry metav1.ManagedFieldsEntry) gjson.Result {
 		return gjson.Result{}
 	}
 	return gjson.ParseBytes(entry.FieldsV1.GetRawBytes())
+}
+
+// HeldFields are the fields that a field manager holds. An entry that cannot be read holds none.
+func HeldFields(entry metav1.ManagedFieldsEntry) *fieldpath.Set {
+	fields := fieldpath.NewSet()
+	if entry.FieldsV1 == nil || fields.FromJSON(bytes.NewReader(entry.FieldsV1.GetRawBytes())) != nil {
+		return fieldpath.NewSet()
+	}
+	return fields
+}
+
+// Holds reports whether a field manager holds the field that names lead to, or anything below it.
+func Holds(entry metav1.ManagedFieldsEntry, names ...string) bool {
+	fields, held := HeldFields(entry), false
+	for _, name := range names {
+		step := fieldpath.FieldNameElement(name)
+		fields, held = fields.WithPrefix(step), fields.Members.Has(step)
+	}
+	return held || !fields.Empty()
 }
