@@ -11,6 +11,7 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // toJudge returns the request's object, or nil if it needs no probe. Cloned are
@@ -52,7 +53,7 @@ func (g *guard) excuse(ctx context.Context, r *request, object, owner *unstructu
 	if r.forcesUndo(object) {
 		return "this undo is forced", nil
 	}
-	if capi.OwnerPaused(owner) {
+	if capi.OwnerPaused(owner) || kinds.Path("spec.paused").In(owner.Object) == true {
 		return capi.Title(owner) + " is paused", nil
 	}
 	s, err := g.modeOf(ctx, g.Live, object, owner)

@@ -1,10 +1,13 @@
 // Package capi holds the facts about Cluster API's objects that several of our
-// packages need. An owner is a KubeadmControlPlane or a MachineDeployment.
+// packages need. An owner is an object that makes Machines: see the package kinds.
 package capi
 
 import (
+	"cmp"
 	"fmt"
+	"strings"
 
+	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,12 +27,9 @@ var (
 	ClusterClass = clusterv1.GroupVersion.WithKind("ClusterClass")
 	Machine      = clusterv1.GroupVersion.WithKind("Machine")
 	MachineSet   = clusterv1.GroupVersion.WithKind("MachineSet")
-	MD           = clusterv1.GroupVersion.WithKind("MachineDeployment")
-	KCP          = controlplanev1.GroupVersion.WithKind("KubeadmControlPlane")
 
-	// OwnerKinds are in the order in which we report on them.
-	OwnerKinds = []schema.GroupVersionKind{KCP, MD}
-
+	// Namespace is the kind whose labels can soften a refusal.
+	Namespace = corev1.SchemeGroupVersion.WithKind("Namespace")
 	// CRD is the kind whose labels say in which version a template is cloned.
 	CRD = apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
 )
@@ -115,7 +115,7 @@ func HasPausedAnnotation(object metav1.Object) bool {
 
 // Short names an owner or a Cluster as one types it: md/NAME.
 func Short(object *unstructured.Unstructured) string {
-	return map[string]string{MD.Kind: "md", KCP.Kind: "kcp", Cluster.Kind: "cluster"}[object.GetKind()] + "/" + object.GetName()
+	return cmp.Or(fieldsOf(object).ShortName, strings.ToLower(object.GetKind())) + "/" + object.GetName()
 }
 
 // TopologyManager is the field manager of the topology controller.

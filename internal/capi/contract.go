@@ -13,6 +13,8 @@ import (
 	"k8s.io/apimachinery/pkg/version"
 	"sigs.k8s.io/cluster-api/util/contract"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // ErrNotInstalled says that Cluster API could not use a provider's kind.
@@ -40,12 +42,12 @@ func ContractKind(ctx context.Context, reader client.Reader, kind schema.GroupKi
 
 // GetRef reads the provider's object that ref names, as Cluster API would.
 func GetRef(ctx context.Context, reader client.Reader, namespace string, ref Ref) (*unstructured.Unstructured, error) {
-	kind := KCP // We know its version, so the caller needs no right to read CRDs.
-	if ref.GroupKind() != KCP.GroupKind() {
-		var err error
-		if kind, err = ContractKind(ctx, reader, ref.GroupKind()); err != nil {
-			return nil, err
-		}
+	var kind schema.GroupVersionKind
+	var err error
+	if known := kinds.Preferred(ref.GroupKind()); known != nil {
+		kind = known.GroupVersionKind // So the caller needs no right to read CRDs.
+	} else if kind, err = ContractKind(ctx, reader, ref.GroupKind()); err != nil {
+		return nil, err
 	}
 	object := New(kind)
 	return object, reader.Get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name}, object)

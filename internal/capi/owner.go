@@ -1,12 +1,15 @@
 package capi
 
 import (
+	"cmp"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Ref names an object in the namespace of the one that refers to it.
@@ -17,36 +20,36 @@ func RefTo(object *unstructured.Unstructured) Ref {
 	return Ref{APIGroup: object.GroupVersionKind().Group, Kind: object.GetKind(), Name: object.GetName()}
 }
 
-func refAt(object *unstructured.Unstructured, path ...string) Ref {
-	value, _, _ := unstructured.NestedStringMap(object.Object, path...)
-	return Ref{APIGroup: value["apiGroup"], Kind: value["kind"], Name: value["name"]}
+// RefAt is the reference in a field of an untyped object. It is zero if there is none.
+func RefAt(object *unstructured.Unstructured, path kinds.Path) Ref {
+	return Ref{APIGroup: StringAt(object, path.Child("apiGroup")), Kind: StringAt(object, path.Child("kind")), Name: StringAt(object, path.Child("name"))}
 }
 
-// IsKCP tells the two kinds of owner apart.
-func IsKCP(owner *unstructured.Unstructured) bool { return owner.GetKind() == KCP.Kind }
+// StringAt is a string field of an untyped object, or "".
+func StringAt(object *unstructured.Unstructured, path kinds.Path) string {
+	value, _ := path.In(object.Object).(string)
+	return value
+}
 
-// TemplateField is the field of an owner's spec that describes its Machines.
-func TemplateField(owner *unstructured.Unstructured) string {
-	if IsKCP(owner) {
-		return "machineTemplate"
-	}
-	return "template"
+// KindOf describes an owner. It is nil for any other object.
+func KindOf(object *unstructured.Unstructured) *kinds.Kind {
+	return kinds.Of(object.GroupVersionKind())
+}
+
+// fieldsOf is KindOf, but gives an object that is no owner a kind with no fields.
+func fieldsOf(object *unstructured.Unstructured) *kinds.Kind {
+	return cmp.Or(KindOf(object), &kinds.Kind{})
 }
 
 // InfrastructureRef names an owner's infrastructure template.
 func InfrastructureRef(owner *unstructured.Unstructured) Ref {
-	return refAt(owner, "spec", TemplateField(owner), "spec", "infrastructureRef")
+	return RefAt(owner, fieldsOf(owner).InfrastructureRef)
 }
 
-// BootstrapRef names an owner's bootstrap template. It is zero for a control
-// plane, and for a MachineDeployment that has a ready-made Secret.
+// BootstrapRef names an owner's bootstrap template. It is zero for an owner
+// that has its bootstrap configuration inline, or in a ready-made Secret.
 func BootstrapRef(owner *unstructured.Unstructured) Ref {
-	return refAt(owner, "spec", "template", "spec", "bootstrap", "configRef")
-}
-
-// ControlPlaneRef names a Cluster's control plane.
-func ControlPlaneRef(cluster *unstructured.Unstructured) Ref {
-	return refAt(cluster, "spec", "controlPlaneRef")
+	return RefAt(owner, fieldsOf(owner).BootstrapRef)
 }
 
 // TemplateRefs are the templates that an owner refers to.
@@ -54,18 +57,18 @@ func TemplateRefs(owner *unstructured.Unstructured) []Ref {
 	return slices.DeleteFunc([]Ref{InfrastructureRef(owner), BootstrapRef(owner)}, func(ref Ref) bool { return ref.Name == "" })
 }
 
-// ClusterName is the Cluster that an owner says it belongs to. A control plane
-// does not say until Cluster API has adopted it.
-func ClusterName(owner *unstructured.Unstructured) string {
-	if !IsKCP(owner) {
-		return String(owner, "spec", "clusterName")
-	}
-	return OwningCluster(owner)
+// KubernetesVersion is the version that an owner asks for, or "".
+func KubernetesVersion(owner *unstructured.Unstructured) string {
+	return StringAt(owner, fieldsOf(owner).KubernetesVersion)
 }
 
-// OwningCluster is the name of the Cluster among an object's owner references, or "".
-func OwningCluster(object metav1.Object) string {
-	for _, ref := range object.GetOwnerReferences() {
+// ClusterName is the Cluster that an owner says it belongs to. A control plane
+// says so in an owner reference, and only once Cluster API has adopted it.
+func ClusterName(owner *unstructured.Unstructured) string {
+	if path := fieldsOf(owner).ClusterName; path != "" {
+		return StringAt(owner, path)
+	}
+	for _, ref := range owner.GetOwnerReferences() {
 		if ref.Kind == Cluster.Kind {
 			return ref.Name
 		}
@@ -75,8 +78,20 @@ func OwningCluster(object metav1.Object) string {
 
 // OwnerPaused reports whether an owner itself is paused.
 func OwnerPaused(owner *unstructured.Unstructured) bool {
-	paused, _, _ := unstructured.NestedBool(owner.Object, "spec", "paused")
-	return paused || HasPausedAnnotation(owner)
+	return fieldsOf(owner).Paused.In(owner.Object) == true || HasPausedAnnotation(owner)
+}
+
+// PausedObject names what keeps Cluster API from acting on an owner: the owner
+// itself, or its Cluster, which may be nil. It is "" if neither is paused.
+func PausedObject(owner *unstructured.Unstructured, cluster *clusterv1.Cluster) string {
+	switch {
+	case ClusterPaused(cluster):
+		return Cluster.Kind + " " + cluster.Name
+	case OwnerPaused(owner):
+		return Title(owner)
+	default:
+		return ""
+	}
 }
 
 // Conditions are those in an untyped object's status.
@@ -87,12 +102,4 @@ func Conditions(object *unstructured.Unstructured) []metav1.Condition {
 	fields, _ := object.Object["status"].(map[string]any)
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &status) // The schema has checked them.
 	return status.Conditions
-}
-
-// ClonedFields are those in the spec of a kind of owner that end up in a clone. It is nil for any other kind.
-func ClonedFields(kind string) []string {
-	return map[string][]string{
-		MD.Kind:  {"template", "machineNaming"},
-		KCP.Kind: {"machineTemplate", "machineNaming", "version", "kubeadmConfigSpec"},
-	}[kind]
 }

@@ -15,7 +15,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/probe"
 	"github.com/capiguard/capiguard/internal/fleet/clock"
+	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
@@ -46,8 +48,8 @@ func (s *session) connect() (err error) {
 	s.config.UserAgent = "kubectl-capiguard/" + version.String()
 	s.config.QPS = -1
 	s.clock = clock.Follow(s.config)
-	// A probe's warnings are about an object that nobody wrote.
-	s.config.WarningHandlerWithContext = rest.NoWarnings{}
+	// A probe's other warnings are about an object that nobody wrote.
+	s.config.WarningHandlerWithContext = ping.Collector{}
 	if s.client, err = client.NewWithWatch(s.config, client.Options{Scheme: capi.NewScheme()}); err != nil {
 		return err
 	}
@@ -69,6 +71,13 @@ func (s *session) checker(ctx context.Context, c client.Client, ignoreDenialsFro
 	self := &authenticationv1.SelfSubjectReview{}
 	_ = s.client.Create(ctx, self) // Without a name, a refusal that names the caller is not recognised as such.
 	return preflight.NewChecker(c, preflight.Options{Account: self.Status.UserInfo.Username, Timeout: probeTimeout, IgnoreDenialsFrom: ignoreDenialsFrom})
+}
+
+// prober probes as the caller, and reads through c.
+func (s *session) prober(ctx context.Context, c client.Client, ignoreDenialsFrom []string) *probe.Prober {
+	self := &authenticationv1.SelfSubjectReview{}
+	_ = s.client.Create(ctx, self) // Without a name, a refusal that names the caller is not recognised as such.
+	return probe.New(c, s.client, preflight.Options{Account: self.Status.UserInfo.Username, Timeout: probeTimeout, IgnoreDenialsFrom: ignoreDenialsFrom})
 }
 
 // say prints one line, with whatever an object put into it made harmless.

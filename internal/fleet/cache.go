@@ -60,10 +60,6 @@ func (c *Cache) Track(ctx context.Context, kind schema.GroupVersionKind) error {
 	return err
 }
 
-func clusterRef(name string) capi.Ref {
-	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
-}
-
 // Owner returns one owner, or nil.
 func (c *Cache) Owner(ctx context.Context, kind schema.GroupVersionKind, key client.ObjectKey) (*Owner, error) {
 	if owners := c.owners[kind].Load(); owners != nil {

@@ -62,7 +62,9 @@ func (f fresh) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) 
 		return f.Live.ClusterOf(ctx, owner)
 	}
 	found, err := f.findAll(ctx, quick, search{capi.Cluster, f.cache.clusters, owner.GetNamespace(), capi.RefTo(owner),
-		func(cluster *unstructured.Unstructured) []capi.Ref { return []capi.Ref{capi.ControlPlaneRef(cluster)} },
+		func(cluster *unstructured.Unstructured) []capi.Ref {
+			return []capi.Ref{capi.RefAt(cluster, "spec.controlPlaneRef")}
+		},
 	})
 	if err != nil || len(found) == 0 {
 		return nil, err

@@ -55,7 +55,7 @@ func ownerFromDeployment(md *clusterv1.MachineDeployment) (*Owner, error) {
 
 func ownerFromControlPlane(kcp *controlplanev1.KubeadmControlPlane) (*Owner, error) {
 	o := newOwner(capi.KCP, kcp, kcp.Status.Conditions, kcp.Spec.MachineTemplate.Spec.InfrastructureRef)
-	o.Cluster = capi.OwningCluster(kcp)
+	o.Cluster = capi.ClusterName(must(capi.Untyped(capi.KCP, kcp)))
 	rest := &controlplanev1.KubeadmControlPlane{
 		ObjectMeta: metav1.ObjectMeta{Labels: kcp.Labels, Annotations: kcp.Annotations, OwnerReferences: kcp.OwnerReferences},
 		Spec:       kcp.Spec, Status: kcp.Status,
@@ -116,3 +116,5 @@ func (o *Owner) DeepCopyObject() runtime.Object {
 	copied.Templates, copied.Admissible = slices.Clone(o.Templates), o.Admissible.DeepCopy()
 	return &copied
 }
+
+func must[T any](v T, _ error) T { return v }

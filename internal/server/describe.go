@@ -9,7 +9,7 @@ import (
 
 // describe is what the server tells doctor, which could only guess it from manifests.
 func (o *options) describe(self authenticationv1.UserInfo) ping.Server {
-	server := ping.Server{Version: version.String(), Mode: string(o.mode), Account: self.Username, Groups: self.Groups}
+	server := ping.Server{Version: version.String(), Mode: string(o.mode), Account: self.Username, Groups: self.Groups, IgnoreDenialsFrom: o.ignoreDenialsFrom}
 	if o.leaderElect {
 		server.LeaseNamespace = o.leaseNamespace
 	}

@@ -4,6 +4,7 @@
 package ping
 
 import (
+	"context"
 	"encoding/json"
 	"strings"
 )
@@ -19,6 +20,8 @@ type Server struct {
 	Mode    string   `json:"mode"`
 	Account string   `json:"account"`
 	Groups  []string `json:"groups,omitempty"`
+	// IgnoreDenialsFrom lets the plugin judge a denial as the server does.
+	IgnoreDenialsFrom []string `json:"ignoreDenialsFrom,omitempty"`
 	// LeaseNamespace is empty if it holds no election.
 	LeaseNamespace string `json:"leaseNamespace,omitempty"`
 }
@@ -41,4 +44,22 @@ func (r Reply) Warning() string {
 func Parse(warning string) (r Reply, ok bool) {
 	encoded, ok := strings.CutPrefix(warning, "capiguard: "+marker)
 	return r, ok && json.Unmarshal([]byte(encoded), &r) == nil
+}
+
+type repliesKey struct{}
+
+// Collect returns a context whose requests add their replies to a list, if their client's warning handler is a Collector.
+func Collect(ctx context.Context, replies *[]Reply) context.Context {
+	return context.WithValue(ctx, repliesKey{}, replies)
+}
+
+// Collector is a warning handler for client-go. It drops every warning that is not a reply for Collect.
+type Collector struct{}
+
+// HandleWarningHeaderWithContext implements rest.WarningHandlerWithContext.
+func (Collector) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, warning string) {
+	replies, collecting := ctx.Value(repliesKey{}).(*[]Reply)
+	if reply, ok := Parse(warning); ok && collecting {
+		*replies = append(*replies, reply)
+	}
 }

@@ -1,0 +1,117 @@
+// Package probe is the plugin's preflight. It sends dry runs as the caller, and
+// judges their answers with the settings of the server, so that the two agree.
+package probe
+
+import (
+	"context"
+	"slices"
+	"sync"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// Prober is safe for concurrent use.
+type Prober struct {
+	*preflight.Checker
+	reader, live client.Client
+	options      preflight.Options
+
+	asked sync.Once
+	// server is nil if it did not reply.
+	server *ping.Server
+}
+
+// New returns a Prober that reads through reader, which may remember what it
+// has read. Live must not, and its warning handler must be a [ping.Collector].
+func New(reader, live client.Client, options preflight.Options) *Prober {
+	return &Prober{Checker: preflight.NewChecker(reader, options), reader: reader, live: live, options: options}
+}
+
+// Check probes a subject's clones. Only a denial makes it ask the server whom that ignores.
+func (p *Prober) Check(ctx context.Context, subject preflight.Subject) preflight.Result {
+	result := p.Checker.Check(ctx, subject)
+	if !slices.ContainsFunc(result, func(f preflight.Finding) bool { return f.Cause == preflight.ByWebhook || f.Cause == preflight.ByPolicy }) {
+		return result
+	}
+	ignored := p.ignoredByServer(ctx, subject)
+	if len(ignored) == 0 {
+		return result
+	}
+	options := p.options
+	options.IgnoreDenialsFrom = slices.Concat(options.IgnoreDenialsFrom, ignored)
+	return preflight.NewChecker(p.reader, options).Check(ctx, subject)
+}
+
+// maxRereads ends the pursuit of an owner that changes without pause.
+const maxRereads = 3
+
+// CheckStored is Check for an owner that was read from the API server. Its
+// templates are read later, and may have been rotated in between. So bad news
+// counts only if the owner is still the same afterwards. If it is not, the
+// newer one is probed and returned, or nil if it is gone.
+func (p *Prober) CheckStored(ctx context.Context, subject preflight.Subject) (*unstructured.Unstructured, preflight.Result) {
+	result := p.Check(ctx, subject)
+	for rereads := 1; slices.ContainsFunc(result, policy.Broken); rereads++ {
+		newer := capi.New(subject.Owner.GroupVersionKind())
+		err := p.live.Get(ctx, client.ObjectKeyFromObject(subject.Owner), newer)
+		switch {
+		case apierrors.IsNotFound(err):
+			return nil, nil
+		case err != nil:
+			_, why := preflight.Explain(err)
+			return subject.Owner, unconfirmed(result, "its owner could not be read again: "+why)
+		case policy.SameSpec(subject.Owner, newer):
+			return subject.Owner, result
+		case rereads == maxRereads:
+			return newer, unconfirmed(result, "its owner kept changing")
+		}
+		// The reader may remember a time before the newer owner's templates.
+		subject.Owner = newer
+		fresh := New(p.live, p.live, p.options)
+		result = fresh.Check(ctx, subject)
+	}
+	return subject.Owner, result
+}
+
+func unconfirmed(result preflight.Result, why string) preflight.Result {
+	for i, f := range result {
+		if policy.Broken(f) {
+			result[i].Verdict, result[i].Cause, result[i].Detail = preflight.Unchecked, preflight.Failed, why
+		}
+	}
+	return result
+}
+
+// Decide says what the webhook would do with a write whose clones, those of
+// subject, fare as in after. Before is the subject without the write, or nil.
+// Of the write, it needs Object, Old, Owner and Cluster, and looks up the rest.
+func (p *Prober) Decide(ctx context.Context, write policy.Write, subject preflight.Subject, before *preflight.Subject, after preflight.Result) policy.Decision {
+	if after.Verdict() != preflight.Denied {
+		return policy.Decision{}
+	}
+	// The server would read a label that the caller may not. The write itself then tells.
+	namespace := capi.Metadata(capi.Namespace)
+	_ = p.reader.Get(ctx, client.ObjectKey{Name: write.Object.GetNamespace()}, namespace)
+	write.NamespaceLabels = namespace.Labels
+	if server := p.askServer(ctx, subject); server != nil {
+		write.ServerMode = policy.Mode(server.Mode)
+	}
+
+	findings := policy.Findings{After: after, Excuse: write.Excuse()}
+	if before != nil {
+		findings.Published = policy.Current(before.Owner, preflight.ConditionType)
+		findings.Before = func(roles []preflight.Role) preflight.Result {
+			old := *before
+			old.Roles = roles
+			return p.Check(ctx, old)
+		}
+	}
+	return policy.Decide(findings)
+}
