@@ -50,8 +50,13 @@ func printData(w io.Writer, format string, value any) error {
 		return err
 	}
 	if format == "json" {
-		encoded = append(text.EscapeJSON(encoded), '\n')
-	} else if encoded, err = jsonToYAML(encoded); err != nil {
+		_, err = w.Write(append(text.EscapeJSON(encoded), '\n'))
+		return err
+	}
+	if encoded, err = jsonToYAML(encoded); err != nil {
+		return err
+	}
+	if encoded, err = text.EscapeYAML(encoded); err != nil {
 		return err
 	}
 	_, err = w.Write(encoded)
@@ -64,9 +69,9 @@ func printTable(w io.Writer, rows [][]string) error {
 	for _, row := range rows {
 		cells := make([]string, len(row))
 		for i, cell := range row {
-			cells[i] = text.Escape(cell)
+			cells[i] = text.Printable(cell)
 		}
-		fmt.Fprintln(table, strings.Join(cells, "\t"))
+		fmt.Fprintln(table, text.Defuse(strings.Join(cells, "\t")))
 	}
 	return table.Flush()
 }

@@ -15,6 +15,8 @@ func TestLineAndEscape(t *testing.T) {
 		{"a Unicode line separator is white space too", "a\u2028b", "a b", `a\u2028b`},
 		{"terminal codes are spelt out", "\x1b[2J\a\x00\u009b", `\x1b[2J\a\x00\u009b`, `\x1b[2J\a\x00\u009b`},
 		{"a change of direction is spelt out", "a\u202eb", `a\u202eb`, `a\u202eb`},
+		{"a CI command is broken where it is printed", "##[error]a ##VSO[b] ###[c", "##[error]a ##VSO[b] ###[c", "## [error]a ## VSO[b] ### [c"},
+		{"two colons are a command only at the start", "\u00a0 ::error::a ::1", "::error::a ::1", "\u00a0 : :error::a ::1"},
 		{"invalid bytes are replaced", "a\x9bb", "a\ufffdb", "a\ufffdb"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
