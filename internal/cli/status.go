@@ -39,6 +39,11 @@ With no object it lists the clusters of the namespace, the worst first.`,
 		case len(args) > 0:
 			t, err = parseOnlyTarget(args, ownersAndClusters)
 		}
+		if *wait && *timeout > 0 {
+			ctx, cancel := s.endRequestsAfter(cmd.Context(), *timeout)
+			defer cancel()
+			cmd.SetContext(ctx)
+		}
 		if err == nil {
 			err = s.connect()
 		}

@@ -16,9 +16,9 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// few is how many reads of a kind are sent one by one. It spares the check of
+// singleReads is how many reads of a kind are sent one by one. It spares the check of
 // one cluster a list of the fleet, and the check of a fleet thousands of requests.
-const few = 50
+const singleReads = 50
 
 // bulk answers from one list once a kind has been read often in a namespace, or
 // in many namespaces. A caller who may not list goes on reading one by one.
@@ -27,8 +27,8 @@ type bulk struct {
 	mu sync.Mutex
 	// asked counts the reads of each kind in each namespace.
 	asked map[string]map[string]int
-	// listings holds a func() listing for each kind and namespace.
-	listings sync.Map
+	// listings has one for each kind and namespace.
+	listings answers[listing]
 }
 
 // listing has each object under every query that finds it. It is nil if the list failed.
@@ -90,16 +90,17 @@ func (b *bulk) listOf(kind schema.GroupVersionKind, item client.Object) client.O
 }
 
 // listed counts a read, and returns a listing that covers it, or nil.
-func (b *bulk) listed(ctx context.Context, like client.ObjectList, namespace string) listing {
-	if like == nil {
+func (b *bulk) listed(ctx context.Context, empty client.ObjectList, namespace string) listing {
+	if empty == nil {
 		return nil
 	}
-	kind := typeOf(like)
+	kind := typeOf(empty)
 	for _, scope := range b.scopesWorthListing(kind, namespace) {
-		load, _ := b.listings.LoadOrStore(kind+" "+scope, sync.OnceValue(func() listing {
-			return b.list(ctx, like.DeepCopyObject().(client.ObjectList), scope)
-		}))
-		if all := load.(func() listing)(); all != nil {
+		// A list that failed is not sent again: single reads give the same answers, and report a deadline that has passed.
+		all, _ := b.listings.get(ctx, kind+" "+scope, func() (listing, bool) {
+			return b.list(ctx, empty.DeepCopyObject().(client.ObjectList), scope), true
+		})
+		if all != nil {
 			return all
 		}
 	}
@@ -113,10 +114,10 @@ func (b *bulk) scopesWorthListing(kind, namespace string) (scopes []string) {
 		b.asked[kind] = map[string]int{}
 	}
 	asked := b.asked[kind]
-	if asked[namespace]++; len(asked) > few {
+	if asked[namespace]++; len(asked) > singleReads {
 		scopes = append(scopes, metav1.NamespaceAll)
 	}
-	if asked[namespace] > few {
+	if asked[namespace] > singleReads {
 		scopes = append(scopes, namespace)
 	}
 	return scopes

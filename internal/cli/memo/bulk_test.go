@@ -19,14 +19,14 @@ import (
 )
 
 func TestManyReadsOfAKindBecomeOneListWithTheSameAnswers(t *testing.T) {
-	const total = 2 * few
+	const total = 2 * singleReads
 	for name, test := range map[string]struct {
 		namespaces   int
 		onlyNarrowly bool
 		requests     int
 	}{
-		"in one namespace":                 {namespaces: 1, requests: few + 1},
-		"in many namespaces":               {namespaces: total, requests: 2*few + 1},
+		"in one namespace":                 {namespaces: 1, requests: singleReads + 1},
+		"in many namespaces":               {namespaces: total, requests: 2*singleReads + 1},
 		"but not for one who may not list": {namespaces: total, onlyNarrowly: true, requests: 2*total + 2},
 	} {
 		t.Run(name, func(t *testing.T) {

@@ -2,49 +2,61 @@
 package memo
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"reflect"
-	"sync"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // Client reads each thing once, and can only dry-run. A thousand owners
-// ask about the same few CRDs, policies and templates.
+// ask about the same few CRDs, policies and templates. A read that fails by
+// chance or runs out of time fails only for the caller who sent it.
 func Client(c client.Client) client.Client {
 	return &memoized{Client: &bulk{Client: client.NewDryRunClient(c), asked: map[string]map[string]int{}}}
 }
 
 type memoized struct {
 	client.Client
-	reads sync.Map
+	reads answers[readResult]
+}
+
+type readResult struct {
+	object runtime.Object
+	err    error
 }
 
 func (m *memoized) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	return m.once(ctx, key.String(), into, func(ctx context.Context, object runtime.Object) error {
+	return m.once(ctx, key.String(), into, func(object runtime.Object) error {
 		return m.Client.Get(ctx, key, object.(client.Object), options...)
 	})
 }
 
 func (m *memoized) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
-	return m.once(ctx, fmt.Sprint(options), into, func(ctx context.Context, list runtime.Object) error {
+	return m.once(ctx, fmt.Sprint(options), into, func(list runtime.Object) error {
 		return m.Client.List(ctx, list.(client.ObjectList), options...)
 	})
 }
 
-func (m *memoized) once(ctx context.Context, key string, into runtime.Object, read func(context.Context, runtime.Object) error) error {
-	first := into.DeepCopyObject()
-	load, _ := m.reads.LoadOrStore(typeOf(into)+" "+key, sync.OnceValues(func() (runtime.Object, error) {
-		// The answer is everyone's, so the deadline of the first to ask must not decide it.
-		return first, read(context.WithoutCancel(ctx), first)
-	}))
-	object, err := load.(func() (runtime.Object, error))()
-	if err == nil {
-		copyInto(into, object)
+func (m *memoized) once(ctx context.Context, key string, into runtime.Object, read func(runtime.Object) error) error {
+	result, err := m.reads.get(ctx, typeOf(into)+" "+key, func() (readResult, bool) {
+		object := into.DeepCopyObject()
+		err := read(object)
+		return readResult{object, err}, isLasting(err)
+	})
+	if err = cmp.Or(err, result.err); err == nil {
+		copyInto(into, result.object)
 	}
 	return err
+}
+
+// isLasting reports whether a read would end the same way if it were sent again.
+func isLasting(err error) bool {
+	return err == nil || apierrors.IsNotFound(err) || apierrors.IsForbidden(err) || meta.IsNoMatchError(err)
 }
 
 func typeOf(object runtime.Object) string {
