@@ -31,6 +31,8 @@ type Run struct {
 	// StandInNamespace takes the probes for a namespace that does not exist yet.
 	StandInNamespace string
 	FailOnRollout    bool
+	// Reach limits which live objects the input draws into the check.
+	Reach Reach
 	// Progress is told when a stage starts, and of each step in it.
 	Progress func(stage string, done, total int)
 }

@@ -36,6 +36,8 @@ type Sources struct {
 type Input struct {
 	Documents []*Document
 	Problems  []Problem
+	// Deleted are the objects that an earlier version of the input had, and that will be pruned.
+	Deleted []*Document
 
 	size, aliased int
 }

@@ -105,6 +105,8 @@ type Report struct {
 	// Findings are about the input as a whole.
 	Findings []Finding `json:"findings,omitempty"`
 	Objects  []Object  `json:"objects"`
+	// Skipped is what the run left out. It changes no exit code.
+	Skipped []Skipped `json:"skipped,omitempty"`
 }
 
 // Count is the number of findings that have a severity.
