@@ -1,0 +1,54 @@
+package consistency
+
+import (
+	"fmt"
+	"maps"
+	"reflect"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// differingFields are the fields at or below some paths in which two objects differ.
+func differingFields(a, b *unstructured.Unstructured, paths ...kinds.Path) (fields []kinds.Path) {
+	for _, path := range paths {
+		fields = append(fields, diff(path, valueAt[any](a, path), valueAt[any](b, path))...)
+	}
+	return fields
+}
+
+// diff takes a zero value for a missing one, since a typed webhook drops zeros.
+func diff(path kinds.Path, a, b any) (fields []kinds.Path) {
+	membersA, isObjectA := a.(map[string]any)
+	membersB, isObjectB := b.(map[string]any)
+	itemsA, isListA := a.([]any)
+	itemsB, isListB := b.([]any)
+	switch {
+	case (isObjectA || a == nil) && (isObjectB || b == nil):
+		for _, name := range slices.Compact(slices.Sorted(slices.Values(slices.AppendSeq(slices.Collect(maps.Keys(membersA)), maps.Keys(membersB))))) {
+			fields = append(fields, diff(path.Child(kinds.Path(name)), membersA[name], membersB[name])...)
+		}
+	case (isListA || a == nil) && (isListB || b == nil) && len(itemsA) == len(itemsB):
+		for i := range itemsA {
+			fields = append(fields, diff(item(path, i), itemsA[i], itemsB[i])...)
+		}
+	case !reflect.DeepEqual(a, b) && (!isZero(a) || !isZero(b)):
+		fields = []kinds.Path{path}
+	}
+	return fields
+}
+
+func isZero(value any) bool { return value == nil || reflect.ValueOf(value).IsZero() }
+
+func item(list kinds.Path, index int) kinds.Path {
+	return kinds.Path(fmt.Sprintf("%s[%d]", list, index))
+}
+
+// rolls reports whether changing an owner from stored to object replaces its Machines. Only some
+// edits of an inline bootstrap configuration do, and this counts all of them.
+func rolls(stored, object *unstructured.Unstructured) bool {
+	kind := ownerKind(object)
+	return len(differingFields(stored, object, append(kind.With(kinds.Rolls), kind.InlineBootstrap, kind.RolloutAfter)...)) > 0
+}

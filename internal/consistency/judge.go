@@ -1,0 +1,184 @@
+package consistency
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/capi"
+)
+
+// Change is what is about to be applied.
+type Change struct {
+	// Live has the objects as they are before the change.
+	Live Reader
+	// Applied are the objects of the input, of every kind, each as the API server would store
+	// it: with its namespace and its defaults. What a topology renders belongs here too, under
+	// the names of the live objects. An object that equals the live one is judged as it stands.
+	Applied []*unstructured.Unstructured
+	// Deleted are the objects that the change removes.
+	Deleted []Key
+}
+
+// Review judges a change. It reports all that is wrong with the objects of the
+// change, and what the change newly brings about in the objects around them.
+func Review(ctx context.Context, change Change) Report {
+	w := newWorld(change.Live, change.Applied, change.Deleted)
+	for _, key := range w.changed {
+		w.keep(w.judge(ctx, key, rules))
+	}
+	for _, key := range w.neighbours(ctx) {
+		w.keep(w.introduced(ctx, key, rules))
+	}
+	return w.report()
+}
+
+// Write judges one write at admission, and reports only what it brings in. Stored is nil for a
+// creation, and written for a deletion. Rendered are the objects that a Cluster's topology makes of it.
+//
+// A file is applied one object at a time and in any order, so a creation is not blamed for a partner
+// that is missing. One in a paused Cluster is part of a move or a restore, and is blamed only for a runaway.
+func Write(ctx context.Context, live Reader, stored, written *unstructured.Unstructured, rendered ...*unstructured.Unstructured) Report {
+	key := []Key{KeyOf(cmp.Or(written, stored))}
+	w := newWorld(newOverlay(live, present(stored), key), append(present(written), rendered...), key)
+	applicable := rulesExcept(SecretNotFound) // The server reads no Secret.
+	if stored == nil {
+		applicable = rulesExcept(SecretNotFound, ReferenceNotFound, HealthCheckMatchesNothing, Paused)
+		if cluster, _ := clusterOf(ctx, w.after, written); cluster != nil && pausedBy(cluster) != "" {
+			applicable = []rule{{SelectorRunaway, selectorRunaway}}
+		}
+	}
+	for _, key := range slices.Concat(w.changed, w.neighbours(ctx)) {
+		w.keep(w.introduced(ctx, key, applicable))
+	}
+	return w.report()
+}
+
+func present(object *unstructured.Unstructured) []*unstructured.Unstructured {
+	if object == nil {
+		return nil
+	}
+	return []*unstructured.Unstructured{object}
+}
+
+// Cluster judges a Cluster as it stands, with its control plane, its workers and its health checks.
+func Cluster(ctx context.Context, live Reader, namespace, name string) Report {
+	w, key := newWorld(live, nil, nil), Key{clusterKind, namespace, name}
+	cluster, err := live.Get(ctx, key)
+	if cluster == nil {
+		w.skip(ReferenceNotFound, err)
+		return w.report()
+	}
+	members := slices.Concat([]Key{key}, w.workers(ctx, key), w.healthChecks(ctx, key))
+	if ref := refAt(cluster, controlPlaneRef); ref.target.Name != "" {
+		members = append(members, ref.target)
+	}
+	for _, member := range members {
+		w.keep(w.judge(ctx, member, rules))
+	}
+	return w.report()
+}
+
+// rule finds one kind of fault in a subject. An error says that evidence is missing.
+type rule struct {
+	reason Reason
+	find   func(context.Context, *subject) ([]Finding, error)
+}
+
+// rules are in the order in which we report on them.
+var rules = []rule{
+	{Rejected, topologyRejected},
+	{ReferenceNotFound, referenceNotFound},
+	{ReferenceTaken, referenceTaken},
+	{SelectorRunaway, selectorRunaway},
+	{TemplateInUse, templateInUse},
+	{VersionSkew, versionSkew},
+	{Downgrade, downgrade},
+	{TemplateEdited, templateEdited},
+	{SecretNotFound, secretNotFound},
+	{UnknownFailureDomain, unknownFailureDomain},
+	{OverQuota, overQuota},
+	{Paused, paused},
+	{HealthCheckMatchesNothing, healthCheckMatchesNothing},
+}
+
+// Reasons lists every rule.
+func Reasons() (reasons []Reason) {
+	for _, rule := range rules {
+		reasons = append(reasons, rule.reason)
+	}
+	return reasons
+}
+
+func rulesExcept(reasons ...Reason) []rule {
+	return slices.DeleteFunc(slices.Clone(rules), func(rule rule) bool { return slices.Contains(reasons, rule.reason) })
+}
+
+// subject is the object that a rule judges.
+type subject struct {
+	*world
+	key Key
+	// object is as it is after the change. For a deletion, it is the stored one.
+	object *unstructured.Unstructured
+}
+
+// stored is the subject before the change, or nil.
+func (s *subject) stored(ctx context.Context) (*unstructured.Unstructured, error) {
+	if !s.after.covers(s.key) {
+		return s.object, nil
+	}
+	return s.before.Get(ctx, s.key)
+}
+
+// cluster is the subject's Cluster after the change, or nil.
+func (s *subject) cluster(ctx context.Context) (*unstructured.Unstructured, error) {
+	return clusterOf(ctx, s.after, s.object)
+}
+
+// judge runs rules on one object.
+func (w *world) judge(ctx context.Context, key Key, rules []rule) (findings []Finding) {
+	reader := Reader(w.after)
+	if w.after.deleted[key] {
+		if !isTemplate(key.GroupKind) {
+			return nil
+		}
+		reader, rules = w.before, []rule{{TemplateInUse, templateInUse}}
+	}
+	object, err := reader.Get(ctx, key)
+	if object == nil {
+		w.skip(rules[0].reason, err)
+		return nil
+	}
+	s := &subject{w, key, object}
+	cluster, _ := s.cluster(ctx) // A rule that needs the Cluster asks again, and is skipped.
+	if w.isLeaving(object, cluster) {
+		return nil
+	}
+	for _, rule := range rules {
+		// Nobody writes the objects of a topology by hand, so its Cluster speaks for them.
+		if Ignores(object, rule.reason) || cluster != nil && capi.TopologyOwned(object) && Ignores(cluster, rule.reason) {
+			continue
+		}
+		found, err := rule.find(ctx, s)
+		w.skip(rule.reason, err)
+		for _, finding := range found {
+			finding.Reason, finding.Object, finding.Cluster = rule.reason, cmp.Or(finding.Object, key), clusterName(cmp.Or(cluster, object))
+			findings = append(findings, finding)
+		}
+	}
+	return findings
+}
+
+// introduced are the findings on one object that it did not have before the change.
+func (w *world) introduced(ctx context.Context, key Key, rules []rule) []Finding {
+	findings := w.judge(ctx, key, rules)
+	if len(findings) == 0 {
+		return nil
+	}
+	old := w.unchanged.judge(ctx, key, rules)
+	return slices.DeleteFunc(findings, func(finding Finding) bool {
+		return slices.ContainsFunc(old, func(known Finding) bool { return known.String() == finding.String() })
+	})
+}

@@ -1,0 +1,83 @@
+package consistency
+
+import (
+	"context"
+	"errors"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// clusterName is the Cluster that an object says it belongs to, or "". A classic control plane does not say: see clusterOf.
+func clusterName(object *unstructured.Unstructured) string {
+	switch kind, owner := KeyOf(object).GroupKind, ownerKind(object); {
+	case kind == clusterKind:
+		return object.GetName()
+	case kind == healthCheckKind:
+		return valueAt[string](object, "spec.clusterName")
+	case owner != nil && owner.ClusterName != "":
+		return valueAt[string](object, owner.ClusterName)
+	case capi.TopologyOwned(object):
+		return object.GetLabels()[clusterv1.ClusterNameLabel]
+	default:
+		return ""
+	}
+}
+
+// clusterOf returns the Cluster that an object belongs to, or nil.
+func clusterOf(ctx context.Context, r Reader, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	key := KeyOf(object)
+	if name := clusterName(object); name != "" {
+		return r.Get(ctx, Key{clusterKind, key.Namespace, name})
+	} else if !isControlPlane(key.GroupKind) {
+		return nil, nil
+	}
+	clusters, err := r.Referrers(ctx, clusterKind, key)
+	if err != nil || len(clusters) == 0 {
+		return nil, err
+	}
+	return holder(clusters, object), nil
+}
+
+// holder picks, of the Clusters that refer to an object, the one that had it first. The object may be nil.
+func holder(clusters []*unstructured.Unstructured, object *unstructured.Unstructured) *unstructured.Unstructured {
+	if object != nil {
+		// Each Cluster that adopts the object appends itself to its owner references.
+		for _, name := range ownerNames(object, clusterKind.Kind) {
+			if i := slices.IndexFunc(clusters, func(cluster *unstructured.Unstructured) bool { return cluster.GetName() == name }); i >= 0 {
+				return clusters[i]
+			}
+		}
+	}
+	return slices.MinFunc(clusters, func(a, b *unstructured.Unstructured) int {
+		return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
+	})
+}
+
+// controlPlaneOf returns a Cluster's control plane, or nil.
+func controlPlaneOf(ctx context.Context, r Reader, cluster *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	if ref := refAt(cluster, controlPlaneRef); ref.target.Name != "" {
+		return r.Get(ctx, ref.target)
+	}
+	return nil, nil
+}
+
+// ownersOf returns the owners of some kinds that refer to an object. With an error, it returns those that it could read.
+func ownersOf(ctx context.Context, r Reader, target Key, of []*kinds.Kind) (owners []*unstructured.Unstructured, err error) {
+	for _, kind := range of {
+		found, errKind := r.Referrers(ctx, kind.GroupKind(), target)
+		owners, err = append(owners, found...), errors.Join(err, errKind)
+	}
+	return owners, err
+}
+
+// workerKinds leaves out MachineSets. Nearly all belong to a MachineDeployment, and they outnumber every other kind.
+func workerKinds() []*kinds.Kind {
+	return slices.DeleteFunc(ownerKinds(), func(kind *kinds.Kind) bool {
+		return kind.Role != kinds.Workers || kind.GroupKind() == machineSet.GroupKind()
+	})
+}

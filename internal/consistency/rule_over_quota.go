@@ -1,0 +1,136 @@
+package consistency
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/resource"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/intstr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+// objectCounts are numbers of objects, by the name that a ResourceQuota counts them under.
+type objectCounts map[string]int64
+
+// overQuota finds an owner that needs more objects than a ResourceQuota has left, once the other owners of the change have theirs.
+func overQuota(ctx context.Context, s *subject) ([]Finding, error) {
+	if ownerKind(s.object) == nil {
+		return nil, nil
+	}
+	stored, err := s.stored(ctx)
+	own := demand(stored, s.object)
+	if err != nil || own[countName(machineKind)] <= 0 {
+		return nil, err
+	}
+	quotas, err := s.after.List(ctx, quotaKind, s.key.Namespace)
+	if err != nil || len(quotas) == 0 {
+		return nil, err
+	}
+	total := own
+	if s.after.covers(s.key) {
+		if total, err = s.totalDemand(ctx, s.key.Namespace); err != nil {
+			return nil, err
+		}
+	}
+	for _, quota := range quotas {
+		live, err := s.before.Get(ctx, KeyOf(quota))
+		if err != nil {
+			return nil, err
+		}
+		for _, name := range slices.Sorted(maps.Keys(own)) {
+			hard, limited := quantity(quota, "spec.hard", name)
+			used, counted := quantity(live, "status.used", name)
+			if limited && counted && total[name] > max(hard-used, 0) {
+				return []Finding{{
+					Severity: Warning, Field: ownerKind(s.object).Replicas,
+					Message: fmt.Sprintf("%s needs room for %s, but %s allows %d of %s, which is %d too few. Raise the quota, or ask for fewer",
+						s.key, text.Count(int(wanted(stored, s.object)), "Machine"), KeyOf(quota), hard, name, used+total[name]-hard),
+				}}, nil
+			}
+		}
+	}
+	return nil, nil
+}
+
+// totalDemand adds up the demands of all the changed owners in a namespace. One that shrinks or is deleted makes room.
+func (w *world) totalDemand(ctx context.Context, namespace string) (objectCounts, error) {
+	if total, known := w.demands[namespace]; known {
+		return total, nil
+	}
+	total := objectCounts{}
+	for _, key := range w.changed {
+		if key.Namespace != namespace || kinds.Preferred(key.GroupKind) == nil && key.GroupKind != machineSet.GroupKind() {
+			continue
+		}
+		stored, err := w.before.Get(ctx, key)
+		if err != nil {
+			return nil, err
+		}
+		for name, count := range demand(stored, w.after.written.byKey[key]) {
+			total[name] += count
+		}
+	}
+	w.demands[namespace] = total
+	return total, nil
+}
+
+// demand is how many more objects an owner needs than it has. Stored is nil for a new owner, and object for a deleted one.
+func demand(stored, object *unstructured.Unstructured) objectCounts {
+	owner := cmp.Or(object, stored)
+	if owner == nil || ownerKind(owner) == nil || ownerKind(owner) == machinePool { // A pool clones nothing.
+		return nil
+	}
+	more := wanted(stored, object) - valueAt[int64](stored, "status.replicas")
+	counts := objectCounts{countName(machineKind): more}
+	for _, ref := range templateRefs(owner) {
+		counts[countName(schema.GroupKind{Group: ref.target.Group, Kind: strings.TrimSuffix(ref.target.Kind, clusterv1.TemplateSuffix)})] = more
+	}
+	if ownerKind(owner).Cloner == kinds.ByKubeadm {
+		counts[countName(schema.GroupKind{Group: kubeadmTemplateKind.Group, Kind: "KubeadmConfig"})] = more
+	}
+	return counts
+}
+
+// wanted is the most Machines that an owner needs at once: its replicas, and the surge of a rollout that cannot start without.
+func wanted(stored, object *unstructured.Unstructured) int64 {
+	if object == nil {
+		return 0
+	}
+	kind := ownerKind(object)
+	replicas := valueAt[int64](object, kind.Replicas)
+	upToDate, counted := valueAt[any](stored, "status.upToDateReplicas").(int64)
+	rolling := stored != nil && (rolls(stored, object) || counted && upToDate < valueAt[int64](stored, "status.replicas"))
+	if !rolling || replicas == 0 || kind.RolloutStrategy == "" || valueAt[string](object, kind.RolloutStrategy.Child("type")) == string(clusterv1.OnDeleteMachineDeploymentStrategyType) {
+		return replicas
+	}
+	limit := func(name kinds.Path, byDefault int, roundUp bool) int64 {
+		value := intstr.FromInt(byDefault)
+		if given := valueAt[any](object, kind.RolloutStrategy.Child("rollingUpdate").Child(name)); given != nil {
+			value = intstr.Parse(fmt.Sprint(given))
+		}
+		scaled, _ := intstr.GetScaledValueFromIntOrPercent(&value, int(replicas), roundUp) // A malformed one is the API server's to refuse.
+		return int64(scaled)
+	}
+	if limit("maxUnavailable", 0, false) > 0 {
+		return replicas // It can delete a Machine to make room for the next.
+	}
+	return replicas + limit("maxSurge", 1, true)
+}
+
+func countName(kind schema.GroupKind) string { return "count/" + capi.GroupResource(kind).String() }
+
+// quantity reads one entry of a quota, which a file may give as a number.
+func quantity(quota *unstructured.Unstructured, list kinds.Path, name string) (_ int64, ok bool) {
+	parsed, err := resource.ParseQuantity(fmt.Sprint(valueAt[map[string]any](quota, list)[name]))
+	return parsed.Value(), err == nil
+}

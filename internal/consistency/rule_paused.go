@@ -1,0 +1,73 @@
+package consistency
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// paused finds a change to an owner or a topology that Cluster API will not act on until a pause ends.
+func paused(ctx context.Context, s *subject) ([]Finding, error) {
+	kind := ownerKind(s.object)
+	if !s.after.covers(s.key) || kind == nil && s.key.GroupKind != clusterKind {
+		return nil, nil
+	}
+	cluster, err := s.cluster(ctx)
+	if cluster == nil {
+		return nil, err
+	}
+	pausedObject, pause := cluster, pausedBy(cluster)
+	if pause == "" {
+		pausedObject, pause = s.object, pausedBy(s.object)
+	}
+	if pause == "" {
+		return nil, nil
+	}
+	storedCluster, err := s.before.Get(ctx, KeyOf(cluster))
+	if storedCluster == nil {
+		return nil, err // Whoever writes a new Cluster paused means it.
+	}
+	stored, err := s.stored(ctx)
+	if err != nil {
+		return nil, err
+	}
+	held := differingFields(storedCluster, cluster, topology)
+	switch {
+	case kind == nil:
+	case capi.TopologyOwned(s.object) && pausedObject == cluster && len(held) > 0:
+		return nil, nil // The Cluster has the finding.
+	case pausedObject == s.object && pause == string(kind.Paused):
+		// A MachineDeployment with spec.paused still scales, and passes on what changes in place.
+		held = differingFields(stored, s.object, kind.With(kinds.Rolls)...)
+	default:
+		held = differingFields(stored, s.object, append(kind.With(kinds.Tracked|kinds.Secret), kind.MachineTemplate, kind.Replicas)...)
+	}
+	if len(held) == 0 {
+		return nil, nil
+	}
+	return []Finding{{
+		Severity: Warning, Field: held[0],
+		Message: fmt.Sprintf("the change to %s will do nothing yet, since %s is paused. Remove %s to let it go ahead", s.key, KeyOf(pausedObject), pause),
+	}}, nil
+}
+
+// pausedBy names what pauses a Cluster or an owner, or is "".
+func pausedBy(object *unstructured.Unstructured) string {
+	field := kinds.Path("spec.paused")
+	if kind := ownerKind(object); kind != nil {
+		field = kind.Paused
+	}
+	switch {
+	case capi.HasPausedAnnotation(object):
+		return "the annotation " + clusterv1.PausedAnnotation
+	case valueAt[bool](object, field):
+		return string(field)
+	default:
+		return ""
+	}
+}

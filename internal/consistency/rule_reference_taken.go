@@ -1,0 +1,57 @@
+package consistency
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// referenceTaken finds a Cluster that refers to another's control plane or infrastructure.
+// Cluster API lets both own the object, and deletes it with whichever goes first.
+func referenceTaken(ctx context.Context, s *subject) (findings []Finding, _ error) {
+	if s.key.GroupKind != clusterKind {
+		return nil, nil
+	}
+	for _, ref := range defined([]reference{refAt(s.object, controlPlaneRef), refAt(s.object, infrastructureRef)}) {
+		first, err := s.firstClaimant(ctx, ref.target)
+		if err != nil {
+			return findings, err
+		}
+		if first != nil && KeyOf(first) != s.key {
+			findings = append(findings, Finding{
+				Severity: Error, Field: ref.field,
+				Message: fmt.Sprintf("%s refers to %s, which belongs to %s: deleting either Cluster would delete it. Give each Cluster its own", s.key, ref.target, KeyOf(first)),
+			})
+		}
+	}
+	return findings, nil
+}
+
+// firstClaimant is the Cluster that keeps an object which several refer to after the change, or nil if there is no contest.
+func (s *subject) firstClaimant(ctx context.Context, target Key) (*unstructured.Unstructured, error) {
+	claimants, err := s.after.Referrers(ctx, clusterKind, target)
+	if err != nil || len(claimants) < 2 {
+		return nil, err
+	}
+	before, err := s.before.Referrers(ctx, clusterKind, target)
+	if err != nil {
+		return nil, err
+	}
+	if earlier := alsoIn(before, claimants); len(earlier) > 0 {
+		claimants = earlier
+	}
+	stored, err := s.before.Get(ctx, target)
+	return holder(claimants, stored), err
+}
+
+// alsoIn returns those objects of a whose key is in b.
+func alsoIn(a, b []*unstructured.Unstructured) (both []*unstructured.Unstructured) {
+	inB := NewSet(b...).byKey
+	for _, object := range a {
+		if inB[KeyOf(object)] != nil {
+			both = append(both, object)
+		}
+	}
+	return both
+}

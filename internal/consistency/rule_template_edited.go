@@ -1,0 +1,56 @@
+package consistency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// templateEdited finds an edit to a template that the Machines of its owners never get.
+// A class's template has no owners, and editing it does roll the Clusters of the class.
+func templateEdited(ctx context.Context, s *subject) ([]Finding, error) {
+	if !isTemplate(s.key.GroupKind) || capi.TopologyOwned(s.object) {
+		return nil, nil
+	}
+	stored, err := s.stored(ctx)
+	if stored == nil {
+		return nil, err
+	}
+	fields := differingFields(stored, s.object, "spec.template")
+	if len(fields) == 0 {
+		return nil, nil
+	}
+	owners, errs := ownersOf(ctx, s.after, s.key, ownerKinds())
+	owners = slices.DeleteFunc(owners, func(owner *unstructured.Unstructured) bool {
+		old, err := s.before.Get(ctx, KeyOf(owner))
+		errs = errors.Join(errs, err)
+		// A new owner, and one that rolls in the same change, makes all its Machines from the edited template.
+		return old == nil || !slices.Contains(Targets(old), s.key) || rolls(old, owner) || Ignores(owner, TemplateEdited)
+	})
+	if len(owners) == 0 {
+		return nil, errs
+	}
+	return []Finding{{
+		Severity: Warning, Field: fields[0],
+		Message: fmt.Sprintf("%s is edited in place (%s): the existing Machines of %s never get the change. Give it a new name to roll it out", s.key, fieldList(fields), titles(owners)),
+	}}, errs
+}
+
+// fieldList names the first few fields. It shows no value, which could be a secret.
+func fieldList(fields []kinds.Path) string {
+	const most = 5
+	var names []string
+	for _, field := range fields[:min(len(fields), most)] {
+		names = append(names, string(field))
+	}
+	if len(fields) > most {
+		names = append(names, fmt.Sprint(len(fields)-most, " more"))
+	}
+	return sentenceList(names)
+}

@@ -1,0 +1,39 @@
+package consistency
+
+import (
+	"context"
+	"errors"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+)
+
+// templateInUse finds the deletion of a template that an owner or a class still refers to.
+func templateInUse(ctx context.Context, s *subject) ([]Finding, error) {
+	if !s.after.deleted[s.key] {
+		return nil, nil
+	}
+	owners, errOwners := ownersOf(ctx, s.after, s.key, ownerKinds())
+	classes, errClasses := s.after.Referrers(ctx, classKind, s.key)
+	errs := errors.Join(errOwners, errClasses)
+	var users []*unstructured.Unstructured
+	for _, user := range append(owners, classes...) {
+		leaving, err := s.leavesWithCluster(ctx, user)
+		if errs = errors.Join(errs, err); err == nil && !leaving && !Ignores(user, TemplateInUse) {
+			users = append(users, user)
+		}
+	}
+	if len(users) == 0 {
+		return nil, errs
+	}
+	return []Finding{{
+		Severity: Error,
+		Message:  fmt.Sprintf("%s is deleted while in use by %s, which can then make no Machine. Keep it until nothing refers to it", s.key, titles(users)),
+	}}, errs
+}
+
+// leavesWithCluster reports whether an object is being deleted, or belongs to a Cluster that is or that the change deletes.
+func (s *subject) leavesWithCluster(ctx context.Context, object *unstructured.Unstructured) (bool, error) {
+	cluster, err := clusterOf(ctx, s.before, object)
+	return s.isLeaving(object, cluster) || cluster != nil && s.after.deleted[KeyOf(cluster)], err
+}

@@ -1,0 +1,88 @@
+package consistency
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// unknownFailureDomain finds a failure domain that is not among those in the Cluster's status.
+func unknownFailureDomain(ctx context.Context, s *subject) (findings []Finding, _ error) {
+	asked := failureDomains(s.object)
+	if len(asked) == 0 {
+		return nil, nil
+	}
+	cluster, err := s.cluster(ctx)
+	if cluster == nil {
+		return nil, err
+	}
+	known, err := s.knownDomains(ctx, cluster)
+	if len(known) == 0 {
+		return nil, err
+	}
+	for _, domain := range asked {
+		isDomain := func(other failureDomain) bool { return other.name == domain.name }
+		toldOfCluster := capi.TopologyOwned(s.object) && slices.ContainsFunc(failureDomains(cluster), isDomain)
+		if !slices.Contains(known, domain.name) && !toldOfCluster {
+			findings = append(findings, Finding{
+				Severity: Warning, Field: domain.field,
+				Message: fmt.Sprintf("%s asks for the failure domain %s, but %s has only %s. Use one of those", s.key, domain.name, KeyOf(cluster), sentenceList(known)),
+			})
+		}
+	}
+	return findings, nil
+}
+
+// knownDomains is empty if the Cluster lists none, or if the change edits its infrastructure, which may add one.
+func (s *subject) knownDomains(ctx context.Context, cluster *unstructured.Unstructured) (names []string, _ error) {
+	if key := refAt(cluster, infrastructureRef).target; s.after.covers(key) {
+		stored, err := s.before.Get(ctx, key)
+		if err != nil || len(differingFields(stored, s.after.written.byKey[key], "spec")) > 0 {
+			return nil, err
+		}
+	}
+	stored, err := s.before.Get(ctx, KeyOf(cluster))
+	for _, domain := range itemsAt(stored, "status.failureDomains") {
+		names = append(names, valueAt[string](domain, "name"))
+	}
+	slices.Sort(names)
+	return names, err
+}
+
+type failureDomain struct {
+	field kinds.Path
+	name  string
+}
+
+// failureDomains are those that an owner asks for, or the pools in a Cluster's topology.
+func failureDomains(object *unstructured.Unstructured) (domains []failureDomain) {
+	read := func(field kinds.Path, spec *unstructured.Unstructured) {
+		if name := valueAt[string](spec, "failureDomain"); name != "" {
+			domains = append(domains, failureDomain{field.Child("failureDomain"), name})
+		}
+		for i, value := range valueAt[[]any](spec, "failureDomains") {
+			domains = append(domains, failureDomain{item(field.Child("failureDomains"), i), fmt.Sprint(value)})
+		}
+	}
+	readAt := func(field kinds.Path) {
+		read(field, &unstructured.Unstructured{Object: valueAt[map[string]any](object, field)})
+	}
+	switch kind := ownerKind(object); {
+	case kind == machinePool:
+		readAt("spec")
+	case kind != nil:
+		readAt(kind.MachineTemplate.Child("spec"))
+	case KeyOf(object).GroupKind == clusterKind:
+		for _, pools := range []kinds.Path{"spec.topology.workers.machineDeployments", "spec.topology.workers.machinePools"} {
+			for i, pool := range itemsAt(object, pools) {
+				read(item(pools, i), pool)
+			}
+		}
+	}
+	return domains
+}

@@ -1,0 +1,85 @@
+package fleet
+
+import (
+	"context"
+	"errors"
+
+	corev1 "k8s.io/api/core/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// Objects serves the consistency rules from the API server. It lists a kind at
+// most once in each namespace, so it suits one command of the plugin.
+func Objects(reader client.Reader) consistency.Reader {
+	return consistency.Indexed(liveObjects{reader})
+}
+
+type liveObjects struct{ reader client.Reader }
+
+var secretKind = corev1.SchemeGroupVersion.WithKind("Secret")
+
+func (l liveObjects) Get(ctx context.Context, key consistency.Key) (*unstructured.Unstructured, error) {
+	kind, err := l.versionOf(ctx, key.GroupKind)
+	if err != nil {
+		return nil, ignoreAbsence(err)
+	}
+	object := capi.New(kind)
+	into := client.Object(object)
+	if kind == secretKind { // Its content is never asked for.
+		into = capi.Metadata(kind)
+		object.SetNamespace(key.Namespace)
+		object.SetName(key.Name)
+	}
+	if err := l.reader.Get(ctx, client.ObjectKey{Namespace: key.Namespace, Name: key.Name}, into); err != nil {
+		return nil, ignoreAbsence(err)
+	}
+	return object, nil
+}
+
+func (l liveObjects) List(ctx context.Context, kind schema.GroupKind, namespace string) ([]*unstructured.Unstructured, error) {
+	return l.list(ctx, kind, client.InNamespace(namespace))
+}
+
+func (l liveObjects) list(ctx context.Context, kind schema.GroupKind, options ...client.ListOption) (objects []*unstructured.Unstructured, _ error) {
+	versioned, err := l.versionOf(ctx, kind)
+	if err != nil {
+		return nil, ignoreAbsence(err)
+	}
+	list := capi.NewList(versioned)
+	err = l.reader.List(ctx, list, options...)
+	for i := range list.Items {
+		objects = append(objects, &list.Items[i])
+	}
+	return objects, ignoreAbsence(err)
+}
+
+// versionOf adds the API version in which the rules read a kind.
+func (l liveObjects) versionOf(ctx context.Context, kind schema.GroupKind) (schema.GroupVersionKind, error) {
+	switch owner := kinds.Preferred(kind); {
+	case owner != nil:
+		return owner.GroupVersionKind, nil
+	case kind.Group == corev1.GroupName:
+		return kind.WithVersion(corev1.SchemeGroupVersion.Version), nil
+	case kind.Group == clusterv1.GroupVersion.Group:
+		return kind.WithVersion(clusterv1.GroupVersion.Version), nil
+	default:
+		return capi.ContractKind(ctx, l.reader, kind)
+	}
+}
+
+// ignoreAbsence drops an error that says that an object, or its whole kind, is not there.
+func ignoreAbsence(err error) error {
+	if apierrors.IsNotFound(err) || meta.IsNoMatchError(err) || errors.Is(err, capi.ErrNotInstalled) {
+		return nil
+	}
+	return err
+}
