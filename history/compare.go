@@ -1,13 +1,14 @@
 package history
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
 	"slices"
 	"strings"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Change is one tracked field that differs. A list counts as one field.
@@ -20,7 +21,7 @@ type Change struct {
 	Effect Effect          `json:"effect"`
 }
 
-// Field is the path as Kubernetes spells it: spec.template.metadata.labels[pool].
+// Field is the path as Kubernetes writes it: spec.template.metadata.labels[pool].
 func (c Change) Field() string {
 	if n := len(c.Path); n > 1 && isMapOfStrings(c.Path[n-2]) {
 		return strings.Join(c.Path[:n-1], ".") + "[" + c.Path[n-1] + "]"
@@ -42,103 +43,63 @@ type Difference struct {
 
 // Compare says what changing an owner from before to after would do.
 func Compare(before, after []byte) (Difference, error) {
-	from, errBefore := scan(before)
-	to, errAfter := scan(after)
-	if err := errors.Join(errBefore, errAfter); err != nil {
+	from, errFrom := decodeObject(before)
+	to, errTo := decodeObject(after)
+	if err := errors.Join(errFrom, errTo); err != nil {
 		return Difference{}, err
 	}
 	if from.kind != to.kind {
-		return Difference{}, fmt.Errorf("cannot compare a %s with a %s", from.kind.name, to.kind.name)
+		return Difference{}, fmt.Errorf("cannot compare a %s with a %s", from.Kind, to.Kind)
 	}
-	old, errBefore := from.state()
-	updated, errAfter := to.state()
-	if err := errors.Join(errBefore, errAfter); err != nil {
-		return Difference{}, err
-	}
-	return to.kind.compare(old, updated)
+	return compare(to.kind, from.state, to.state), nil
 }
 
-func (k *kind) compare(from, to state) (Difference, error) {
-	before, after := narrow(from.fields, to.fields)
-	return k.compareNarrowed(from, to, before, after)
-}
-
-func (k *kind) compareNarrowed(from, to state, before, after []byte) (Difference, error) {
-	var d Difference
-	if !bytes.Equal(before, after) {
-		old, errFrom := k.comparable(before)
-		updated, errTo := k.comparable(after)
-		if err := errors.Join(errFrom, errTo); err != nil {
-			return d, err
+func compare(kind *kinds.Kind, from, to state) Difference {
+	d, rolls := Difference{Changes: changesBelow(nil, from.normalized, to.normalized)}, false
+	slices.SortFunc(d.Changes, func(a, b Change) int { return slices.Compare(a.Path, b.Path) })
+	for i, change := range d.Changes {
+		d.Changes[i].Effect = InPlace
+		if kind.Has(change.Path, kinds.Rolls) {
+			d.Changes[i].Effect, rolls = Rollout, true
 		}
-		k.walk(nil, old, updated, &d)
-		slices.SortFunc(d.Changes, func(a, b Change) int { return slices.Compare(a.Path, b.Path) })
 	}
-
-	rollsKubeadm := from.marks.KubeadmRollout != to.marks.KubeadmRollout
-	reordered := from.kubeadmExact != "" && to.kubeadmExact != "" && from.kubeadmExact != to.kubeadmExact
-	if rollsKubeadm || reordered || from.marks.Kubeadm != to.marks.Kubeadm {
-		d.AlsoChanged = append(d.AlsoChanged, kubeadmField)
+	alsoChanged := func(path kinds.Path, replacesMachines bool) {
+		d.AlsoChanged, rolls = append(d.AlsoChanged, string(path)), rolls || replacesMachines
 	}
-	movedAfter := from.marks.RolloutAfter != to.marks.RolloutAfter
-	if movedAfter {
-		d.AlsoChanged = append(d.AlsoChanged, rolloutAfterField)
+	if changed, replacesMachines := compareKubeadm(from, to); changed {
+		alsoChanged(kind.InlineBootstrap, replacesMachines)
 	}
-
-	switch {
-	case rollsKubeadm, movedAfter && to.marks.RolloutAfter != "",
-		slices.ContainsFunc(d.Changes, func(c Change) bool { return c.Effect == Rollout }):
+	for _, field := range kind.Fields {
+		if from.digests[string(field.Path)] != to.digests[string(field.Path)] {
+			alsoChanged(field.Path, kind.Has(field.Path.Names(), kinds.Rolls))
+		}
+	}
+	if from.marks.RolloutAfter != to.marks.RolloutAfter {
+		alsoChanged(kind.RolloutAfter, to.marks.RolloutAfter != "")
+	}
+	if rolls {
 		d.Effect = Rollout
-	case len(d.Changes)+len(d.AlsoChanged) > 0:
+	} else if len(d.Changes)+len(d.AlsoChanged) > 0 {
 		d.Effect = InPlace
 	}
-	return d, nil
+	return d
 }
 
-// comparable decodes tracked fields, less the spellings that mean "not set".
-// Clients and API versions differ in which of them they send.
-func (k *kind) comparable(raw json.RawMessage) (map[string]any, error) {
-	fields, err := decode(raw)
-	if err != nil {
-		return nil, fmt.Errorf("reading the tracked fields: %w", err)
-	}
-	template := "spec." + k.template
-	if spec, name := locate(fields, template+".spec.minReadySeconds"); spec[name] == int64(0) {
-		delete(spec, name)
-	}
-	for _, path := range []string{template + ".metadata.labels", template + ".metadata.annotations", template + ".metadata"} {
-		parent, name := locate(fields, path)
-		if value, _ := parent[name].(map[string]any); len(value) == 0 {
-			delete(parent, name)
-		}
-	}
-	return fields, nil
-}
-
-// walk adds to d the leaves in which two values differ.
-func (k *kind) walk(path []string, from, to any, d *Difference) {
+// changesBelow returns the leaves in which two values at path differ.
+func changesBelow(path []string, from, to any) (changes []Change) {
 	old, wasObject := from.(map[string]any)
 	updated, isObject := to.(map[string]any)
 	if (wasObject || from == nil) && (isObject || to == nil) && len(old)+len(updated) > 0 {
 		for name, value := range old {
-			k.walk(append(path, name), value, updated[name], d)
+			changes = append(changes, changesBelow(append(path, name), value, updated[name])...)
 		}
 		for name, value := range updated {
 			if _, seen := old[name]; !seen {
-				k.walk(append(path, name), nil, value, d)
+				changes = append(changes, changesBelow(append(path, name), nil, value)...)
 			}
 		}
-		return
+	} else if !reflect.DeepEqual(from, to) {
+		changes = []Change{{Path: slices.Clone(path), From: encode(from), To: encode(to)}}
 	}
-	if !reflect.DeepEqual(from, to) {
-		d.Changes = append(d.Changes, Change{Path: slices.Clone(path), From: encode(from), To: encode(to), Effect: k.effectOf(path)})
-	}
-}
-
-func encode(value any) json.RawMessage {
-	if value == nil {
-		return nil
-	}
-	text, _ := json.Marshal(value) // It was decoded from JSON.
-	return text
+	return changes
 }

@@ -66,7 +66,7 @@ func TestReinvocationOnCreation(t *testing.T) {
 	t.Run("takes another webhook's defaults into revision 1", func(t *testing.T) {
 		o := create(t, defaulted, after(2*time.Second))
 		assert.Equal(t, []int64{1}, numbers(read(t, o).Revisions))
-		assert.Equal(t, "RollingUpdate", valueAt(t, o, 1, "spec.rollout.strategy.type").Str)
+		assert.Equal(t, "RollingUpdate", at(t, o, 1).get("spec.rollout.strategy.type"))
 	})
 	for name, other := range map[string]option{
 		"is not assumed of another user's stamp": by("velero"),

@@ -21,6 +21,7 @@ func TestAnUnreadableHistoryStartsAfreshAtTheCounter(t *testing.T) {
 		"it has no version":              edited("v", `null`),
 		"its version is a string":        edited("v", `"2"`),
 		"it is another kind's":           create(t, kcp()).text(),
+		"it names another kind":          edited("kind", `"MachinePool"`),
 		"it has no current fields":       edited("current", `null`),
 		"its current fields are a list":  edited("current", `[]`),
 		"its current fields overflow":    strings.Replace(stored.text(), `"t3"`, `1e999`, 1),
@@ -37,7 +38,7 @@ func TestAnUnreadableHistoryStartsAfreshAtTheCounter(t *testing.T) {
 
 			o, result := admit(t, damaged, damaged.tier("batch"))
 			assert.Equal(t, []int64{4, 3}, numbers(read(t, o).Revisions))
-			assert.Equal(t, "t3", valueAt(t, o, 3, tierLabel).Str)
+			assert.Equal(t, "t3", at(t, o, 3).get(tierLabel))
 			require.Len(t, result.Warnings, 1)
 			assert.Contains(t, result.Warnings[0], "capiguard.io/history starts afresh")
 
@@ -85,5 +86,5 @@ func TestAForgedHistoryRestoresOnlyTrackedFields(t *testing.T) {
 	forged := strings.Replace(stored.text(), `"prior":{"spec":{`, `"prior":{"metadata":{"name":"other"},"spec":{"replicas":0,"rollout":{"after":"now"},`, 1)
 	require.NotEqual(t, stored.text(), forged)
 
-	assert.Equal(t, valueAt(t, stored, 1, "@this").Raw, valueAt(t, stored.annotate(history.Annotation, forged), 1, "@this").Raw)
+	assert.Equal(t, at(t, stored, 1), at(t, stored.annotate(history.Annotation, forged), 1))
 }

@@ -10,10 +10,11 @@ import (
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	"github.com/stretchr/testify/require"
-	"github.com/tidwall/gjson"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 const (
@@ -82,8 +83,19 @@ func (o owner) annotate(key, value string) owner {
 
 func (o owner) unannotate(key string) owner { return o.merge("null", "metadata", "annotations", key) }
 
+func (o owner) decoded() (fields map[string]any) {
+	err := utiljson.Unmarshal(o, &fields)
+	return must(fields, err)
+}
+
+// get is the value at a dotted path, or nil.
+func (o owner) get(path string) any { return kinds.Path(path).In(o.decoded()) }
+
+// json is the value at a dotted path, as JSON.
+func (o owner) json(path string) string { return string(must(json.Marshal(o.get(path)))) }
+
 func (o owner) annotation(key string) string {
-	return gjson.GetBytes(o, "metadata.annotations").Map()[key].Str
+	return (&unstructured.Unstructured{Object: o.decoded()}).GetAnnotations()[key]
 }
 
 func (o owner) counter() string { return o.annotation(history.RevisionAnnotation) }
@@ -159,9 +171,10 @@ func numbers(entries []history.Entry) []int64 {
 	return revisions
 }
 
-func valueAt(t testing.TB, o owner, revision int64, path string) gjson.Result {
+// at is the tracked fields of a revision.
+func at(t testing.TB, o owner, revision int64) owner {
 	t.Helper()
 	fields, err := read(t, o).At(revision)
 	require.NoError(t, err)
-	return gjson.GetBytes(fields, path)
+	return owner(fields)
 }

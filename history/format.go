@@ -1,12 +1,9 @@
 package history
 
 import (
-	"bytes"
 	"encoding/json"
 	"errors"
 	"time"
-
-	"github.com/go-faster/jx"
 )
 
 // The annotations that hold a history.
@@ -56,21 +53,24 @@ type History struct {
 	// still is, no change has got past the webhook. The webhook's match
 	// condition expects it right after the version.
 	Generation int64 `json:"generation,omitempty"`
-	// APIVersion is the version in which the fields are spelt.
+	// APIVersion is the version in which the fields are written.
 	APIVersion string `json:"apiVersion"`
+	// Kind is empty for a MachineDeployment and a KubeadmControlPlane, which APIVersion implies.
+	Kind string `json:"kind,omitempty"`
 	// Name tells an object that was moved from one that was copied.
 	Name string `json:"name"`
 	// Current is the tracked fields of the newest revision.
 	Current json.RawMessage `json:"current"`
 	// Marks stand for the fields that make a revision but are not kept.
 	Marks Marks `json:"marks,omitzero"`
+	// Digests stand for the fields of other kinds that can hold secrets, by path.
+	Digests map[string]string `json:"digests,omitempty"`
 	// Revisions are numbered without gaps, the newest first.
 	Revisions []Entry `json:"revisions"`
 
-	// spelt is the stored text of each entry, the newest first, which is written back as it is.
-	spelt []jx.Raw
-	// added counts the entries before those.
-	added int
+	// rawRevisions are Revisions as JSON. They are written back as they were
+	// read, so that the fields that a later release has added survive.
+	rawRevisions []json.RawMessage
 }
 
 // Marks are enough to notice a change to a field that cannot be restored.
@@ -86,8 +86,9 @@ type Marks struct {
 // Entry is one revision.
 type Entry struct {
 	Revision int64 `json:"revision"`
-	// Time is when the revision was recorded. It is zero for an unobserved
-	// change that only a reader has noticed so far.
+	// Time is when the revision was recorded. It is zero for the state in which
+	// an object was found when its history began, and for an unobserved change
+	// that only a reader has noticed so far.
 	Time time.Time `json:"time,omitzero"`
 	// User and Manager are the writer and its field manager, if we saw the write.
 	User    string `json:"user,omitempty"`
@@ -100,38 +101,7 @@ type Entry struct {
 	AlsoChanged []string `json:"alsoChanged,omitempty"`
 	// Prior is the JSON merge patch from this revision to the one before.
 	Prior json.RawMessage `json:"prior,omitempty"`
-}
-
-// encodeWithin drops the oldest revisions until h is at most size bytes long,
-// and returns nil if even the newest alone is too long. It appends to room.
-func (h *History) encodeWithin(size int, room []byte) ([]byte, error) {
-	// Revisions are the last field, so they are spliced in after the rest.
-	const closing = "]}"
-	head := *h
-	head.Revisions = []Entry{}
-	opening, err := json.Marshal(head)
-	if err != nil {
-		return nil, err
-	}
-	text := bytes.NewBuffer(room)
-	text.Write(opening[:len(opening)-len(closing)])
-	for i, entry := range h.Revisions {
-		var spelt []byte
-		if i >= h.added {
-			spelt = h.spelt[i-h.added]
-		} else if spelt, err = json.Marshal(entry); err != nil {
-			return nil, err
-		}
-		separator := ","[:min(i, 1)]
-		if text.Len()+len(separator)+len(spelt)+len(closing) > size {
-			if i == 0 {
-				return nil, nil
-			}
-			break
-		}
-		text.WriteString(separator)
-		text.Write(spelt)
-	}
-	text.WriteString(closing)
-	return text.Bytes(), nil
+	// PriorAPIVersion is set if the revisions before this one are written in
+	// another API version, whose fields may not be those of the present one.
+	PriorAPIVersion string `json:"priorAPIVersion,omitempty"`
 }

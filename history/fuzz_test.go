@@ -6,7 +6,6 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/require"
-	"github.com/tidwall/gjson"
 
 	"github.com/capiguard/capiguard/history"
 )
@@ -51,16 +50,11 @@ func FuzzRead(f *testing.F) {
 				continue
 			}
 			require.True(t, json.Valid(fields), "%s", fields)
-			require.Equal(t, `["spec"]`, gjson.GetBytes(fields, "@keys").Raw)
-			for name, value := range gjson.GetBytes(fields, "spec").Map() {
-				if name != "rollout" {
-					require.Contains(t, tracked, name)
-					continue
-				}
-				for name := range value.Map() {
-					require.Contains(t, tracked, "rollout."+name)
-				}
+			rest := owner(fields)
+			for _, name := range tracked {
+				rest = rest.set("spec."+name, "null")
 			}
+			require.JSONEq(t, `{"spec":{"rollout":{}}}`, string(rest))
 		}
 	})
 }

@@ -70,7 +70,8 @@ func TestFormat1OpensWhole(t *testing.T) {
 				first,
 			},
 		}, read(t, o))
-		assert.Equal(t, `["web","v1.34.3"]`, valueAt(t, o, 1, "["+tierLabel+","+mdVersion+",spec.deletion]").Raw)
+		first := at(t, o, 1)
+		assert.Equal(t, []any{"web", "v1.34.3", nil}, []any{first.get(tierLabel), first.get(mdVersion), first.get("spec.deletion")})
 	})
 	t.Run("for a control plane", func(t *testing.T) {
 		o := kcp().set(kubeadm+".clusterConfiguration.dns.imageTag", `"v1.12.0"`).set(apiServerArgs, unsortedArgs).set("spec.version", `"v1.35.0"`).
@@ -86,6 +87,6 @@ func TestFormat1OpensWhole(t *testing.T) {
 				first,
 			},
 		}, read(t, o))
-		assert.Equal(t, "v1.34.3", valueAt(t, o, 1, "spec.version").Str)
+		assert.Equal(t, "v1.34.3", at(t, o, 1).get("spec.version"))
 	})
 }

@@ -1,42 +1,41 @@
 package history
 
 import (
-	"cmp"
-	"crypto/sha256"
-	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// digestKubeadm fills in the digests of a kubeadmConfigSpec.
+// digestKubeadm fills in the digests of a kubeadmConfigSpec, and changes it on the way.
 //
 // A write through v1beta1 sorts every list of arguments, in the old object too.
 // So the digest of the whole is blind to their order, and the rollout digest,
 // like the control plane's controller, is not. That tells a reordering from
 // every other change.
-func (s *state) digestKubeadm(raw string) error {
-	spec, err := decode([]byte(cmp.Or(raw, "{}")))
-	if err != nil {
-		return fmt.Errorf("reading %s: %w", kubeadmField, err)
+func (s *state) digestKubeadm(config any) {
+	spec, _ := config.(map[string]any)
+	if spec == nil {
+		spec = map[string]any{}
 	}
 	dropEmpty(spec)
-	s.kubeadmExact = digest(spec)
+	s.kubeadmInOrder = digest(spec)
 	s.marks.Kubeadm = digest(sortedArgs(spec))
 	dropWhatRollsNothing(spec)
 	s.marks.KubeadmRollout = digest(spec)
-	return nil
 }
 
-func digest(value any) string {
-	text, _ := json.Marshal(value) // It was decoded from JSON.
-	return fmt.Sprintf("%.16x", sha256.Sum256(text))
+// compareKubeadm reports whether the kubeadmConfigSpec has changed, and whether that replaces Machines.
+func compareKubeadm(from, to state) (changed, rolls bool) {
+	rolls = from.marks.KubeadmRollout != to.marks.KubeadmRollout
+	reordered := from.kubeadmInOrder != "" && to.kubeadmInOrder != "" && from.kubeadmInOrder != to.kubeadmInOrder
+	return rolls || reordered || from.marks.Kubeadm != to.marks.Kubeadm, rolls
 }
 
 // dropWhatRollsNothing leaves what Cluster API compares for a Machine that has
 // joined, in controlplane/kubeadm/pkg/filters.go.
 func dropWhatRollsNothing(spec map[string]any) {
-	for _, path := range []string{
+	for _, path := range []kinds.Path{
 		"initConfiguration",
 		"clusterConfiguration.controlPlaneEndpoint",
 		"clusterConfiguration.dns",
@@ -46,7 +45,7 @@ func dropWhatRollsNothing(spec map[string]any) {
 		parent, name := locate(spec, path)
 		delete(parent, name)
 	}
-	for path, implied := range map[string]any{
+	for path, implied := range map[kinds.Path]any{
 		"format": "cloud-config",
 		"joinConfiguration.nodeRegistration.imagePullPolicy":             "IfNotPresent",
 		"clusterConfiguration.featureGates.ControlPlaneKubeletLocalMode": true,

@@ -12,7 +12,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 )
 
-// Each key means something to JSON pointers, gjson paths or an encoder.
+// Each key means something to JSON pointers, dotted paths or an encoder.
 var oddKeys = []string{"a", "b", "", "a.b", "a/b", "~1", "*", "#", "@this", `"`, `\`, "<&>", "é\u2028", "0", "spec"}
 
 // editor makes random edits to a template. It never writes a null or an empty
@@ -97,7 +97,7 @@ func TestEveryKeptRevisionIsRebuiltExactly(t *testing.T) {
 					model = withChange(withChange(model, live), template)
 					stored, live = update(t, stored, request, keep(limit)), template
 					require.Equal(t, strconv.Itoa(len(model)), stored.counter(), "step %d", step)
-					require.LessOrEqual(t, len(stored.text()), 16*kib)
+					require.LessOrEqual(t, len(stored.text()), 64*kib)
 				}
 
 				want, h := withChange(model, live), read(t, stored)

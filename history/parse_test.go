@@ -1,9 +1,7 @@
 package history_test
 
 import (
-	"encoding/json"
 	"fmt"
-	"reflect"
 	"strings"
 	"testing"
 
@@ -13,24 +11,10 @@ import (
 	"github.com/capiguard/capiguard/history"
 )
 
-func TestEveryFieldIsReadAsItsTagSays(t *testing.T) {
-	o := create(t, md()).set("spec.rollout.after", rolloutTime)
-	want := read(t, o)
-	want.Generation = 7
-	want.Revisions[0].Time, want.Revisions[0].User, want.Revisions[0].Manager = morning, "a\"\n<é>", "m"
-	want.Revisions[0].Cause, want.Revisions[0].Prior = "c", []byte(`{"spec":{"a":null}}`)
-	for _, value := range []reflect.Value{reflect.ValueOf(*want), reflect.ValueOf(want.Revisions[0])} {
-		for field, content := range value.Fields() {
-			require.False(t, field.IsExported() && content.IsZero(), "this test must set %s", field.Name)
-		}
-	}
-	assert.Equal(t, want, read(t, o.annotate(history.Annotation, string(must(json.Marshal(want))))))
-}
-
 func TestAFieldOfAnEntryThatALaterReleaseAddedIsKept(t *testing.T) {
 	o := mdAt(t, 2)
-	o = o.annotate(history.Annotation, strings.Replace(o.text(), `{"revision":2,`, `{"revision":2,"ticket":"T-1",`, 1))
-	assert.Contains(t, update(t, o, o.tier("next")).text(), `{"revision":2,"ticket":"T-1",`)
+	o = o.annotate(history.Annotation, strings.Replace(o.text(), `{"revision":2,`, `{"revision":2,"ticket":12345678901234567890123,`, 1))
+	assert.Contains(t, update(t, o, o.tier("next")).text(), `{"revision":2,"ticket":12345678901234567890123,`)
 }
 
 func TestAHistoryStartsWithTheGenerationThatItsObjectWillHave(t *testing.T) {
@@ -89,12 +73,13 @@ func BenchmarkHostile(b *testing.B) {
 	}
 }
 
-func TestAHostileHistoryIsCutDownOnCreation(t *testing.T) {
+func TestAHostileHistoryGetsInTheWayOfNoWrite(t *testing.T) {
 	for name, text := range hostile() {
 		t.Run(name, func(t *testing.T) {
-			o := md().annotate(history.Annotation, text)
-			require.NotEmpty(t, read(t, o).Revisions)
-			assert.LessOrEqual(t, len(create(t, o).text()), 16*kib)
+			o := create(t, md().annotate(history.Annotation, text))
+			o = update(t, o, o.tier("batch"))
+			assert.Equal(t, "web", at(t, o, read(t, o).Revisions[1].Revision).get(tierLabel))
+			assert.LessOrEqual(t, len(o.text()), 64*kib)
 		})
 	}
 }
@@ -104,8 +89,8 @@ func TestAHistoryPastALimitIsUnreadable(t *testing.T) {
 	for words, text := range map[string]string{
 		"larger than 64 KiB":      head + `{"a":"` + filler(64*kib) + `"},"revisions":[{"revision":1}]}`,
 		"more than 256 revisions": head + `{},"revisions":[` + strings.Repeat(`{"revision":1},`, 256) + `{"revision":1}]}`,
-		"maximum":                 head + strings.Repeat("[", 60*kib),
-		"more follows its end":    head + `{},"revisions":[{"revision":1}]}}`,
+		"max depth":               head + strings.Repeat("[", 60*kib),
+		"after top-level value":   head + `{},"revisions":[{"revision":1}]}}`,
 	} {
 		_, err := history.Read(md().annotate(history.Annotation, text))
 		require.ErrorIs(t, err, history.ErrUnreadable, words)

@@ -1,64 +1,71 @@
 package history
 
 import (
-	"bytes"
 	"encoding/json"
 	"fmt"
 	"slices"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	"github.com/tidwall/gjson"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// Read opens the history of an owner, given as v1beta2 JSON. If the owner has
-// changed since the newest revision on record, the result starts with that
-// change, marked unobserved and numbered as the webhook will number it.
+// Read opens the history of an owner, given as JSON. If the owner has changed
+// since the newest revision on record, the result starts with that change,
+// marked unobserved and numbered as the webhook will number it.
 //
 // The error matches [ErrNone], [ErrUnreadable] or [ErrNewerFormat] if the
 // annotation is the cause.
 func Read(owner []byte) (*History, error) {
-	o, err := scan(owner)
+	o, err := decodeObject(owner)
 	if err != nil {
 		return nil, err
 	}
-	h, err := parse(o.kind, o.history, nil)
+	h, newest, err := o.history()
 	if err != nil {
 		return nil, err
 	}
-	live, err := o.state()
-	if err != nil {
-		return nil, err
-	}
-	_, err = h.advance(o.kind, h.state(), live, Entry{Unobserved: true})
-	h.spelt, h.added = nil, 0
+	err = h.catchUp(newest, o, time.Time{})
+	h.rawRevisions = nil
 	return h, err
 }
 
-func (h *History) state() state { return state{fields: h.Current, marks: h.Marks} }
+// catchUp adds an unobserved revision, if the object differs from the newest.
+func (h *History) catchUp(newest state, o *object, now time.Time) error {
+	d, entry := compare(o.kind, newest, o.state), Entry{Time: now, Unobserved: true}
+	if h.APIVersion != o.APIVersion {
+		entry.PriorAPIVersion, h.APIVersion = h.APIVersion, o.APIVersion
+		// Conversion can move a field that rolls Machines, but it leaves the generation alone.
+		if d.Effect == Rollout && h.Generation == o.Metadata.Generation {
+			d.Effect = InPlace
+		}
+	}
+	return h.add(entry, d, o.state)
+}
 
-// advance completes entry and adds it, if to differs from the newest revision,
-// whose state is from. It reports whether it did.
-func (h *History) advance(k *kind, from, to state, entry Entry) (bool, error) {
-	before, after := narrow(from.fields, to.fields)
-	d, err := k.compareNarrowed(from, to, before, after)
-	if err != nil || d.Effect == "" {
-		return false, err
+// add completes an entry and makes it the newest revision, unless nothing differs.
+func (h *History) add(entry Entry, d Difference, to state) error {
+	if d.Effect == "" {
+		return nil
 	}
-	// The prior values must lead to the record, which may spell "not set" in another way.
-	if !bytes.Equal(h.Current, from.fields) {
-		before, after = narrow(h.Current, to.fields)
-	}
-	prior, err := jsonpatch.CreateMergePatch(after, before)
+	prior, err := jsonpatch.CreateMergePatch(to.tracked, h.Current)
 	if err != nil {
-		return false, fmt.Errorf("computing the prior values: %w", err)
+		return fmt.Errorf("computing the prior values: %w", err)
 	}
 	if string(prior) != "{}" {
 		entry.Prior = prior
 	}
 	entry.Revision, entry.Effect, entry.AlsoChanged = h.Revisions[0].Revision+1, d.Effect, d.AlsoChanged
-	h.Current, h.Marks, h.Revisions = to.fields, to.marks, slices.Insert(h.Revisions, 0, entry)
-	h.added++
-	return true, nil
+	h.push(entry, to)
+	return nil
+}
+
+// push leaves the lists of a copy of h as they were.
+func (h *History) push(entry Entry, to state) {
+	h.Current, h.Marks, h.Digests = to.tracked, to.marks, to.digests
+	h.Revisions = append([]Entry{entry}, h.Revisions...)
+	h.rawRevisions = append([]json.RawMessage{encode(entry)}, h.rawRevisions...)
 }
 
 // Entry returns a revision, if it is kept.
@@ -72,23 +79,25 @@ func (h *History) Entry(revision int64) (Entry, bool) {
 
 // At rebuilds the tracked fields of a revision that is kept, and no others.
 func (h *History) At(revision int64) (json.RawMessage, error) {
-	k, err := kindFor(h.APIVersion)
+	kind, err := h.kind()
 	if err != nil {
 		return nil, err
 	}
-	if _, kept := h.Entry(revision); !kept {
-		return nil, fmt.Errorf("revision %d is not kept", revision)
-	}
+	s, err := h.stateAt(kind, revision)
+	return s.tracked, err
+}
+
+func (h *History) stateAt(kind *kinds.Kind, revision int64) (_ state, err error) {
 	fields := h.Current
 	for _, entry := range h.Revisions {
-		if entry.Revision <= revision {
-			break
+		if entry.Revision == revision {
+			return stateOfRecord(kind, fields)
 		}
 		if fields, err = entry.undo(fields); err != nil {
-			return nil, err
+			return state{}, err
 		}
 	}
-	return k.only(fields), nil
+	return state{}, fmt.Errorf("revision %d is not kept", revision)
 }
 
 // undo leads from the fields of this revision to those of the one before.
@@ -103,28 +112,26 @@ func (e Entry) undo(fields json.RawMessage) (json.RawMessage, error) {
 	return before, nil
 }
 
-// only leaves the tracked fields. Anyone who creates an object can give it a history, with any fields in it.
-func (k *kind) only(fields json.RawMessage) json.RawMessage {
-	return k.pick(gjson.GetBytes(fields, "spec"))
-}
-
 // Changes says what each kept revision changed, by its number.
 func (h *History) Changes() (map[int64][]Change, error) {
-	k, err := kindFor(h.APIVersion)
+	kind, err := h.kind()
 	if err != nil {
 		return nil, err
 	}
-	changes, after := map[int64][]Change{}, h.Current
+	changes, fields := map[int64][]Change{}, h.Current
+	after, err := stateOfRecord(kind, fields)
+	if err != nil {
+		return nil, err
+	}
 	for _, entry := range h.Revisions {
-		before, err := entry.undo(after)
+		if fields, err = entry.undo(fields); err != nil {
+			return nil, err
+		}
+		before, err := stateOfRecord(kind, fields)
 		if err != nil {
 			return nil, err
 		}
-		d, err := k.compare(state{fields: k.only(before)}, state{fields: k.only(after)})
-		if err != nil {
-			return nil, fmt.Errorf("%w: revision %d: %w", ErrUnreadable, entry.Revision, err)
-		}
-		changes[entry.Revision], after = d.Changes, before
+		changes[entry.Revision], after = compare(kind, before, after).Changes, before
 	}
 	return changes, nil
 }

@@ -14,7 +14,7 @@ func TestAnObjectWithNoHistoryHasNoneToRead(t *testing.T) {
 	assert.ErrorIs(t, err, history.ErrNone)
 }
 
-func TestOnlyV1beta2OwnersAreUnderstood(t *testing.T) {
+func TestOnlyKnownKindsAreUnderstood(t *testing.T) {
 	for _, test := range []struct {
 		name   string
 		object owner
@@ -22,7 +22,7 @@ func TestOnlyV1beta2OwnersAreUnderstood(t *testing.T) {
 	}{
 		{"v1beta1 is not", md().set("apiVersion", `"cluster.x-k8s.io/v1beta1"`), `"cluster.x-k8s.io/v1beta1"`},
 		{"a MachineSet is not", md().set("kind", `"MachineSet"`), `"MachineSet"`},
-		{"YAML is not", owner("kind: MachineDeployment"), "v1beta2"},
+		{"YAML is not", owner("kind: MachineDeployment"), "as JSON"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			_, err := history.Read(test.object)

@@ -1,11 +1,11 @@
 package history
 
 import (
-	"cmp"
+	"bytes"
 	"errors"
 	"fmt"
+	"slices"
 	"strconv"
-	"sync"
 	"time"
 
 	"github.com/capiguard/capiguard/internal/text"
@@ -23,7 +23,7 @@ const (
 
 // Write is a request to create or update an owner.
 type Write struct {
-	// Object is the owner as it is to be stored, as v1beta2 JSON.
+	// Object is the owner as it is to be stored, as JSON.
 	Object []byte
 	// OldObject is the owner as it is stored. It is nil on creation.
 	OldObject []byte
@@ -51,35 +51,44 @@ type Result struct {
 
 // Record works out the annotations that a write should carry.
 func Record(w Write) (Result, error) {
-	s := scratches.Get().(*scratch)
-	defer scratches.Put(s)
-	object := &object{room: s.read[:0]}
-	err := object.scan(w.Object)
-	if err != nil || object.leaving {
+	object, err := decodeObject(w.Object)
+	if err != nil || object.leaving() {
 		return Result{}, err
 	}
-	r := recording{Write: w, object: object, stored: object, scratch: s}
+	r := recording{Write: w, object: object, stored: object}
 	if w.OldObject != nil {
-		if r.stored, err = object.scanTwin(w.OldObject); err != nil || r.stored.leaving {
+		if r.stored, err = decodeObject(w.OldObject); err != nil || r.stored.leaving() {
 			return Result{}, err
 		}
 	}
+	if r.Keep <= 0 {
+		r.Keep = DefaultKeep
+	}
 	// What is stored stands unless something below says otherwise. The
 	// request's own copy may be missing, stale or edited.
-	r.revision, r.text = r.stored.revision, r.stored.history
+	r.revision, r.text = r.stored.annotation(RevisionAnnotation), r.stored.annotation(Annotation)
 
-	switch {
+	switch h, newest, errHistory := r.stored.history(); {
+	case errors.Is(errHistory, ErrNewerFormat):
+		if !w.DryRun && compare(object.kind, r.stored.state, object.state).Effect != "" {
+			r.warn("this change is not recorded, because %v", errHistory)
+		}
+	case w.DryRun && errHistory == nil:
+		r.keep(h)
 	case w.DryRun:
+		if len(r.text) > r.room() {
+			r.text = ""
+		}
 	case w.OldObject == nil:
-		err = r.create()
+		r.create(h, newest, errHistory)
 	default:
-		err = r.update()
+		if err := r.update(h, newest, errHistory); err != nil {
+			return Result{}, err
+		}
 	}
-	if err == nil {
-		err = r.fit()
-	}
-	if err != nil {
-		return Result{}, err
+	// Ours must never be why a write fails.
+	if object.otherAnnotationsSize()+len(RevisionAnnotation)+len(r.revision) > annotationsLimit {
+		r.revision = ""
 	}
 	r.Patch = object.patch(r.revision, r.text)
 	return r.Result, nil
@@ -89,135 +98,110 @@ func Record(w Write) (Result, error) {
 type recording struct {
 	Write
 	Result
-	// stored is the object whose history is continued.
+	// object is the one in the request. Stored is the one whose history is continued, which on creation is the same.
 	object, stored *object
-	// revision and text are the annotations to store.
-	revision string
-	text     []byte
-	scratch  *scratch
+	// revision and text are the values to give our two annotations.
+	revision, text string
 }
 
-// scratch is room for an everyday history, as it is read and as it is written.
-// That would be a third of a call's garbage. Nothing in a [Result] points into it.
-type scratch struct{ read, written [maxSize]byte }
-
-var scratches = sync.Pool{New: func() any { return new(scratch) }}
-
-func (r *recording) create() error {
-	now, err := r.object.state()
-	if err != nil {
-		return err
-	}
+// create keeps the history that a new object carries after a move or a restore, or else begins one.
+func (r *recording) create(carried *History, newest state, errHistory error) {
 	number := r.object.counter()
-	carried, err := parse(r.object.kind, r.text, now.fields)
 	switch {
-	case errors.Is(err, ErrNewerFormat):
-		return nil
-	case err != nil:
-		r.warnIfUnreadable(err)
+	case errHistory != nil:
+		r.warnIfUnreadable(errHistory)
 	// The name is empty if the API server had yet to generate it.
-	case carried.Name != r.object.name && carried.Name != "":
+	case carried.Name != r.object.Metadata.Name && carried.Name != "":
 		number = 1
-	case !r.isOutdatedFirstStamp(carried, now):
-		r.revision = strconv.FormatInt(carried.Revisions[0].Revision, 10)
-		return nil
+	case !r.isReinvokedAfterChange(carried.Revisions[0], newest):
+		r.revision = numberOf(carried)
+		r.keep(carried)
+		return
 	}
-	first := r.entry(r.object.cause)
-	return r.store(r.begin(number, now, first))
+	h := r.begin(number, r.entry(r.object.annotation(CauseAnnotation)))
+	h.Generation = 1
+	r.revision, r.Added = numberOf(h), h.Revisions
+	r.store(h)
 }
 
-// isOutdatedFirstStamp recognises the history that this very request was given,
-// before another webhook changed the object and had us called again.
-func (r *recording) isOutdatedFirstStamp(h *History, now state) bool {
-	first, ours := h.Revisions[0], r.entry("")
-	if first.Effect != Initial || first.User != ours.User || r.Time.Sub(first.Time).Abs() > reinvocationWindow {
-		return false
-	}
-	d, err := r.object.kind.compare(h.state(), now)
-	return err != nil || d.Effect != ""
+// isReinvokedAfterChange recognises the revision that this very request was
+// given, before another webhook changed the object and had us called again.
+func (r *recording) isReinvokedAfterChange(entry Entry, recorded state) bool {
+	return entry.Effect == Initial && entry.User == clip(r.User) && r.Time.Sub(entry.Time).Abs() <= reinvocationWindow &&
+		compare(r.object.kind, recorded, r.object.state).Effect != ""
 }
 
-func (r *recording) update() error {
-	before, errBefore := r.stored.state()
-	after, errAfter := r.object.state()
-	if err := errors.Join(errBefore, errAfter); err != nil {
-		return err
+func (r *recording) update(before *History, newest state, errHistory error) error {
+	begun := errHistory != nil
+	if begun {
+		r.warnIfUnreadable(errHistory)
+		// We know neither who gave the object this state, nor when.
+		before, newest = r.begin(r.stored.counter(), Entry{}), r.stored.state
 	}
-	h, err := parse(r.object.kind, r.text, before.fields)
-	switch {
-	case errors.Is(err, ErrNewerFormat):
-		return r.warnIfChanged(before, after, err)
-	case err != nil:
-		r.warnIfUnreadable(err)
-		h = r.begin(r.stored.counter(), before, Entry{Time: r.now()})
-	}
-
 	// Conversion has sorted the old object's arguments. The stored ones are as
 	// on record, and it is this write that reorders them.
-	if r.Converted && h.Marks.Kubeadm == before.marks.Kubeadm {
-		before.marks.KubeadmRollout = h.Marks.KubeadmRollout
+	if marks := &r.stored.state.marks; r.Converted && before.Marks.Kubeadm == marks.Kubeadm {
+		marks.KubeadmRollout = before.Marks.KubeadmRollout
 	}
-	if err := r.advance(h, h.state(), before, Entry{Time: r.now(), Unobserved: true}); err != nil {
+	cause := r.object.annotation(CauseAnnotation)
+	if cause == r.stored.annotation(CauseAnnotation) {
+		cause = ""
+	}
+	change, after := compare(r.object.kind, r.stored.state, r.object.state), *before
+	if err := errors.Join(after.catchUp(newest, r.stored, r.now()), after.add(r.entry(cause), change, r.object.state)); err != nil {
 		return err
 	}
-	cause := ""
-	if r.object.cause != r.stored.cause {
-		cause = r.object.cause
+	after.Name, after.Generation = r.object.Metadata.Name, r.stored.Metadata.Generation
+	// The API server moves the generation on after we have answered.
+	if after.Generation != 0 && !bytes.Equal(r.stored.Spec, r.object.Spec) {
+		after.Generation++
 	}
-	if err := r.advance(h, before, after, r.entry(cause)); err != nil {
-		return err
-	}
-	if r.Added == nil {
-		r.revision = strconv.FormatInt(h.Revisions[0].Revision, 10)
+
+	added := len(after.Revisions) - len(before.Revisions)
+	switch {
+	case added == 0 && !begun:
+		r.revision = numberOf(before)
+		r.keep(before)
 		return nil
-	}
-	return r.store(h)
-}
-
-// begin starts a history at the given revision.
-func (r *recording) begin(number int64, s state, first Entry) *History {
-	first.Revision, first.Effect = number, Initial
-	r.Added = append(r.Added, first)
-	return &History{Version: formatVersion, APIVersion: r.object.kind.apiVersion, Current: s.fields, Marks: s.marks, Revisions: []Entry{first}, added: 1}
-}
-
-func (r *recording) advance(h *History, from, to state, entry Entry) error {
-	added, err := h.advance(r.object.kind, from, to, entry)
-	if added {
-		r.Added = append(r.Added, h.Revisions[0])
-	}
-	return err
-}
-
-func (r *recording) store(h *History) (err error) {
-	h.Name, h.Generation = r.object.name, r.generation()
-	h.Revisions = h.Revisions[:min(len(h.Revisions), cmp.Or(max(r.Keep, 0), DefaultKeep), MaxRevisions)]
-	revision := strconv.FormatInt(h.Revisions[0].Revision, 10)
-	if r.text, err = h.encodeWithin(r.room(), r.scratch.written[:0]); err != nil {
-		return err
-	}
-	if r.text == nil {
-		if revision == r.revision && len(r.stored.history) == 0 {
-			r.Added = nil // It had no room before either, and nothing has changed.
-		} else {
-			r.warnNoRoom()
+	// Recording a change that is too large to undo would cost every revision.
+	// Left out, it shows as unobserved, and can be undone as such.
+	case added > 0 && r.revisionsThatFit(&after) < min(r.Keep, undoable) && r.revisionsThatFit(before) > 0:
+		if change.Effect != "" && compare(r.object.kind, newest, r.object.state).Effect != "" {
+			r.warn("this change is not recorded, because %s. Undo can still go back to revision %s", r.shortage(&after), numberOf(before))
 		}
+		if r.revision = numberOf(before); begun {
+			r.Added = before.Revisions
+			r.store(before)
+		} else {
+			r.keep(before)
+		}
+		return nil
+	// The history had no room at the last write either, and nothing has changed.
+	case added == 0 && r.text == "" && r.revision == numberOf(before) && r.revisionsThatFit(before) == 0:
+		return nil
+	case begun:
+		added++
 	}
-	r.revision = revision
+	r.revision, r.Added = numberOf(&after), slices.Clone(after.Revisions[:added])
+	slices.Reverse(r.Added)
+	after.rawRevisions = after.rawRevisions[:min(len(after.rawRevisions), r.Keep, MaxRevisions)]
+	r.store(&after)
 	return nil
 }
 
-// generation is the one that the API server will give the object, after we have answered.
-func (r *recording) generation() int64 {
-	switch {
-	case r.OldObject == nil:
-		return 1
-	case r.stored.generation == 0, r.stored.spec.Raw == r.object.spec.Raw:
-		return r.stored.generation
-	default:
-		return r.stored.generation + 1
+// begin starts a history with the state of the stored object.
+func (r *recording) begin(number int64, first Entry) *History {
+	o := r.stored
+	h := &History{Version: formatVersion, Generation: o.Metadata.Generation, APIVersion: o.APIVersion, Name: o.Metadata.Name}
+	if impliedKinds[o.kind.Group] != o.Kind {
+		h.Kind = o.Kind
 	}
+	first.Revision, first.Effect = number, Initial
+	h.push(first, o.state)
+	return h
 }
+
+func numberOf(h *History) string { return strconv.FormatInt(h.Revisions[0].Revision, 10) }
 
 func (r *recording) now() time.Time { return r.Time.UTC().Truncate(time.Second) }
 
@@ -227,16 +211,12 @@ func (r *recording) entry(cause string) Entry {
 
 func clip(s string) string { return text.Clip(s, maxText) }
 
-func (r *recording) warnIfUnreadable(err error) {
-	if errors.Is(err, ErrUnreadable) {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("%s starts afresh, because %s", Annotation, clip(err.Error())))
-	}
+func (r *recording) warn(format string, args ...any) {
+	r.Warnings = append(r.Warnings, fmt.Sprintf(format, args...))
 }
 
-func (r *recording) warnIfChanged(before, after state, why error) error {
-	d, err := r.object.kind.compare(before, after)
-	if d.Effect != "" {
-		r.Warnings = append(r.Warnings, fmt.Sprintf("this change is not recorded, because %v", why))
+func (r *recording) warnIfUnreadable(err error) {
+	if errors.Is(err, ErrUnreadable) {
+		r.warn("%s starts afresh, because %s", Annotation, clip(err.Error()))
 	}
-	return err
 }

@@ -10,13 +10,16 @@ import (
 // Between says what going from one kept revision to another changes. Its
 // AlsoChanged are those of every revision on the way, and are not in its Effect.
 func (h *History) Between(from, to int64) (Difference, error) {
-	before, errFrom := h.At(from)
-	after, errTo := h.At(to)
+	kind, err := h.kind()
+	if err != nil {
+		return Difference{}, err
+	}
+	before, errFrom := h.stateAt(kind, from)
+	after, errTo := h.stateAt(kind, to)
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return Difference{}, err
 	}
-	k, _ := kindFor(h.APIVersion) // At has checked it.
-	d, err := k.compare(state{fields: before}, state{fields: after})
+	d := compare(kind, before, after)
 	for _, entry := range h.Revisions {
 		if entry.Revision > min(from, to) && entry.Revision <= max(from, to) {
 			d.AlsoChanged = append(d.AlsoChanged, entry.AlsoChanged...)
@@ -24,7 +27,7 @@ func (h *History) Between(from, to int64) (Difference, error) {
 	}
 	slices.Sort(d.AlsoChanged)
 	d.AlsoChanged = slices.Compact(d.AlsoChanged)
-	return d, err
+	return d, nil
 }
 
 // Apply makes the change in a decoded object. It leaves no empty object behind

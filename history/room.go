@@ -1,54 +1,136 @@
 package history
 
 import (
-	"errors"
+	"encoding/json"
 	"fmt"
+	"strings"
 )
 
 const (
 	// annotationsLimit is what Kubernetes allows for all the keys and values of an object.
 	annotationsLimit = 256 << 10
-	// maxSize keeps a history cheap: Cluster API copies it to each MachineSet.
-	maxSize = 16 << 10
-	// maxReadable bounds the work on a history that somebody else has made.
-	maxReadable = 4 * maxSize
-	// margin covers our two keys, the counter, and a status that grows later.
+	// margin covers our two keys, the counter, a status that grows later, and the
+	// 12 KiB of annotations that the webhook's match condition lets by unseen.
 	margin = 16 << 10
+	// usualSize keeps a history cheap: Cluster API copies it to each MachineSet.
+	usualSize = 16 << 10
+	// maxSize is the most that any release reads. A history grows to it only to keep its last change undoable.
+	maxSize = 64 << 10
+	// undoable is how many revisions an undo needs: the newest, and the one to go back to.
+	undoable = 2
+
+	lastAppliedAnnotation = "kubectl.kubernetes.io/last-applied-configuration"
 )
 
-// spare is how long the history can be before the write, or a later one, may fail.
+func (o *object) otherAnnotationsSize() (size int) {
+	for key, value := range o.Metadata.Annotations {
+		if key != Annotation && key != RevisionAnnotation {
+			size += len(key) + len(value)
+		}
+	}
+	return size
+}
+
+// room is how long the history can be before this write, or a later one, may fail.
 // Conversion to v1beta1 puts a copy of spec and status into an annotation that
 // we are never shown.
-func (r *recording) spare() int {
-	return annotationsLimit - r.object.otherAnnotations - len(r.object.spec.Raw) - max(r.object.statusSize, r.stored.statusSize) - margin
+func (r *recording) room() int {
+	return max(0, annotationsLimit-r.object.otherAnnotationsSize()-len(r.object.Spec)-max(len(r.object.Status), len(r.stored.Status))-margin)
 }
 
-func (r *recording) room() int { return min(maxSize, r.spare()) }
-
-// fit makes way when the rest of the object has grown into the history's room,
-// or a history arrives too long. Ours must never be why a write fails.
-func (r *recording) fit() error {
-	if len(r.text) > max(0, r.room()) {
-		h, err := parse(r.object.kind, r.text, nil)
-		switch {
-		case err == nil:
-			if r.text, err = h.encodeWithin(r.room(), nil); err != nil {
-				return err
-			}
-		case errors.Is(err, ErrUnreadable) && len(r.text) > r.spare():
-			r.text = nil
-		}
-		if r.text == nil {
-			r.warnNoRoom()
-		}
-	}
-	if r.object.otherAnnotations+len(RevisionAnnotation)+len(r.revision) > annotationsLimit {
-		r.revision = ""
-	}
-	return nil
+// layout is a history in two parts, so that it can be cut without being encoded again.
+type layout struct {
+	// head is all that comes before the first revision.
+	head      string
+	revisions []json.RawMessage
+	// limit is the size that applies to this history, whatever room its object leaves.
+	limit int
 }
 
-func (r *recording) warnNoRoom() {
-	r.Warnings = append(r.Warnings, fmt.Sprintf(
-		"only the revision number is kept: no history fits in the %d bytes that this object leaves for it", max(0, r.room())))
+const layoutEnd = "]}"
+
+func layOut(h History) layout {
+	h.Revisions = []Entry{}
+	l := layout{head: strings.TrimSuffix(string(encode(h)), layoutEnd), revisions: h.rawRevisions, limit: usualSize}
+	if l.size(undoable) > usualSize {
+		l.limit = maxSize
+	}
+	return l
+}
+
+// size is that of the history with only its newest revisions.
+func (l layout) size(revisions int) int {
+	size := len(l.head) + len(layoutEnd) - len(",")
+	for _, revision := range l.revisions[:min(revisions, len(l.revisions))] {
+		size += len(revision) + len(",")
+	}
+	return size
+}
+
+// cutTo drops the oldest revisions until the history fits, which may leave none.
+func (l layout) cutTo(room int) layout {
+	for n := len(l.revisions); n > 0 && l.size(n) > min(l.limit, room); n = len(l.revisions) {
+		oldest := l.revisions[n-1]
+		l.revisions = l.revisions[: n-1 : n-1]
+		// An undo needs the revision that it goes back to, but not that one's own prior values.
+		var fields map[string]json.RawMessage
+		if n <= undoable && json.Unmarshal(oldest, &fields) == nil && fields["prior"] != nil {
+			delete(fields, "prior")
+			l.revisions = append(l.revisions, encode(fields))
+		}
+	}
+	return l
+}
+
+func (l layout) String() string {
+	if len(l.revisions) == 0 {
+		return ""
+	}
+	revisions := make([]string, len(l.revisions))
+	for i, revision := range l.revisions {
+		revisions[i] = string(revision)
+	}
+	return l.head + strings.Join(revisions, ",") + layoutEnd
+}
+
+func (r *recording) revisionsThatFit(h *History) int {
+	return len(layOut(*h).cutTo(r.room()).revisions)
+}
+
+// keep leaves the stored history byte for byte, unless it arrives too long or the object has grown into its room.
+func (r *recording) keep(h *History) {
+	if len(r.text) > min(layOut(*h).limit, r.room()) {
+		r.store(h)
+	}
+}
+
+// store makes as much of a history as fits the annotation's value, and warns of the rest.
+func (r *recording) store(h *History) {
+	fitted := layOut(*h).cutTo(r.room())
+	r.text = fitted.String()
+	switch kept, all := len(fitted.revisions), len(h.rawRevisions); kept {
+	case all:
+	case 0:
+		r.warn("only the revision number is kept: the history drops %d of its %[1]d revisions, because %s", all, r.shortage(h))
+	default:
+		r.warn("the history drops the oldest %d of its %d revisions, because %s", all-kept, all, r.shortage(h))
+	}
+}
+
+// shortage says which limit a history is up against, and what makes room.
+func (r *recording) shortage(h *History) string {
+	l := layOut(*h)
+	if r.room() >= min(l.limit, l.size(len(l.revisions))) || l.size(undoable) > maxSize {
+		cause := fmt.Sprintf("the tracked fields and their earlier values outgrow the %d KiB of a history; keep large values out of %s", l.limit>>10, r.object.kind.MachineTemplate)
+		if r.Keep > DefaultKeep {
+			cause += ", or lower the server's --keep-revisions"
+		}
+		return cause
+	}
+	cause := fmt.Sprintf("the object leaves only %d bytes of Kubernetes' 256 KiB for annotations; ", r.room())
+	if r.object.annotation(lastAppliedAnnotation) != "" {
+		// The API server goes on updating that annotation for kubectl's server-side applies, as long as it is there.
+		return cause + "remove " + lastAppliedAnnotation + " and apply with --server-side"
+	}
+	return cause + "make its other annotations or its spec smaller"
 }

@@ -7,7 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"github.com/tidwall/gjson"
+
+	"github.com/capiguard/capiguard/history"
 )
 
 func filler(size int) string { return strings.Repeat("x", size) }
@@ -15,7 +16,14 @@ func filler(size int) string { return strings.Repeat("x", size) }
 // leaving pads an owner's annotations until size bytes are left for its history.
 func (o owner) leaving(size int) owner {
 	const key = "padding"
-	return o.annotate(key, filler(256*kib-16*kib-len(gjson.GetBytes(o, "spec").Raw)-len(key)-size))
+	return o.annotate(key, filler(256*kib-16*kib-len(o.json("spec"))-len(key)-size))
+}
+
+const note = "spec.template.metadata.annotations.note"
+
+// noted gives an owner's Machines an annotation of so many KiB.
+func (o owner) noted(letter string, size int) owner {
+	return o.set(note, quote(strings.Repeat(letter, size*kib)))
 }
 
 func TestTheOldestRevisionsGoFirst(t *testing.T) {
@@ -46,14 +54,120 @@ func TestALowerKeepWaitsForTheNextRevision(t *testing.T) {
 }
 
 func TestAHistoryStaysWithin16KiB(t *testing.T) {
-	const note = "spec.template.metadata.annotations.note"
 	o := create(t, md())
 	for n := 2; n <= 12; n++ {
 		o = update(t, o, o.set(note, quote(strconv.Itoa(n)+filler(3*kib))))
 		require.LessOrEqual(t, len(o.text()), 16*kib)
 	}
 	assert.Greater(t, len(o.text()), 12*kib)
-	assert.Equal(t, "10"+filler(3*kib), valueAt(t, o, 10, note).Str)
+	assert.Equal(t, "10"+filler(3*kib), at(t, o, 10).get(note))
+}
+
+func TestAHistoryGrowsToKeepItsLastChangeUndoable(t *testing.T) {
+	o := mdAt(t, 6)
+	o = update(t, o, o.noted("a", 9))
+	require.LessOrEqual(t, len(o.text()), 16*kib)
+	grown, result := admit(t, o, o.noted("b", 9))
+
+	t.Run("and keeps every revision", func(t *testing.T) {
+		assert.Empty(t, result.Warnings)
+		assert.Equal(t, []int64{8, 7, 6, 5, 4, 3, 2, 1}, numbers(read(t, grown).Revisions))
+		assert.Equal(t, o.get(note), at(t, grown, 7).get(note))
+	})
+	t.Run("and stays whole through a scale, a dry run and a move", func(t *testing.T) {
+		assert.Equal(t, grown.text(), update(t, grown, grown.set("spec.replicas", "5")).text())
+		assert.Equal(t, grown.text(), update(t, grown, grown.tier("batch"), dryRun).text())
+		assert.Equal(t, grown.text(), create(t, grown, by("velero")).text())
+	})
+	t.Run("and goes back to 16 KiB, with a warning, once it can", func(t *testing.T) {
+		next := update(t, grown, grown.tier("a"))
+		require.Len(t, read(t, next).Revisions, 9)
+		next, result := admit(t, next, next.tier("b"))
+		assert.LessOrEqual(t, len(next.text()), 16*kib)
+		assert.Equal(t, []string{"the history drops the oldest 8 of its 10 revisions, because the tracked fields and their " +
+			"earlier values outgrow the 16 KiB of a history; keep large values out of spec.template"}, result.Warnings)
+	})
+}
+
+func TestTheLastChangeCanBeUndoneWhateverItsSize(t *testing.T) {
+	for _, size := range []int{1, 7, 9, 15, 17, 25, 31, 40, 63, 70} {
+		t.Run(strconv.Itoa(size)+" KiB", func(t *testing.T) {
+			o := mdAt(t, 3)
+			for step, edit := range []func(owner) owner{
+				func(o owner) owner { return o.noted("a", size) },
+				func(o owner) owner { return o.noted("b", size) },
+				func(o owner) owner { return o.tier("batch") },
+				func(o owner) owner { return o.noted("c", size) },
+				func(o owner) owner { return o.set("spec.template.metadata.annotations", "null") },
+			} {
+				old := o
+				var result history.Result
+				o, result = admit(t, old, edit(old))
+				h := read(t, o)
+				require.LessOrEqual(t, len(o.text()), 64*kib, "step %d", step)
+				require.GreaterOrEqual(t, len(h.Revisions), 2, "step %d", step)
+				if len(result.Added) == 0 {
+					require.Equal(t, old.text(), o.text(), "step %d: what is not recorded costs no revision", step)
+					require.NotEmpty(t, result.Warnings, "step %d", step)
+				} else {
+					require.Equal(t, old.json("spec.template"), at(t, o, h.Revisions[1].Revision).json("spec.template"), "step %d", step)
+				}
+			}
+		})
+	}
+}
+
+func TestAChangeThatIsTooLargeToRecord(t *testing.T) {
+	stored := mdAt(t, 3)
+	large, result := admit(t, stored, stored.noted("a", 70))
+
+	t.Run("leaves the history as it is, with a warning", func(t *testing.T) {
+		assert.Equal(t, history.Result{Warnings: []string{"this change is not recorded, because the tracked fields and their earlier values " +
+			"outgrow the 64 KiB of a history; keep large values out of spec.template. Undo can still go back to revision 3"}}, result)
+	})
+	t.Run("shows to a reader as unobserved", func(t *testing.T) {
+		assert.True(t, read(t, large).Revisions[0].Unobserved)
+		assert.Nil(t, at(t, large, 3).get(note))
+	})
+	t.Run("draws no warning from a scale, or from its undo", func(t *testing.T) {
+		for _, request := range []owner{large.set("spec.replicas", "5"), stored} {
+			_, result := admit(t, large, request)
+			assert.Zero(t, result)
+		}
+	})
+	t.Run("still adopts an object, as it was", func(t *testing.T) {
+		old := md().set("metadata.generation", "4")
+		o := update(t, old, old.noted("a", 70))
+		assert.Equal(t, []int64{2, 1}, numbers(read(t, o).Revisions))
+		assert.EqualValues(t, 4, read(t, o).Generation, "the next write must not skip the webhook")
+	})
+}
+
+func TestAWarningOfDroppedRevisionsGivesTheRemedy(t *testing.T) {
+	stored, long := mdAt(t, 3), mdAt(t, 2).noted("a", 15)
+	for range 3 {
+		long = update(t, long, long.tier(long.counter()))
+	}
+	for _, test := range []struct {
+		name         string
+		old, request owner
+		keep         int
+		want         string
+	}{
+		{
+			"a large object that is applied client-side", stored, stored.annotate("kubectl.kubernetes.io/last-applied-configuration", filler(240*kib)), 0,
+			"drops 3 of its 3 revisions, because the object leaves only 0 bytes of Kubernetes' 256 KiB for annotations; " +
+				"remove kubectl.kubernetes.io/last-applied-configuration and apply with --server-side",
+		},
+		{"another large object", stored, stored.leaving(100), 0, "leaves only 100 bytes of Kubernetes' 256 KiB for annotations; make its other annotations or its spec smaller"},
+		{"a server that keeps many revisions", long, long.tier("next"), 100, "outgrow the 16 KiB of a history; keep large values out of spec.template, or lower the server's --keep-revisions"},
+	} {
+		t.Run(test.name, func(t *testing.T) {
+			_, result := admit(t, test.old, test.request, keep(test.keep))
+			require.Len(t, result.Warnings, 1)
+			assert.Contains(t, result.Warnings[0], test.want)
+		})
+	}
 }
 
 func TestAHistoryMakesWayForTheRestOfTheObject(t *testing.T) {
@@ -76,7 +190,12 @@ func TestAHistoryMakesWayForTheRestOfTheObject(t *testing.T) {
 		t.Run(test.name, func(t *testing.T) {
 			o, result := admit(t, test.old, test.request)
 			assert.Equal(t, test.want, numbers(read(t, o).Revisions))
-			assert.Empty(t, result.Warnings)
+			if len(test.want) == 5 {
+				assert.Empty(t, result.Warnings)
+				return
+			}
+			require.Len(t, result.Warnings, 1)
+			assert.Contains(t, result.Warnings[0], "drops the oldest 1 of its 5 revisions, because the object leaves only")
 		})
 	}
 }
@@ -92,7 +211,7 @@ func TestWhenNothingFits(t *testing.T) {
 		want         string
 	}{
 		{"the annotations have grown", stored, stored.leaving(100), "3"},
-		{"the template alone is over 16 KiB", stored, stored.set("spec.template.metadata.annotations.note", quote(filler(17*kib))), "4"},
+		{"a new object's template alone is over 64 KiB", nil, md().noted("a", 65), "1"},
 		{"the object is new", nil, md().leaving(0), "1"},
 		{"the next change still counts", full, full.tier("batch"), "4"},
 	} {
@@ -114,6 +233,6 @@ func TestWhenNothingFits(t *testing.T) {
 	})
 	t.Run("even the counter goes if it would fail the write", func(t *testing.T) {
 		o := update(t, stored, stored.annotate("padding", filler(256*kib-len("padding"))))
-		assert.Len(t, gjson.GetBytes(o, "metadata.annotations").Map(), 1)
+		assert.Len(t, o.get("metadata.annotations"), 1)
 	})
 }

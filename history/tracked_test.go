@@ -50,8 +50,8 @@ func TestATrackedFieldMakesARevisionThatCanBeRebuilt(t *testing.T) {
 			assert.Equal(t, "2", second.counter())
 			assert.Equal(t, test.want, result.Added[0].Effect)
 			assert.Empty(t, result.Added[0].AlsoChanged)
-			assert.Equal(t, test.value, valueAt(t, second, 2, test.path).Raw)
-			assert.Equal(t, string(read(t, first).Current), valueAt(t, second, 1, "@this").Raw)
+			assert.Equal(t, test.value, at(t, second, 2).json(test.path))
+			assert.Equal(t, string(read(t, first).Current), string(at(t, second, 1)))
 
 			_, back := admit(t, second, test.owner)
 			require.Equal(t, []int64{3}, numbers(back.Added))
@@ -114,8 +114,8 @@ func TestRolloutAfterIsNamedButNotKept(t *testing.T) {
 					Revision: 2, Time: morning, User: "ana", Manager: "kubectl-edit",
 					Effect: test.want, AlsoChanged: []string{"spec.rollout.after"},
 				}}, result.Added)
-				assert.False(t, valueAt(t, second, 1, "spec.rollout").Exists())
-				assert.False(t, valueAt(t, second, 2, "spec.rollout").Exists())
+				assert.Nil(t, at(t, second, 1).get("spec.rollout"))
+				assert.Nil(t, at(t, second, 2).get("spec.rollout"))
 			})
 		}
 	}
@@ -127,6 +127,6 @@ func TestARevisionIsRebuiltAsItWasSpeltThen(t *testing.T) {
 	o = update(t, o, o.set(minReady, `0`))
 	o = update(t, o, o.tier("batch"))
 
-	assert.False(t, valueAt(t, o, 1, minReady).Exists())
-	assert.Equal(t, "0", valueAt(t, o, 2, minReady).Raw)
+	assert.Nil(t, at(t, o, 1).get(minReady))
+	assert.Equal(t, "0", at(t, o, 2).json(minReady))
 }

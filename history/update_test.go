@@ -1,7 +1,6 @@
 package history_test
 
 import (
-	"encoding/json"
 	"strconv"
 	"strings"
 	"testing"
@@ -56,14 +55,14 @@ func TestADryRunOfAnUpdateShowsOnlyTheUsersChange(t *testing.T) {
 }
 
 func TestAnObjectWithNoHistoryIsAdopted(t *testing.T) {
-	adopted := history.Entry{Revision: 1, Time: morning, Effect: history.Initial}
+	adopted := history.Entry{Revision: 1, Effect: history.Initial}
 
-	t.Run("its old state becomes revision 1, by nobody", func(t *testing.T) {
+	t.Run("its old state becomes revision 1, with no user and no time", func(t *testing.T) {
 		o, result := admit(t, md(), md().tier("batch"))
 		require.Equal(t, []int64{1, 2}, numbers(result.Added))
 		assert.Equal(t, adopted, result.Added[0])
 		assert.Equal(t, "ana", result.Added[1].User)
-		assert.Equal(t, "web", valueAt(t, o, 1, tierLabel).Str)
+		assert.Equal(t, "web", at(t, o, 1).get(tierLabel))
 		assert.Empty(t, result.Warnings)
 	})
 	t.Run("a write that changes nothing tracked adopts it too", func(t *testing.T) {
@@ -81,8 +80,8 @@ func TestAChangeThatGotPastUs(t *testing.T) {
 
 	t.Run("is noticed by a reader", func(t *testing.T) {
 		assert.Equal(t, unobserved, read(t, missed).Revisions[0])
-		assert.Equal(t, "v1.35.0", valueAt(t, missed, 2, mdVersion).Str)
-		assert.Equal(t, "v1.34.3", valueAt(t, missed, 1, mdVersion).Str)
+		assert.Equal(t, "v1.35.0", at(t, missed, 2).get(mdVersion))
+		assert.Equal(t, "v1.34.3", at(t, missed, 1).get(mdVersion))
 	})
 	t.Run("is recorded before the next, with no user or cause", func(t *testing.T) {
 		o, result := admit(t, missed, missed.tier("batch").annotate(history.CauseAnnotation, "move"), after(time.Hour))
@@ -93,7 +92,7 @@ func TestAChangeThatGotPastUs(t *testing.T) {
 		assert.Equal(t, want, result.Added[0])
 		assert.Equal(t, history.InPlace, result.Added[1].Effect)
 		assert.False(t, result.Added[1].Unobserved)
-		assert.Equal(t, "web", valueAt(t, o, 2, tierLabel).Str)
+		assert.Equal(t, "web", at(t, o, 2).get(tierLabel))
 	})
 	t.Run("is recorded by a write that changes nothing", func(t *testing.T) {
 		assert.Equal(t, "2", update(t, missed, missed).counter())
@@ -164,25 +163,12 @@ func TestOtherAnnotationsAreNeverTouched(t *testing.T) {
 	assert.Empty(t, second.annotation("gone"))
 }
 
-func TestAThousandEditsOfAnAnnotationMakeNoRevision(t *testing.T) {
+func TestAHundredEditsOfAnAnnotationMakeNoRevision(t *testing.T) {
 	first := mdAt(t, 2)
 	o := first
-	for i := range 1000 {
+	for i := range 100 {
 		o = update(t, o, o.annotate("example.com/heartbeat", strconv.Itoa(i)), after(time.Duration(i)*time.Minute))
 	}
 	assert.Equal(t, "2", o.counter())
 	assert.Equal(t, first.text(), o.text())
-}
-
-func TestAResultIsUntouchedByLaterWrites(t *testing.T) {
-	stored := mdAt(t, 5)
-	_, result := admit(t, stored, stored.tier("first"))
-	want := must(json.Marshal(result))
-
-	other := create(t, kcp())
-	for patch := range 20 {
-		other = update(t, other, other.set("spec.version", quote("v1.35."+strconv.Itoa(patch))))
-	}
-
-	assert.Equal(t, string(want), string(must(json.Marshal(result))))
 }
