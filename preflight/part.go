@@ -15,6 +15,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Part is the control plane or one pool of a rendered topology.
@@ -50,10 +51,15 @@ func (p Part) InClassTerms(result Result) Result {
 // Shape is equal for two parts whose clones differ only in names: their own,
 // and those of the pool and its templates in the labels that Cluster API adds.
 func (p Part) Shape() string {
-	spec, _, _ := unstructured.NestedMap(p.Owner.Object, "spec")
-	maps.DeleteFunc(spec, func(field string, _ any) bool { return !slices.Contains(capi.ClonedFields(p.Owner.GetKind()), field) })
-	unstructured.RemoveNestedField(spec, "template", "metadata", "labels", clusterv1.ClusterTopologyMachineDeploymentNameLabel)
-	shape, names := []any{spec}, []string{}
+	kind, owner := capi.KindOf(p.Owner), p.Owner.DeepCopy()
+	if label := kind.Topology.NameLabel; label != "" {
+		unstructured.RemoveNestedField(owner.Object, append(kind.MachineTemplate.Names(), "metadata", "labels", label)...)
+	}
+	var shape []any
+	var names []string
+	for _, path := range kind.With(kinds.Cloned) {
+		shape = append(shape, path.In(owner.Object))
+	}
 	for _, template := range p.Templates {
 		shape, names = append(shape, template.Object["spec"]), append(names, template.GetName(), "")
 	}
@@ -63,18 +69,21 @@ func (p Part) Shape() string {
 
 func partsOf(ctx context.Context, state *scope.ClusterState, live []*unstructured.Unstructured) ([]Part, error) {
 	var parts []Part
-	if rendered := state.ControlPlane.Object; rendered.GroupVersionKind().GroupKind() == capi.KCP.GroupKind() && state.ControlPlane.InfrastructureMachineTemplate != nil {
-		kcp, err := convert.To(ctx, rendered, capi.KCP.Version)
-		if err != nil {
+	controlPlane := state.ControlPlane.Object
+	if kind := kinds.Preferred(controlPlane.GroupVersionKind().GroupKind()); kind != nil && convert.Knows(kind.GroupKind()) {
+		var err error
+		if controlPlane, err = convert.To(ctx, controlPlane, kind.Version); err != nil {
 			return nil, err
 		}
+	}
+	if template := state.ControlPlane.InfrastructureMachineTemplate; template != nil && capi.KindOf(controlPlane) != nil {
 		initialized := ptr.Deref(state.Cluster.Status.Initialization.ControlPlaneInitialized, false)
-		kcp.Object["status"] = map[string]any{"initialization": map[string]any{"controlPlaneInitialized": initialized}}
-		parts = append(parts, Part{Subject: Subject{Owner: kcp, Templates: []*unstructured.Unstructured{state.ControlPlane.InfrastructureMachineTemplate}}})
+		controlPlane.Object["status"] = map[string]any{"initialization": map[string]any{"controlPlaneInitialized": initialized}}
+		parts = append(parts, Part{Subject: Subject{Owner: controlPlane, Templates: []*unstructured.Unstructured{template}}})
 	}
 	for _, name := range slices.Sorted(maps.Keys(state.MachineDeployments)) {
 		pool := state.MachineDeployments[name]
-		md, err := capi.Untyped(capi.MD, pool.Object)
+		md, err := capi.Untyped(kinds.MachineDeployment.GroupVersionKind, pool.Object)
 		if err != nil {
 			return nil, err
 		}
@@ -93,7 +102,7 @@ func partsOf(ctx context.Context, state *scope.ClusterState, live []*unstructure
 }
 
 func (p *Part) standsFor(owner *unstructured.Unstructured) bool {
-	return capi.TopologyOwned(owner) && owner.GetKind() == p.Owner.GetKind() && owner.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel] == p.Pool
+	return capi.TopologyOwned(owner) && owner.GetKind() == p.Owner.GetKind() && owner.GetLabels()[capi.KindOf(p.Owner).Topology.NameLabel] == p.Pool
 }
 
 // takeNamesOf puts a live owner's names in place of the random ones. A patch

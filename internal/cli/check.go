@@ -108,7 +108,7 @@ func (s *session) check(ctx context.Context, o checkOptions, args []string) (*re
 
 	reader := memo.Client(s.client)
 	run := check.Run{
-		Client: reader, Checker: s.checker(ctx, reader, o.ignoreDenialsFrom), Namespace: s.namespace, Strict: s.namespaceGiven,
+		Client: reader, Prober: s.prober(ctx, reader, o.ignoreDenialsFrom), Namespace: s.namespace, Strict: s.namespaceGiven,
 		StandInNamespace: o.standInNamespace, FailOnRollout: o.failOn.value == "rollout", Progress: bar.set,
 	}
 	if files {

@@ -95,6 +95,17 @@ func TestCheckTakesTheInputOverWhatIsLiveAndReadsTheRest(t *testing.T) {
 	s.check(manifests{copyOf(mdTemplate, "spare", badKey)}).exits(0, "warning: ", "nothing refers to it yet", "sshKeyName must be one of")
 }
 
+func TestCheckSaysWhereTheWebhookWouldLetADenialThrough(t *testing.T) {
+	s := parallel(t)
+	const onlyWarned = "an apply would only draw a warning, because "
+	forbidden := workers().with(mdTemplate, badKey)
+	assert.NotContains(t, s.check(forbidden).exits(1, "sshKeyName must be one of").stdout, onlyWarned)
+	s.check(forbidden.with(md, mode("warn"))).exits(1, onlyWarned+"capiguard.io/preflight is warn on MachineDeployment shop-workers")
+
+	s.givenDespite(forbidden)
+	s.check(forbidden.with(md, tier("batch"))).exits(1, onlyWarned+"it was not admitted before this change either")
+}
+
 func TestCheckSuggestsTheNearestNameForAReferenceToNothing(t *testing.T) {
 	s := parallel(t)
 	s.given(manifests{copyOf(mdTemplate, "large-workers")})

@@ -1,18 +1,18 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/typed"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
@@ -53,8 +53,9 @@ func appliedByClient(ctx context.Context, file, live *unstructured.Unstructured)
 	return merged, errors.Join(errOriginal, errModified, errCurrent, errPatch, errText, merged.UnmarshalJSON(text))
 }
 
-// heldByAppliers returns the fields that go when a file no longer has them, and the version that they are spelt in.
-func heldByAppliers(file, live *unstructured.Unstructured) (held []gjson.Result, version string) {
+// heldByAppliers returns the fields that go when a file no longer has them, or
+// nil if no manager applies the spec, and the API version of those fields.
+func heldByAppliers(file, live *unstructured.Unstructured) (held *fieldpath.Set, version string) {
 	version = live.GroupVersionKind().Version
 	for _, entry := range live.GetManagedFields() {
 		// Helm 3 patches, but removes what its last release had, as an apply does.
@@ -62,51 +63,32 @@ func heldByAppliers(file, live *unstructured.Unstructured) (held []gjson.Result,
 		if capi.TopologyOwned(file) && file.GetKind() != capi.Cluster.Kind {
 			applies = entry.Manager == capi.TopologyManager
 		}
-		if fields := capi.ManagedFields(entry); applies && fields.Get("f:spec").Exists() {
-			held, version = append(held, fields), schema.FromAPIVersionAndKind(entry.APIVersion, "").Version
+		if applies && capi.Holds(entry, "spec") {
+			held = cmp.Or(held, fieldpath.NewSet()).Union(capi.HeldFields(entry))
+			version = schema.FromAPIVersionAndKind(entry.APIVersion, "").Version
 		}
 	}
 	return held, version
 }
 
-func appliedByServer(ctx context.Context, file, live *unstructured.Unstructured, held []gjson.Result, version string) *unstructured.Unstructured {
+// appliedByServer lays file over what is left of live without the held fields. It takes every list as atomic.
+func appliedByServer(ctx context.Context, file, live *unstructured.Unstructured, held *fieldpath.Set, version string) *unstructured.Unstructured {
 	from, errFrom := convert.To(ctx, live, version)
 	to, errTo := convert.To(ctx, file, version)
 	if errFrom != nil || errTo != nil {
 		from, to = live, file
 	}
-	merged := to.DeepCopy()
-	keepOthers(merged.Object, asWritten(from).Object, held)
+	// The deduced type takes any JSON, so neither parsing nor merging can fail.
+	kept, _ := typed.DeducedParseableType.FromUnstructured(asWritten(from).Object)
+	written, _ := typed.DeducedParseableType.FromUnstructured(to.Object)
+	if held != nil {
+		kept = kept.RemoveItems(held.Leaves())
+	}
+	both, _ := kept.Merge(written)
+	merged := (&unstructured.Unstructured{Object: both.AsValue().Unstructured().(map[string]any)}).DeepCopy()
+	dropNulls(merged.Object)
 	if back, err := convert.To(ctx, merged, live.GroupVersionKind().Version); err == nil {
 		return back
 	}
 	return merged
-}
-
-// keepOthers adds to file the members of live that no applier holds.
-func keepOthers(file, live map[string]any, held []gjson.Result) {
-	for name, value := range live {
-		var below []gjson.Result
-		for _, tree := range held {
-			if subtree := tree.Get(gjson.Escape("f:" + name)); subtree.Exists() {
-				below = append(below, subtree)
-			}
-		}
-		old, isObject := value.(map[string]any)
-		atomic := slices.ContainsFunc(below, func(tree gjson.Result) bool { return tree.Raw == "{}" })
-		switch written, inFile := file[name]; {
-		case isObject && !atomic:
-			members, ok := written.(map[string]any)
-			if !inFile {
-				members, ok = map[string]any{}, true
-			}
-			if ok {
-				if keepOthers(members, old, below); len(members) > 0 {
-					file[name] = members
-				}
-			}
-		case !inFile && below == nil:
-			file[name] = runtime.DeepCopyJSONValue(value)
-		}
-	}
 }

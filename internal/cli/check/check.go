@@ -6,6 +6,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -14,6 +15,9 @@ import (
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/cli/probe"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -22,9 +26,9 @@ const workers = 12
 
 // Run is one check.
 type Run struct {
-	// Client reads, best through package memo, and Checker probes.
-	Client  client.Client
-	Checker *preflight.Checker
+	// Client reads, best through package memo, and Prober sends the dry runs.
+	Client client.Client
+	Prober *probe.Prober
 	// Namespace is for objects that name none. If Strict, they may name no other.
 	Namespace string
 	Strict    bool
@@ -41,9 +45,9 @@ type Run struct {
 type job func(context.Context) []report.Object
 
 // Unreadable is the report on input that has problems. It needs no cluster.
-func Unreadable(in *manifest.Input) *report.Report {
+func Unreadable(input *manifest.Input) *report.Report {
 	w := newWorld(nil)
-	for _, problem := range in.Problems {
+	for _, problem := range input.Problems {
 		w.invalid(&problem.Location, "Unreadable", problem.Message)
 	}
 	return &report.Report{Findings: w.findings, Objects: []report.Object{}}
@@ -61,17 +65,26 @@ func uncheckedBy(err error, consequence string) report.Finding {
 }
 
 // Files checks input that has no problems against the cluster.
-func (r *Run) Files(ctx context.Context, in *manifest.Input) *report.Report {
+func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 	w := newWorld(r)
-	for i, document := range in.Documents {
-		r.Progress("converting", i, len(in.Documents))
+	for i, document := range input.Documents {
+		r.Progress("converting", i, len(input.Documents))
 		w.add(ctx, document)
 	}
 	if out := (&report.Report{Findings: w.findings, Objects: []report.Object{}}); out.Count(report.Invalid) > 0 {
 		return out // Without the objects that are broken, the rest would only give false alarms.
 	}
 	w.findTopologies(ctx)
-	return w.run(ctx, "the input holds no KubeadmControlPlane, no MachineDeployment, no Cluster with a topology, and no template or ClusterClass for them")
+	return w.run(ctx, "the input holds "+noOwnerKind()+", no Cluster with a topology, and no template or ClusterClass for them")
+}
+
+// LiveIn checks all that is stored in a namespace, or in all of them if that is "".
+func (r *Run) LiveIn(ctx context.Context, namespace string) (*report.Report, error) {
+	owners, err := fleet.Live{Reader: r.Client}.Owners(ctx, client.InNamespace(namespace))
+	if err != nil {
+		return nil, err
+	}
+	return r.Live(ctx, owners), nil
 }
 
 // Live checks owners as they are stored.
@@ -80,10 +93,19 @@ func (r *Run) Live(ctx context.Context, owners []*unstructured.Unstructured) *re
 	for _, owner := range owners {
 		if owner.GetDeletionTimestamp() == nil {
 			n := w.namespace(owner.GetNamespace())
-			n.audited = append(n.audited, owner)
+			n.requested = append(n.requested, owner)
 		}
 	}
-	return w.run(ctx, "no KubeadmControlPlane and no MachineDeployment was found")
+	return w.run(ctx, noOwnerKind()+" was found")
+}
+
+// noOwnerKind is "no KubeadmControlPlane, no MachineDeployment", with every kind that is known.
+func noOwnerKind() string {
+	var names []string
+	for _, kind := range kinds.All() {
+		names = append(names, "no "+kind.Kind)
+	}
+	return strings.Join(names, ", ")
 }
 
 func (w *world) run(ctx context.Context, ifNothing string) *report.Report {

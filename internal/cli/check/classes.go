@@ -19,78 +19,78 @@ import (
 // classWork is what ClusterClasses add to the work in a namespace.
 type classWork struct {
 	// topologies are the Clusters to render, by name, each with the input that bears on it.
-	topologies map[string]*given
+	topologies map[string]*inputObject
 	// placeholders are the templates of the input that a class completes. They are not judged alone.
-	placeholders map[capi.Ref]*given
+	placeholders map[capi.Ref]*inputObject
 	// unused are the classes of the input that no Cluster uses.
-	unused []*given
+	unused []*inputObject
 }
 
 // findTopologies finds the Clusters to render: those in the input, and the live
 // ones, in any namespace, whose class or its templates are in the input.
 func (w *world) findTopologies(ctx context.Context) {
-	touched, used := map[client.ObjectKey]*given{}, map[client.ObjectKey]bool{}
+	changedClasses, used := map[client.ObjectKey]*inputObject{}, map[client.ObjectKey]bool{}
 	for _, n := range w.sorted() {
-		n.findTouchedClasses(ctx, touched)
-		for ref, g := range n.given {
-			if _, has, _ := unstructured.NestedFieldNoCopy(g.Object, "spec", "topology"); has && ref.GroupKind() == capi.Cluster.GroupKind() {
-				n.topologies[ref.Name] = g
-				if cluster, err := capi.Typed[clusterv1.Cluster](g.Unstructured); err == nil {
+		n.findChangedClasses(ctx, changedClasses)
+		for ref, in := range n.input {
+			if _, has, _ := unstructured.NestedFieldNoCopy(in.Object, "spec", "topology"); has && ref.GroupKind() == capi.Cluster.GroupKind() {
+				n.topologies[ref.Name] = in
+				if cluster, err := capi.Typed[clusterv1.Cluster](in.Unstructured); err == nil {
 					used[cluster.GetClassKey()] = true
 				}
 			}
 		}
 	}
-	for _, cluster := range w.liveClustersNear(ctx, touched) {
+	for _, cluster := range w.possibleUsersOf(ctx, changedClasses) {
 		key := cluster.GetClassKey()
-		if touched[key] == nil || cluster.DeletionTimestamp != nil {
+		if changedClasses[key] == nil || cluster.DeletionTimestamp != nil {
 			continue
 		}
 		if n := w.namespace(cluster.Namespace); n.topologies[cluster.Name] == nil {
-			n.topologies[cluster.Name], used[key] = touched[key], true
+			n.topologies[cluster.Name], used[key] = changedClasses[key], true
 		}
 	}
-	for key, culprit := range touched {
-		if n := w.namespace(key.Namespace); !used[key] && !slices.Contains(n.unused, culprit) {
-			n.unused = append(n.unused, culprit)
+	for key, source := range changedClasses {
+		if n := w.namespace(key.Namespace); !used[key] && !slices.Contains(n.unused, source) {
+			n.unused = append(n.unused, source)
 		}
 	}
 }
 
-// findTouchedClasses adds each class that the input changes, with the object that does.
-func (n *namespace) findTouchedClasses(ctx context.Context, touched map[client.ObjectKey]*given) {
+// findChangedClasses adds each class that the input changes, with the object that does.
+func (n *namespace) findChangedClasses(ctx context.Context, changedClasses map[client.ObjectKey]*inputObject) {
 	var classes clusterv1.ClusterClassList
-	for ref := range n.given {
+	for ref := range n.input {
 		if strings.HasSuffix(ref.Kind, clusterv1.TemplateSuffix) {
 			n.cannotList("ClusterClasses", n.Client.List(ctx, &classes, client.InNamespace(n.name)))
 			break
 		}
 	}
-	classes.Items = slices.DeleteFunc(classes.Items, func(class clusterv1.ClusterClass) bool { return n.given[classRef(class.Name)] != nil })
-	for ref, g := range n.given {
+	classes.Items = slices.DeleteFunc(classes.Items, func(class clusterv1.ClusterClass) bool { return n.input[classRef(class.Name)] != nil })
+	for ref, in := range n.input {
 		if ref != classRef(ref.Name) {
 			continue
 		}
-		if class, err := capi.Typed[clusterv1.ClusterClass](g.Unstructured); err == nil {
-			classes.Items, touched[client.ObjectKeyFromObject(class)] = append(classes.Items, *class), g
+		if class, err := capi.Typed[clusterv1.ClusterClass](in.Unstructured); err == nil {
+			classes.Items, changedClasses[client.ObjectKeyFromObject(class)] = append(classes.Items, *class), in
 		}
 	}
 	for _, class := range classes.Items {
 		for _, ref := range capi.ClassTemplates(&class) {
-			if g, key := n.given[ref], client.ObjectKeyFromObject(&class); g != nil {
-				n.placeholders[ref], touched[key] = g, cmp.Or(touched[key], g)
+			if in, key := n.input[ref], client.ObjectKeyFromObject(&class); in != nil {
+				n.placeholders[ref], changedClasses[key] = in, cmp.Or(changedClasses[key], in)
 			}
 		}
 	}
 }
 
-// liveClustersNear lists every Cluster or, failing that, those in the namespaces of some classes.
-func (w *world) liveClustersNear(ctx context.Context, classes map[client.ObjectKey]*given) (near []clusterv1.Cluster) {
-	homes := sets.New[string]()
+// possibleUsersOf lists every Cluster or, failing that, those in the namespaces of some classes.
+func (w *world) possibleUsersOf(ctx context.Context, classes map[client.ObjectKey]*inputObject) (clusters []clusterv1.Cluster) {
+	classNamespaces := sets.New[string]()
 	for key := range classes {
-		homes.Insert(key.Namespace)
+		classNamespaces.Insert(key.Namespace)
 	}
-	if len(homes) == 0 {
+	if len(classNamespaces) == 0 {
 		return nil
 	}
 	var all clusterv1.ClusterList
@@ -99,23 +99,23 @@ func (w *world) liveClustersNear(ctx context.Context, classes map[client.ObjectK
 		return all.Items
 	}
 	w.findings = append(w.findings, uncheckedBy(err, "the live Clusters that use a class from another namespace were left out"))
-	for home := range homes {
+	for classNamespace := range classNamespaces {
 		var local clusterv1.ClusterList
-		w.namespace(home).cannotList("Clusters", w.Client.List(ctx, &local, client.InNamespace(home)))
-		near = append(near, local.Items...)
+		w.namespace(classNamespace).cannotList("Clusters", w.Client.List(ctx, &local, client.InNamespace(classNamespace)))
+		clusters = append(clusters, local.Items...)
 	}
-	return near
+	return clusters
 }
 
 // classJobs needs the namespace loaded.
 func (n *namespace) classJobs() (jobs []job) {
-	for name, culprit := range n.topologies {
+	for name, source := range n.topologies {
 		if cluster := n.clusters[name]; cluster != nil && cluster.Spec.Topology.IsDefined() {
-			jobs = append(jobs, n.topologyJob(cluster, culprit))
+			jobs = append(jobs, n.topologyJob(cluster, source))
 		}
 	}
-	for _, g := range n.unused {
-		o := describe(g.Unstructured, g)
+	for _, in := range n.unused {
+		o := describe(in.Unstructured, in)
 		o.Verdict = string(preflight.Unchecked)
 		o.Findings = []report.Finding{{
 			Severity: report.Warning, Reason: "UnusedClass", Location: o.Location,

@@ -13,19 +13,24 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// withDefaults runs Cluster API's own defaulting webhook on an owner.
+// withDefaults runs Cluster API's own defaulting webhook on an owner. Another provider's is not ours to run.
 func withDefaults(ctx context.Context, owner *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	if capi.IsKCP(owner) {
+	ctx = admission.NewContextWithRequest(ctx, admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{Operation: admissionv1.Create}})
+	switch capi.KindOf(owner).Cloner {
+	case kinds.ByKubeadm:
 		return edited(owner, func(kcp *controlplanev1.KubeadmControlPlane) error {
 			return (&kcpadmission.KubeadmControlPlane{}).Default(ctx, kcp)
 		})
+	case kinds.ByMachineSet:
+		return edited(owner, func(md *clusterv1.MachineDeployment) error {
+			return (&coreadmission.MachineDeployment{}).Default(ctx, md)
+		})
+	default:
+		return owner, nil
 	}
-	ctx = admission.NewContextWithRequest(ctx, admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{Operation: admissionv1.Create}})
-	return edited(owner, func(md *clusterv1.MachineDeployment) error {
-		return (&coreadmission.MachineDeployment{}).Default(ctx, md)
-	})
 }
 
 // edited makes a typed edit to an untyped object, and keeps the fields that the type lacks.

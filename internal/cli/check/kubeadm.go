@@ -5,13 +5,35 @@ import (
 	"maps"
 
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/collections"
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
+
+// staleByKubeadm finds the Machines that a change to kubeadmConfigSpec, or the age of their certificates, makes out of date.
+func staleByKubeadm(live, next *unstructured.Unstructured, machines collections.Machines) (collections.Func, error) {
+	rollout, errCompare := compareKubeadm(live, next)
+	kcp, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](next)
+	if err := errors.Join(errCompare, errTyped); err != nil {
+		return nil, err
+	}
+	first, expiring := firstMachine(live, machines), collections.ShouldRolloutBefore(new(metav1.Now()), kcp.Spec.Rollout.Before)
+	return func(machine *clusterv1.Machine) bool {
+		return machine.Name == first && rollout.first || machine.Name != first && rollout.joined || expiring(machine)
+	}, nil
+}
+
+// dependsOnMachines reports whether a field can replace Machines where a history
+// sees no rollout: by their certificates, or by which of them came first.
+func dependsOnMachines(field string) bool {
+	return field == "spec.rollout.before.certificatesExpiryDays" || kinds.KubeadmControlPlane.InlineBootstrap.Covers(splitPath(field))
+}
 
 // kubeadmRollout says which Machines a change to kubeadmConfigSpec makes out of date.
 type kubeadmRollout struct {
@@ -50,7 +72,7 @@ func joiningWith(kcp *unstructured.Unstructured, config map[string]any, join any
 	changed := map[string]any{}
 	maps.Copy(changed, config)
 	changed["joinConfiguration"] = join
-	bare := capi.New(capi.KCP)
+	bare := capi.New(kcp.GroupVersionKind())
 	bare.SetName(kcp.GetName())
 	bare.Object["spec"] = map[string]any{"kubeadmConfigSpec": changed}
 	return bare

@@ -2,13 +2,11 @@ package check
 
 import (
 	"context"
-	"errors"
-	"reflect"
 	"slices"
+	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/collections"
 	"sigs.k8s.io/cluster-api/util/labels/format"
@@ -16,51 +14,67 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
+
+// machinesOf returns a live owner's Machines, those that are being deleted included.
+func (n *namespace) machinesOf(ctx context.Context, owner *unstructured.Unstructured) (collections.Machines, error) {
+	var machines clusterv1.MachineList
+	if capi.KindOf(owner).MachineLabel != "" {
+		err := n.Client.List(ctx, &machines, n.labelledFor(owner)...)
+		return collections.FromMachineList(&machines), err
+	}
+	err := n.Client.List(ctx, &machines, client.InNamespace(n.name))
+	return collections.FromMachineList(&machines).Filter(func(machine *clusterv1.Machine) bool { return metav1.IsControlledBy(machine, owner) }), err
+}
+
+func (n *namespace) labelledFor(owner *unstructured.Unstructured) []client.ListOption {
+	return []client.ListOption{client.InNamespace(n.name), client.MatchingLabels{capi.KindOf(owner).MachineLabel: format.MustFormatValue(owner.GetName())}}
+}
 
 // outOfDate counts the Machines that will not match next. A rollout that is
 // taken back halfway leaves those alone that it had not reached.
 func (n *namespace) outOfDate(ctx context.Context, live, next *unstructured.Unstructured, effect history.Effect) (int, error) {
-	var machines clusterv1.MachineList
-	if err := n.Client.List(ctx, &machines, n.belongingTo(next)...); err != nil {
+	machines, err := n.machinesOf(ctx, live)
+	if err != nil {
 		return 0, err
 	}
-	all := collections.FromMachineList(&machines)
 	var stale collections.Func
-	var err error
-	if capi.IsKCP(next) {
-		stale, err = n.staleInControlPlane(ctx, live, next, effect, firstMachine(live, all))
-	} else {
-		stale, err = n.staleInDeployment(ctx, next)
+	switch capi.KindOf(next).Cloner {
+	case kinds.ByMachineSet:
+		stale, err = n.staleByMachineSet(ctx, next)
+	case kinds.ByKubeadm:
+		stale, err = staleByKubeadm(live, next, machines)
+		stale = collections.Or(stale, n.staleByContract(ctx, live, next, effect))
+	case kinds.ByContract:
+		stale = n.staleByContract(ctx, live, next, effect)
 	}
 	if err != nil {
 		return 0, err
 	}
-	return all.Filter(collections.ActiveMachines, stale).Len(), nil
+	return machines.Filter(collections.ActiveMachines, stale).Len(), nil
 }
 
-func (n *namespace) belongingTo(owner *unstructured.Unstructured) []client.ListOption {
-	label := clusterv1.MachineDeploymentNameLabel
-	if capi.IsKCP(owner) {
-		label = clusterv1.MachineControlPlaneNameLabel
-	}
-	return []client.ListOption{client.InNamespace(n.name), client.MatchingLabels{label: format.MustFormatValue(owner.GetName())}}
-}
-
-func (n *namespace) staleInControlPlane(ctx context.Context, live, next *unstructured.Unstructured, effect history.Effect, first string) (collections.Func, error) {
-	kubeadm, errCompare := compareKubeadm(live, next)
-	kcp, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](next)
-	if err := errors.Join(errCompare, errTyped); err != nil {
-		return nil, err
-	}
-	expiring := collections.ShouldRolloutBefore(new(metav1.Now()), kcp.Spec.Rollout.Before)
+// staleByContract compares what a Machine shows of its owner: the version and
+// the template. A change to any other field that rolls makes all of them stale.
+func (n *namespace) staleByContract(ctx context.Context, live, next *unstructured.Unstructured, effect history.Effect) collections.Func {
+	kind := capi.KindOf(next)
+	others := *kind
+	others.Fields = slices.DeleteFunc(slices.Clone(kind.Fields), func(f kinds.Field) bool {
+		return f.Path == kind.KubernetesVersion || f.Path == kind.InfrastructureRef
+	})
+	all, after := others.Differ(live.Object, next.Object, kinds.Rolls), rolloutAfter(next)
 	return func(machine *clusterv1.Machine) bool {
-		if machine.Name == first && kubeadm.first || machine.Name != first && kubeadm.joined || expiring(machine) {
-			return true
-		}
-		return effect == history.Rollout &&
-			(machine.Spec.Version != kcp.Spec.Version || machine.CreationTimestamp.Before(&kcp.Spec.Rollout.After) || n.clonedFromAnother(ctx, machine, live, next))
-	}, nil
+		return effect == history.Rollout && (all || machine.Spec.Version != kind.KubernetesVersion.In(next.Object) ||
+			machine.CreationTimestamp.Time.Before(after) || n.clonedFromAnother(ctx, machine, live, next))
+	}
+}
+
+// rolloutAfter is the zero time if the owner sets none.
+func rolloutAfter(owner *unstructured.Unstructured) time.Time {
+	written, _ := capi.KindOf(owner).RolloutAfter.In(owner.Object).(string)
+	after, _ := time.Parse(time.RFC3339, written)
+	return after
 }
 
 func (n *namespace) clonedFromAnother(ctx context.Context, machine *clusterv1.Machine, live, next *unstructured.Unstructured) bool {
@@ -74,18 +88,17 @@ func (n *namespace) clonedFromAnother(ctx context.Context, machine *clusterv1.Ma
 	return name != "" && (name != template.Name || kind != template.GroupKind().String())
 }
 
-func (n *namespace) staleInDeployment(ctx context.Context, next *unstructured.Unstructured) (collections.Func, error) {
-	var sets clusterv1.MachineSetList
-	md, err := capi.Typed[clusterv1.MachineDeployment](next)
-	if err := errors.Join(err, n.Client.List(ctx, &sets, n.belongingTo(next)...)); err != nil {
+func (n *namespace) staleByMachineSet(ctx context.Context, next *unstructured.Unstructured) (collections.Func, error) {
+	sets := capi.NewList(capi.MachineSet)
+	if err := n.Client.List(ctx, sets, n.labelledFor(next)...); err != nil {
 		return nil, err
 	}
+	current := slices.DeleteFunc(sets.Items, func(set unstructured.Unstructured) bool {
+		return set.GetCreationTimestamp().Time.Before(rolloutAfter(next)) || capi.KindOf(next).Differ(set.Object, next.Object, kinds.Rolls)
+	})
 	return func(machine *clusterv1.Machine) bool {
-		return !slices.ContainsFunc(sets.Items, func(set clusterv1.MachineSet) bool {
-			has, wants := set.Spec.Template.Spec, md.Spec.Template.Spec
-			return format.MustEqualValue(set.Name, machine.Labels[clusterv1.MachineSetNameLabel]) && !set.CreationTimestamp.Before(&md.Spec.Rollout.After) &&
-				has.Version == wants.Version && has.FailureDomain == wants.FailureDomain &&
-				has.InfrastructureRef == wants.InfrastructureRef && reflect.DeepEqual(has.Bootstrap, wants.Bootstrap)
+		return !slices.ContainsFunc(current, func(set unstructured.Unstructured) bool {
+			return format.MustEqualValue(set.GetName(), machine.Labels[clusterv1.MachineSetNameLabel])
 		})
 	}, nil
 }

@@ -13,6 +13,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -20,33 +21,32 @@ import (
 type namespace struct {
 	*world
 	name  string
-	given map[capi.Ref]*given
-	// audited are live owners to check for their own sake.
-	audited []*unstructured.Unstructured
-	// declared is its Namespace, if that is in the input.
-	declared *given
-	findings []report.Finding
+	input map[capi.Ref]*inputObject
+	// requested are live owners to check for their own sake.
+	requested []*unstructured.Unstructured
+	// namespaceObject is its Namespace, if that is in the input.
+	namespaceObject *inputObject
+	findings        []report.Finding
 	classWork
 
 	// load sets the rest.
 
 	// probeIn is another namespace if this one does not exist.
 	probeIn string
-	// unlike says that probeIn has other labels than this one will.
-	unlike     bool
-	liveOwners map[capi.Ref]*unstructured.Unstructured
-	// members are the live owners by the name of their Cluster.
-	members map[string][]*unstructured.Unstructured
-	// clusters are as they will be, by name and by control plane.
-	clusters     map[string]*clusterv1.Cluster
-	controlledBy map[capi.Ref]*clusterv1.Cluster
-	liveClusters map[string]*unstructured.Unstructured
+	// standInLabelsDiffer says that probeIn has other labels than this one will.
+	standInLabelsDiffer bool
+	liveOwners          map[capi.Ref]*unstructured.Unstructured
+	liveClusters        map[string]*unstructured.Unstructured
+	// clusters are as they will be.
+	clusters map[string]*clusterv1.Cluster
+	// before and after say who belongs to whom, without the input and with it.
+	before, after *fleet.Snapshot
 	// clustersUnknown says that the live ones could not be listed.
 	clustersUnknown bool
 }
 
 func isOwner(ref capi.Ref) bool {
-	return ref.GroupKind() == capi.MD.GroupKind() || ref.GroupKind() == capi.KCP.GroupKind()
+	return kinds.Preferred(ref.GroupKind()) != nil
 }
 
 func isMachineTemplate(kind string) bool {
@@ -55,12 +55,12 @@ func isMachineTemplate(kind string) bool {
 }
 
 func (n *namespace) hasWork() bool {
-	for ref := range n.given {
+	for ref := range n.input {
 		if isOwner(ref) || isMachineTemplate(ref.Kind) {
 			return true
 		}
 	}
-	return len(n.audited)+len(n.topologies)+len(n.unused) > 0
+	return len(n.requested)+len(n.topologies)+len(n.unused) > 0
 }
 
 // plan reads what is live in the namespace, and returns what there is to check.
@@ -70,31 +70,31 @@ func (n *namespace) plan(ctx context.Context) (jobs []job) {
 	}
 	n.load(ctx)
 	jobs = n.classJobs()
-	for _, owner := range n.audited {
+	for _, owner := range n.requested {
 		jobs = append(jobs, n.ownerJob(nil, owner))
 	}
 	// used are the templates of the input that are judged as some owner's.
 	used := map[capi.Ref]bool{}
-	for ref, g := range n.given {
+	for ref, in := range n.input {
 		if isOwner(ref) {
-			jobs = append(jobs, n.ownerJob(g, n.liveOwners[ref]))
-			for _, template := range capi.TemplateRefs(g.Unstructured) {
+			jobs = append(jobs, n.ownerJob(in, n.liveOwners[ref]))
+			for _, template := range capi.TemplateRefs(in.Unstructured) {
 				used[template] = true
 			}
 		}
 	}
 	for ref, owner := range n.liveOwners {
-		templates := slices.DeleteFunc(capi.TemplateRefs(owner), func(template capi.Ref) bool { return n.given[template] == nil })
-		if n.given[ref] == nil && len(templates) > 0 && owner.GetDeletionTimestamp() == nil {
+		templates := slices.DeleteFunc(capi.TemplateRefs(owner), func(template capi.Ref) bool { return n.input[template] == nil })
+		if n.input[ref] == nil && len(templates) > 0 && owner.GetDeletionTimestamp() == nil {
 			jobs = append(jobs, n.ownerJob(nil, owner))
 			for _, template := range templates {
 				used[template] = true
 			}
 		}
 	}
-	for ref, g := range n.given {
+	for ref, in := range n.input {
 		if isMachineTemplate(ref.Kind) && !used[ref] && n.placeholders[ref] == nil {
-			jobs = append(jobs, n.templateJob(g))
+			jobs = append(jobs, n.templateJob(in))
 		}
 	}
 	return jobs
@@ -102,24 +102,31 @@ func (n *namespace) plan(ctx context.Context) (jobs []job) {
 
 func (n *namespace) load(ctx context.Context) {
 	n.liveOwners, n.liveClusters = map[capi.Ref]*unstructured.Unstructured{}, map[string]*unstructured.Unstructured{}
-	if n.audited != nil || n.exists(ctx) {
+	if n.requested != nil || n.exists(ctx) {
 		n.loadLive(ctx)
 	} else {
 		n.chooseStandIn(ctx)
 	}
 
-	n.clusters, n.controlledBy = map[string]*clusterv1.Cluster{}, map[capi.Ref]*clusterv1.Cluster{}
 	future := maps.Clone(n.liveClusters)
-	for ref, g := range n.given {
-		if ref.GroupKind() == capi.Cluster.GroupKind() {
-			future[ref.Name] = applied(ctx, g.Unstructured, n.liveClusters[ref.Name])
+	for ref, in := range n.input {
+		if ref == clusterRef(ref.Name) {
+			future[ref.Name] = applied(ctx, in.Unstructured, n.liveClusters[ref.Name])
 		}
 	}
-	for name, object := range future {
+	n.clusters = typedClusters(future)
+	n.before = fleet.NewSnapshot(slices.Collect(maps.Values(typedClusters(n.liveClusters))), slices.Collect(maps.Values(n.liveOwners)))
+	n.after = fleet.NewSnapshot(slices.Collect(maps.Values(n.clusters)), nil)
+}
+
+func typedClusters(objects map[string]*unstructured.Unstructured) map[string]*clusterv1.Cluster {
+	clusters := map[string]*clusterv1.Cluster{}
+	for name, object := range objects {
 		if cluster, err := capi.Typed[clusterv1.Cluster](object); err == nil {
-			n.clusters[name], n.controlledBy[cluster.Spec.ControlPlaneRef] = cluster, cluster
+			clusters[name] = cluster
 		}
 	}
+	return clusters
 }
 
 func (n *namespace) loadLive(ctx context.Context) {
@@ -130,15 +137,13 @@ func (n *namespace) loadLive(ctx context.Context) {
 	for i := range clusters.Items {
 		n.liveClusters[clusters.Items[i].GetName()] = &clusters.Items[i]
 	}
-	owners := n.audited
+	owners := n.requested
 	if owners == nil {
 		owners, err = fleet.Live{Reader: n.Client}.Owners(ctx, client.InNamespace(n.name))
 		n.cannotList("owners", err)
 	}
-	n.members = map[string][]*unstructured.Unstructured{}
 	for _, owner := range owners {
-		cluster := owner.GetLabels()[clusterv1.ClusterNameLabel]
-		n.liveOwners[capi.RefTo(owner)], n.members[cluster] = owner, append(n.members[cluster], owner)
+		n.liveOwners[capi.RefTo(owner)] = owner
 	}
 }
 
@@ -151,9 +156,7 @@ func (n *namespace) cannotList(what string, err error) {
 	}
 }
 
-func (n *namespace) clusterOf(owner *unstructured.Unstructured) *clusterv1.Cluster {
-	if name := capi.ClusterName(owner); name != "" {
-		return n.clusters[name]
-	}
-	return n.controlledBy[capi.RefTo(owner)]
+// liveMembers are the stored owners of a Cluster.
+func (n *namespace) liveMembers(cluster string) []*unstructured.Unstructured {
+	return n.before.Members(n.clusters[cluster])
 }

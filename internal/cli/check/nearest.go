@@ -21,16 +21,16 @@ func suggestion(name string) string {
 
 // nearest is the template, in the input or live, that ref most likely meant, or "".
 func (n *namespace) nearest(ctx context.Context, ref capi.Ref) string {
-	var names, namesakes []string
-	for candidate := range n.given {
+	var names, sameName []string
+	for candidate := range n.input {
 		if candidate.GroupKind() == ref.GroupKind() {
 			names = append(names, candidate.Name)
-		} else if candidate.Name == ref.Name && isSlipFor(ref, candidate) {
-			namesakes = append(namesakes, candidate.GroupKind().String()+" "+candidate.Name)
+		} else if candidate.Name == ref.Name && isMisspellingOf(ref, candidate) {
+			sameName = append(sameName, candidate.GroupKind().String()+" "+candidate.Name)
 		}
 	}
-	if namesakes != nil {
-		return slices.Min(namesakes)
+	if sameName != nil {
+		return slices.Min(sameName)
 	}
 	if kind, err := capi.ContractKind(ctx, n.Client, ref.GroupKind()); err == nil {
 		live := capi.MetadataList(kind)
@@ -42,8 +42,8 @@ func (n *namespace) nearest(ctx context.Context, ref capi.Ref) string {
 	return nearestName(ref.Name, slices.Values(names))
 }
 
-// isSlipFor reports whether the kind in ref could be a misspelling of that in meant.
-func isSlipFor(ref, meant capi.Ref) bool {
+// isMisspellingOf reports whether the kind in ref could be a misspelling of that in meant.
+func isMisspellingOf(ref, meant capi.Ref) bool {
 	return ref.Kind == meant.Kind || levenshtein.ComputeDistance(strings.ToLower(ref.GroupKind().String()), strings.ToLower(meant.GroupKind().String())) <= 3
 }
 

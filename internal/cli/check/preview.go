@@ -9,14 +9,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 )
-
-// dependsOnMachines reports whether a field can replace Machines where a history
-// sees no rollout: by their certificates, or by which of them came first.
-func dependsOnMachines(field string) bool {
-	return field == "spec.rollout.before.certificatesExpiryDays" || field == "spec.kubeadmConfigSpec"
-}
 
 // preview says what changing an owner from live to next does to its Machines. Next is what written becomes once stored.
 func (n *namespace) preview(ctx context.Context, o *report.Object, live, written, next *unstructured.Unstructured) {
@@ -31,8 +26,9 @@ func (n *namespace) preview(ctx context.Context, o *report.Object, live, written
 	}
 	o.Change.Fields = append(o.Change.Fields, difference.AlsoChanged...)
 
-	from, _, _ := unstructured.NestedInt64(live.Object, "spec", "replicas")
-	if to, set, _ := unstructured.NestedInt64(written.Object, "spec", "replicas"); set && to != from {
+	replicas := capi.KindOf(live).Replicas
+	from, _ := replicas.In(live.Object).(int64)
+	if to, set := replicas.In(written.Object).(int64); set && to != from {
 		o.Change.Scale = &report.Scale{From: from, To: to}
 	}
 

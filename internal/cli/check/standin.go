@@ -16,18 +16,17 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
-	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/preflight"
 )
 
 // exists is true unless the API server says otherwise: an account that is bound
 // to one namespace may not ask.
 func (n *namespace) exists(ctx context.Context) bool {
-	live := capi.Metadata(fleet.Namespace)
+	live := capi.Metadata(capi.Namespace)
 	err := n.Client.Get(ctx, client.ObjectKey{Name: n.name}, live)
 	if err == nil && !labels.SelectorFromValidatedSet(n.futureLabels()).Matches(labels.Set(live.Labels)) {
 		n.findings = append(n.findings, report.Finding{
-			Severity: report.Warning, Reason: "NamespaceRelabelled", Location: n.declared.locate("metadata", "labels"),
+			Severity: report.Warning, Reason: "NamespaceRelabelled", Location: n.namespaceObject.locate("metadata", "labels"),
 			Message: fmt.Sprintf("the input changes the labels of the namespace %s. Not covered: policies and webhooks that pick it by the new ones", n.name),
 		})
 	}
@@ -35,10 +34,10 @@ func (n *namespace) exists(ctx context.Context) bool {
 }
 
 func (n *namespace) futureLabels() map[string]string {
-	if n.declared == nil {
+	if n.namespaceObject == nil {
 		return nil
 	}
-	return ownLabels(n.declared.GetLabels())
+	return ownLabels(n.namespaceObject.GetLabels())
 }
 
 // ownLabels leaves out the labels that the API server and Flux put on every namespace.
@@ -53,28 +52,28 @@ func ownLabels(all map[string]string) map[string]string {
 // chooseStandIn finds where to probe for a namespace that does not exist yet.
 // Policies pick namespaces by label, so the best is one with the same labels.
 func (n *namespace) chooseStandIn(ctx context.Context) {
-	live := capi.MetadataList(fleet.Namespace)
+	live := capi.MetadataList(capi.Namespace)
 	_ = n.Client.List(ctx, live) // With no list, there is no better choice than the default.
-	var alike []string
+	var sameLabels []string
 	for _, candidate := range live.Items {
 		if maps.Equal(ownLabels(candidate.Labels), n.futureLabels()) && candidate.DeletionTimestamp == nil && !strings.HasPrefix(candidate.Name, "kube-") {
-			alike = append(alike, candidate.Name)
+			sameLabels = append(sameLabels, candidate.Name)
 		}
 	}
 	best := metav1.NamespaceDefault
-	if len(alike) > 0 && !slices.Contains(alike, best) {
-		best = alike[0]
+	if len(sameLabels) > 0 && !slices.Contains(sameLabels, best) {
+		best = sameLabels[0]
 	}
 	n.probeIn = cmp.Or(n.StandInNamespace, best)
 	// Where the input does not give the labels, a caller who names a stand-in does.
-	n.unlike = !slices.Contains(alike, n.probeIn) && (n.declared != nil || n.StandInNamespace == "")
+	n.standInLabelsDiffer = !slices.Contains(sameLabels, n.probeIn) && (n.namespaceObject != nil || n.StandInNamespace == "")
 
 	missed := "policies, webhooks and quotas that pick the namespace by its name"
-	if n.unlike || n.declared == nil {
+	if n.standInLabelsDiffer || n.namespaceObject == nil {
 		missed += " or labels"
 	}
 	n.findings = append(n.findings, report.Finding{
-		Severity: report.Warning, Reason: string(preflight.NamespaceNotFound), Location: n.declared.location(),
+		Severity: report.Warning, Reason: string(preflight.NamespaceNotFound), Location: n.namespaceObject.location(),
 		Message: fmt.Sprintf("the namespace %s does not exist yet, so its machines were tried in %s. Not covered: %s", n.name, n.probeIn, missed),
 	})
 }
@@ -82,13 +81,13 @@ func (n *namespace) chooseStandIn(ctx context.Context) {
 // probe checks a subject, in the stand-in namespace if need be.
 func (n *namespace) probe(ctx context.Context, subject preflight.Subject) preflight.Result {
 	if n.probeIn == n.name {
-		return n.Checker.Check(ctx, subject)
+		return n.Prober.Check(ctx, subject)
 	}
 	subject.Owner, subject.OnlyGivenTemplates = subject.Owner.DeepCopy(), true
 	subject.Owner.SetNamespace(n.probeIn)
-	result := n.Checker.Check(ctx, subject)
+	result := n.Prober.Check(ctx, subject)
 	for i, f := range result {
-		if f.Verdict == preflight.Denied && (n.unlike && f.Cause == preflight.ByPolicy || strings.Contains(strings.ToLower(f.Detail), "namespace")) {
+		if f.Verdict == preflight.Denied && (n.standInLabelsDiffer && f.Cause == preflight.ByPolicy || strings.Contains(strings.ToLower(f.Detail), "namespace")) {
 			result[i].Verdict, result[i].Cause = preflight.Unchecked, preflight.AboutStandIn
 			result[i].Detail = "the refusal may hold only in the namespace " + n.probeIn + ": " + f.Detail
 		}

@@ -22,14 +22,14 @@ type storedTemplate struct {
 
 // stored works out what Cluster API will read once a template is applied. Its
 // defaults matter: a class's patches see them, and its copies keep them.
-func (n *namespace) stored(ctx context.Context, g *given) *storedTemplate {
-	t := &g.stored
+func (n *namespace) stored(ctx context.Context, in *inputObject) *storedTemplate {
+	t := &in.stored
 	t.once.Do(func() {
-		if live := capi.New(g.GroupVersionKind()); n.probeIn == n.name && n.Client.Get(ctx, client.ObjectKeyFromObject(g), live) == nil {
+		if live := capi.New(in.GroupVersionKind()); n.probeIn == n.name && n.Client.Get(ctx, client.ObjectKeyFromObject(in), live) == nil {
 			t.before = live
 		}
-		t.after = applied(ctx, g.Unstructured, t.before)
-		defaulting.Default(t.after.Object, n.schemaOf(ctx, g.GroupVersionKind()))
+		t.after = applied(ctx, in.Unstructured, t.before)
+		defaulting.Default(t.after.Object, n.schemaOf(ctx, in.GroupVersionKind()))
 	})
 	return t
 }

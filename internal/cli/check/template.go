@@ -15,16 +15,16 @@ import (
 
 // templateJob checks a template that no owner refers to. As at admission, a
 // denial is only a warning: nothing would clone it.
-func (n *namespace) templateJob(g *given) job {
+func (n *namespace) templateJob(in *inputObject) job {
 	return func(ctx context.Context) []report.Object {
-		role, _ := preflight.RoleOf(g.GetKind())
-		f := n.probe(ctx, preflight.StandIn(n.stored(ctx, g).after, role))[0]
-		if f.Cause == preflight.KindNotInstalled && !inClusterAPIGroup(g) {
+		role, _ := preflight.RoleOf(in.GetKind())
+		f := n.probe(ctx, preflight.StandIn(n.stored(ctx, in).after, role))[0]
+		if f.Cause == preflight.KindNotInstalled && !inClusterAPIGroup(in) {
 			return nil // Its kind only sounds like a provider's.
 		}
-		o := describe(g.Unstructured, g)
+		o := describe(in.Unstructured, in)
 		if o.Verdict = string(f.Verdict); f.Verdict != preflight.Admitted {
-			o.Findings = findingsOf(f, nil, g)
+			o.Findings = findingsOf(f, nil, in)
 		}
 		for i, finding := range o.Findings {
 			if finding.Severity == report.Error || f.Cause == preflight.AboutStandIn {
@@ -41,14 +41,14 @@ func (n *namespace) warnOfEditedTemplates(ctx context.Context, o *report.Object,
 		return // The new Machines get the edit.
 	}
 	for _, ref := range capi.TemplateRefs(owner) {
-		g := n.given[ref]
-		if g == nil || !slices.Contains(capi.TemplateRefs(live), ref) {
+		in := n.input[ref]
+		if in == nil || !slices.Contains(capi.TemplateRefs(live), ref) {
 			continue
 		}
-		if t := n.stored(ctx, g); t.before != nil && specOf(t.after).differsFrom(specOf(t.before)) {
+		if t := n.stored(ctx, in); t.before != nil && specOf(t.after).differsFrom(specOf(t.before)) {
 			o.Findings = append(o.Findings, report.Finding{
-				Severity: report.Warning, Reason: "TemplateEdited", Location: g.location(),
-				Message: capi.Title(g.Unstructured) + " is edited in place: existing Machines never get the change, and its provider may refuse it. Give it a new name to roll it out",
+				Severity: report.Warning, Reason: "TemplateEdited", Location: in.location(),
+				Message: capi.Title(in.Unstructured) + " is edited in place: existing Machines never get the change, and its provider may refuse it. Give it a new name to roll it out",
 			})
 		}
 	}

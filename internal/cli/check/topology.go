@@ -3,7 +3,6 @@ package check
 import (
 	"context"
 	"errors"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -14,20 +13,20 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// topologyJob checks each part of a Cluster. Culprit is what the input says
+// topologyJob checks each part of a Cluster. Source is what the input says
 // about it: the Cluster itself, or else what changes its class.
-func (n *namespace) topologyJob(cluster *clusterv1.Cluster, culprit *given) job {
+func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject) job {
 	return func(ctx context.Context) []report.Object {
-		whole := report.Object{Kind: capi.Cluster.Kind, Namespace: n.name, Name: cluster.Name, Cluster: cluster.Name, Location: culprit.location()}
+		whole := report.Object{Kind: capi.Cluster.Kind, Namespace: n.name, Name: cluster.Name, Cluster: cluster.Name, Location: source.location()}
 		parts, err := n.render(ctx, cluster)
 		if err != nil {
-			return []report.Object{unrendered(whole, culprit, err)}
+			return []report.Object{unrendered(whole, source, err)}
 		}
 		if len(parts) == 0 {
 			whole.Verdict = string(preflight.Unchecked)
 			whole.Findings = []report.Finding{{
 				Severity: report.Unchecked, Reason: "NoOwners", Location: whole.Location,
-				Message: "its topology has no KubeadmControlPlane and no MachineDeployment",
+				Message: "its topology has " + noOwnerKind(),
 			}}
 			return []report.Object{whole}
 		}
@@ -38,7 +37,7 @@ func (n *namespace) topologyJob(cluster *clusterv1.Cluster, culprit *given) job 
 			result := part.InClassTerms(n.probe(ctx, part.Subject))
 			o.Verdict = string(result.Verdict())
 			for _, f := range result.Distinct().Where(func(f preflight.Finding) bool { return f.Verdict != preflight.Admitted }) {
-				if variables := unsubstituted(culprit, f.Detail, f.Fields); variables != nil {
+				if variables := unsubstituted(source, f.Detail, f.Fields); variables != nil {
 					o.Findings = append(o.Findings, variables...)
 					continue
 				}
@@ -46,6 +45,9 @@ func (n *namespace) topologyJob(cluster *clusterv1.Cluster, culprit *given) job 
 					finding.Location = o.Location
 					o.Findings = append(o.Findings, finding)
 				}
+			}
+			if n.input[clusterRef(cluster.Name)] != nil {
+				noteExcuse(&o, n.excuseOfPart(ctx, part, result))
 			}
 			if part.Live != nil {
 				n.previewPart(ctx, &o, part)
@@ -58,17 +60,21 @@ func (n *namespace) topologyJob(cluster *clusterv1.Cluster, culprit *given) job 
 
 func (n *namespace) render(ctx context.Context, cluster *clusterv1.Cluster) (_ []preflight.Part, err error) {
 	key := cluster.GetClassKey()
-	home := n.namespace(key.Namespace)
-	t := preflight.Topology{Cluster: cluster, Owners: n.members[cluster.Name]}
-	if class := home.given[classRef(key.Name)]; class != nil {
+	classNamespace := n.namespace(key.Namespace)
+	t := preflight.Topology{Cluster: cluster, Owners: n.liveMembers(cluster.Name)}
+	if class := classNamespace.input[classRef(key.Name)]; class != nil {
 		if t.Class, err = capi.Typed[clusterv1.ClusterClass](class.Unstructured); err != nil {
 			return nil, err
 		}
 	}
-	for _, g := range home.placeholders {
-		t.Templates = append(t.Templates, home.stored(ctx, g).after)
+	for _, in := range classNamespace.placeholders {
+		t.Templates = append(t.Templates, classNamespace.stored(ctx, in).after)
 	}
-	return n.Checker.Render(ctx, t)
+	return n.Prober.Render(ctx, t)
+}
+
+func clusterRef(name string) capi.Ref {
+	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
 }
 
 func classRef(name string) capi.Ref {
@@ -76,7 +82,7 @@ func classRef(name string) capi.Ref {
 }
 
 // unrendered says why a Cluster has no parts to check.
-func unrendered(o report.Object, culprit *given, err error) report.Object {
+func unrendered(o report.Object, source *inputObject, err error) report.Object {
 	f := report.Finding{Severity: report.Error, Message: err.Error(), Location: o.Location}
 	o.Verdict = string(preflight.Denied)
 	switch {
@@ -93,7 +99,7 @@ func unrendered(o report.Object, culprit *given, err error) report.Object {
 		cause, why := preflight.Explain(err)
 		o.Verdict, f.Severity, f.Reason, f.Message = string(preflight.Unchecked), report.Unchecked, string(cause), "its topology was not rendered: "+why
 	}
-	if o.Findings = unsubstituted(culprit, f.Message, nil); o.Findings == nil {
+	if o.Findings = unsubstituted(source, f.Message, nil); o.Findings == nil {
 		o.Findings = []report.Finding{f}
 	}
 	return o
@@ -109,11 +115,11 @@ func (n *namespace) previewPart(ctx context.Context, o *report.Object, part pref
 			err = client.IgnoreNotFound(n.Client.Get(ctx, client.ObjectKeyFromObject(template), stored))
 		}
 		if err == nil && (stored.GetName() == "" || specOf(applied(ctx, template, stored)).differsFrom(specOf(stored))) {
-			path := []string{"spec", capi.TemplateField(next), "spec", "infrastructureRef", "name"}
+			ref := capi.KindOf(next).InfrastructureRef
 			if capi.BootstrapRef(next) == capi.RefTo(template) {
-				path = slices.Replace(path, 3, 4, "bootstrap", "configRef")
+				ref = capi.KindOf(next).BootstrapRef
 			}
-			err = unstructured.SetNestedField(next.Object, "rotated", path...)
+			err = unstructured.SetNestedField(next.Object, "rotated", ref.Child("name").Names()...)
 		}
 	}
 	if err != nil {

@@ -20,7 +20,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
-	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -37,27 +37,27 @@ type world struct {
 
 func newWorld(r *Run) *world { return &world{Run: r, namespaces: map[string]*namespace{}} }
 
-// given is an object of the input. It is in v1beta2 if it is one of Cluster API's.
-type given struct {
+// inputObject is an object of the input. It is in v1beta2 if it is one of Cluster API's.
+type inputObject struct {
 	*unstructured.Unstructured
 	document *manifest.Document
 	stored   storedTemplate
 }
 
 // location takes nil, for an object that is not in the input.
-func (g *given) location() *manifest.Location {
-	if g == nil {
+func (in *inputObject) location() *manifest.Location {
+	if in == nil {
 		return nil
 	}
-	return new(g.document.Location())
+	return new(in.document.Location())
 }
 
 func (w *world) namespace(name string) *namespace {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	if w.namespaces[name] == nil {
-		w.namespaces[name] = &namespace{world: w, name: name, probeIn: name, given: map[capi.Ref]*given{}}
-		w.namespaces[name].classWork = classWork{topologies: map[string]*given{}, placeholders: map[capi.Ref]*given{}}
+		w.namespaces[name] = &namespace{world: w, name: name, probeIn: name, input: map[capi.Ref]*inputObject{}}
+		w.namespaces[name].classWork = classWork{topologies: map[string]*inputObject{}, placeholders: map[capi.Ref]*inputObject{}}
 	}
 	return w.namespaces[name]
 }
@@ -74,53 +74,53 @@ func (w *world) invalid(at *manifest.Location, reason, message string) {
 
 // add takes in a document, unless it has nothing to do with Machines.
 func (w *world) add(ctx context.Context, document *manifest.Document) {
-	g := &given{Unstructured: asWritten(document.Object), document: document}
-	kind := g.GroupVersionKind().GroupKind()
-	if kind == fleet.Namespace.GroupKind() {
-		w.namespace(g.GetName()).declared = g
+	in := &inputObject{Unstructured: asWritten(document.Object), document: document}
+	kind := in.GroupVersionKind().GroupKind()
+	if kind == capi.Namespace.GroupKind() {
+		w.namespace(in.GetName()).namespaceObject = in
 		return
 	}
-	if !convert.Knows(kind) && !strings.HasSuffix(kind.Kind, clusterv1.TemplateSuffix) {
-		w.noteIfMisspelt(g)
+	if !convert.Knows(kind) && kinds.Of(in.GroupVersionKind()) == nil && !strings.HasSuffix(kind.Kind, clusterv1.TemplateSuffix) {
+		w.noteIfMisspelt(in)
 		return
 	}
-	if path, problem := w.normalise(ctx, g); problem != "" {
-		if findings := unsubstituted(g, problem, []string{path}); findings != nil {
+	if path, problem := w.normalise(ctx, in); problem != "" {
+		if findings := unsubstituted(in, problem, []string{path}); findings != nil {
 			w.findings = append(w.findings, findings...)
 		} else {
-			w.invalid(g.locateDotted(path), "Unreadable", capi.Title(g.Unstructured)+": "+problem)
+			w.invalid(in.locateDotted(path), "Unreadable", capi.Title(in.Unstructured)+": "+problem)
 		}
 		return
 	}
-	n, ref := w.namespace(g.GetNamespace()), capi.RefTo(g.Unstructured)
-	if first := n.given[ref]; first == nil {
-		n.given[ref] = g
-	} else if isForClusterAPI(g) && !reflect.DeepEqual(first.Object, g.Object) {
-		w.invalid(g.location(), "Duplicate", fmt.Sprintf("%s is given twice with different content; the other is at %s", capi.Title(g.Unstructured), first.location()))
+	n, ref := w.namespace(in.GetNamespace()), capi.RefTo(in.Unstructured)
+	if first := n.input[ref]; first == nil {
+		n.input[ref] = in
+	} else if isForClusterAPI(in) && !reflect.DeepEqual(first.Object, in.Object) {
+		w.invalid(in.location(), "Duplicate", fmt.Sprintf("%s is given twice with different content; the other is at %s", capi.Title(in.Unstructured), first.location()))
 	}
 }
 
-// noteIfMisspelt keeps an owner with a slip in its kind or group from passing as an unrelated object.
-func (w *world) noteIfMisspelt(g *given) {
-	kind := g.GroupVersionKind().GroupKind()
-	if kind.Group != capi.MD.Group && kind.Group != capi.KCP.Group && kind.Kind != capi.KCP.Kind && kind.Kind != capi.MD.Kind {
+// noteIfMisspelt keeps an owner with a typo in its kind or group from passing as an unrelated object.
+func (w *world) noteIfMisspelt(in *inputObject) {
+	kind := in.GroupVersionKind().GroupKind()
+	if !slices.ContainsFunc(kinds.All(), func(known *kinds.Kind) bool { return known.Group == kind.Group || known.Kind == kind.Kind }) {
 		return
 	}
 	if _, err := w.Client.RESTMapper().RESTMapping(kind); meta.IsNoMatchError(err) {
 		w.findings = append(w.findings, report.Finding{
-			Severity: report.Unchecked, Reason: string(preflight.KindNotInstalled), Location: g.locate("kind"),
-			Message: fmt.Sprintf("%s was not checked: the API server has no such kind in the group %q", capi.Title(g.Unstructured), kind.Group),
+			Severity: report.Unchecked, Reason: string(preflight.KindNotInstalled), Location: in.locate("kind"),
+			Message: fmt.Sprintf("%s was not checked: the API server has no such kind in the group %q", capi.Title(in.Unstructured), kind.Group),
 		})
 	}
 }
 
 // isForClusterAPI tells Cluster API's templates from others, such as a PodTemplate.
-func isForClusterAPI(g *given) bool {
-	return inClusterAPIGroup(g) || isMachineTemplate(g.GetKind())
+func isForClusterAPI(in *inputObject) bool {
+	return inClusterAPIGroup(in) || isMachineTemplate(in.GetKind())
 }
 
-func inClusterAPIGroup(g *given) bool {
-	return strings.HasSuffix(g.GroupVersionKind().Group, clusterv1.GroupVersion.Group)
+func inClusterAPIGroup(in *inputObject) bool {
+	return strings.HasSuffix(in.GroupVersionKind().Group, clusterv1.GroupVersion.Group)
 }
 
 // asWritten leaves out what "kubectl get" adds to an object.
@@ -154,34 +154,35 @@ func dropNulls(value any) {
 }
 
 // normalise gives an object its namespace and version, or says what is wrong with it, and in which field.
-func (w *world) normalise(ctx context.Context, g *given) (path, problem string) {
-	kind := g.GroupVersionKind().GroupKind()
+func (w *world) normalise(ctx context.Context, in *inputObject) (path, problem string) {
+	kind := in.GroupVersionKind().GroupKind()
+	judged := convert.Knows(kind) || isOwner(capi.RefTo(in.Unstructured)) || isMachineTemplate(kind.Kind)
 	var err error
-	if convert.Knows(kind) || isMachineTemplate(kind.Kind) {
-		err = convert.Validate(g.Unstructured)
+	if judged {
+		err = convert.Validate(in.Unstructured)
 	}
-	g.SetNamespace(cmp.Or(g.GetNamespace(), w.Namespace))
+	in.SetNamespace(cmp.Or(in.GetNamespace(), w.Namespace))
 	var mistyped *convert.TypeError
 	switch {
-	case !convert.Knows(kind) && !isMachineTemplate(kind.Kind):
+	case !judged:
 		return "", "" // It matters only if a ClusterClass refers to it.
 	case errors.As(err, &mistyped):
 		return mistyped.Field, err.Error()
 	case err != nil:
 		return "", err.Error()
-	case validation.IsDNS1123Subdomain(g.GetName()) != nil:
-		return "metadata.name", fmt.Sprintf("%q is not a valid name", g.GetName())
-	case validation.IsDNS1123Label(g.GetNamespace()) != nil:
-		return "metadata.namespace", fmt.Sprintf("%q is not a valid namespace", g.GetNamespace())
-	case w.Strict && g.GetNamespace() != w.Namespace:
-		return "metadata.namespace", fmt.Sprintf("its namespace %q is not %q, which --namespace gives", g.GetNamespace(), w.Namespace)
+	case validation.IsDNS1123Subdomain(in.GetName()) != nil:
+		return "metadata.name", fmt.Sprintf("%q is not a valid name", in.GetName())
+	case validation.IsDNS1123Label(in.GetNamespace()) != nil:
+		return "metadata.namespace", fmt.Sprintf("%q is not a valid namespace", in.GetNamespace())
+	case w.Strict && in.GetNamespace() != w.Namespace:
+		return "metadata.namespace", fmt.Sprintf("its namespace %q is not %q, which --namespace gives", in.GetNamespace(), w.Namespace)
 	case !convert.Knows(kind):
 		return "", ""
 	}
-	converted, err := convert.To(ctx, g.Unstructured, capi.MD.Version)
+	converted, err := convert.To(ctx, in.Unstructured, clusterv1.GroupVersion.Version)
 	if err != nil {
 		return "", err.Error()
 	}
-	g.Unstructured = asWritten(converted)
+	in.Unstructured = asWritten(converted)
 	return "", ""
 }

@@ -32,7 +32,7 @@ func (r *Report) GitHub(w io.Writer) error {
 	levels := map[Severity]string{Invalid: "error", Error: "error", Unchecked: "warning", Warning: "warning"}
 	r.each(func(title string, f Finding) { annotate(levels[f.Severity], f.Reason, sentence(title, f), f.Location) })
 	for _, o := range r.Objects {
-		if o.Change.matters() {
+		if o.Change.Matters() {
 			annotate("notice", "Change", o.Title()+": "+o.Change.String(), o.Location)
 		}
 	}

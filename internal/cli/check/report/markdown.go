@@ -26,7 +26,7 @@ func (r *Report) Markdown(w io.Writer) error {
 		findings = append(findings, item)
 	})
 	for _, o := range r.Objects {
-		if o.Change.matters() {
+		if o.Change.Matters() {
 			changes = append(changes, "- "+code(o.Title())+" "+code(o.Change.String()))
 		}
 	}

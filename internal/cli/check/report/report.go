@@ -4,7 +4,6 @@ package report
 
 import (
 	"fmt"
-	"strings"
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/text"
@@ -29,51 +28,6 @@ type Finding struct {
 	Message  string   `json:"message"`
 	// Location is nil for a live object.
 	Location *manifest.Location `json:"location,omitempty"`
-}
-
-// Change is what applying the input does to an owner that is live.
-type Change struct {
-	// Effect is None, InPlace or Rollout.
-	Effect string   `json:"effect"`
-	Fields []string `json:"fields,omitempty"`
-	// Machines is how many become out of date. It is nil if they could not be counted.
-	Machines *int `json:"machines,omitempty"`
-	// Scale is set if the input asks for another number of replicas.
-	Scale *Scale `json:"scale,omitempty"`
-}
-
-// Scale is a change in the number of replicas.
-type Scale struct {
-	From int64 `json:"from"`
-	To   int64 `json:"to"`
-}
-
-// matters takes nil.
-func (c *Change) matters() bool { return c != nil && (c.Effect != "None" || c.Scale != nil) }
-
-func (c Change) String() string {
-	if c.Scale == nil {
-		return c.effect()
-	}
-	scales := fmt.Sprintf("scales from %d to %d", c.Scale.From, c.Scale.To)
-	if c.Effect == "None" {
-		return scales
-	}
-	return scales + ", and " + c.effect()
-}
-
-func (c Change) effect() string {
-	fields := strings.Join(c.Fields, ", ")
-	switch {
-	case c.Effect == "None":
-		return "no change to its machines"
-	case c.Effect == "InPlace":
-		return "changes in place: " + fields
-	case c.Machines == nil:
-		return "rolls out, and its Machines become out of date: " + fields
-	default:
-		return "rolls out, with " + text.Count(*c.Machines, "Machine") + " out of date: " + fields
-	}
 }
 
 // Object is one thing that was checked.
@@ -107,6 +61,8 @@ type Report struct {
 	Objects  []Object  `json:"objects"`
 	// Skipped is what the run left out. It changes no exit code.
 	Skipped []Skipped `json:"skipped,omitempty"`
+	// Plan sums up the changes. It is nil for a check of what is live.
+	Plan *Totals `json:"plan,omitempty"`
 }
 
 // Count is the number of findings that have a severity.

@@ -1,0 +1,62 @@
+package check
+
+import (
+	"context"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// noteExcuse says of each denial that the webhook would not refuse the write. It stays an error: no Machine will be made.
+func noteExcuse(o *report.Object, excuse string) {
+	for i, f := range o.Findings {
+		switch f.Reason {
+		case preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied:
+			if excuse != "" {
+				o.Findings[i].Message += "; an apply would only draw a warning, because " + excuse
+			}
+		}
+	}
+}
+
+// excuseOfOwner is why the webhook would allow the write that leads to a denial: that of the owner, or else of its template.
+func (n *namespace) excuseOfOwner(ctx context.Context, in *inputObject, live *unstructured.Unstructured, subject preflight.Subject, result preflight.Result) string {
+	denied := result.With(preflight.Denied)
+	if len(denied) == 0 {
+		return ""
+	}
+	write := policy.Write{Object: subject.Owner, Old: live, Cluster: subject.Cluster}
+	if in == nil {
+		template := n.input[denied[0].Template]
+		if template == nil {
+			return ""
+		}
+		stored := n.stored(ctx, template)
+		write.Object, write.Old, write.Owner = stored.after, stored.before, live
+		if machines, _ := n.machinesOf(ctx, live); capi.KindOf(live).Role == kinds.ControlPlane && len(machines) > 0 {
+			write.RunningControlPlane = capi.Title(live)
+		}
+	}
+	return n.Prober.Decide(ctx, write, subject, n.liveSubject(live), result).Excuse
+}
+
+// excuseOfPart is why the webhook would allow the write of a Cluster in spite of a denial in its topology.
+func (n *namespace) excuseOfPart(ctx context.Context, part preflight.Part, result preflight.Result) string {
+	name := part.Cluster.Name
+	write := policy.Write{Old: n.liveClusters[name], Cluster: n.clusters[name]}
+	write.Object = applied(ctx, n.input[clusterRef(name)].Unstructured, write.Old)
+	return n.Prober.Decide(ctx, write, part.Subject, n.liveSubject(part.Live), result).Excuse
+}
+
+// liveSubject is an owner as it is without the input. It is nil for nil.
+func (n *namespace) liveSubject(owner *unstructured.Unstructured) *preflight.Subject {
+	if owner == nil {
+		return nil
+	}
+	return &preflight.Subject{Owner: owner, Cluster: n.before.ClusterOf(owner)}
+}
