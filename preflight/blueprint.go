@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"golang.org/x/sync/errgroup"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -17,11 +18,42 @@ import (
 	"github.com/capiguard/capiguard/internal/capi/convert"
 )
 
+// readClass reads all that rendering needs from the API server.
+func (c *Checker) readClass(ctx context.Context, t Topology) (renderInput, error) {
+	in := renderInput{Cluster: t.Cluster, Class: t.Class}
+	if in.Class == nil {
+		in.Class = &clusterv1.ClusterClass{}
+		if err := c.reader.Get(ctx, t.Cluster.GetClassKey(), in.Class); err != nil {
+			return in, missingFromClass(err, capi.ClusterClass.Kind, t.Cluster.GetClassKey().Name)
+		}
+	}
+	if HasExternalPatches(in.Class) {
+		return in, ErrExternalPatches
+	}
+	blueprint, err := c.blueprint(ctx, t.Cluster, in.Class, t.Templates)
+	if err == nil {
+		in.ControlPlaneCRDLabels, err = c.crdLabels(ctx, blueprint.ControlPlane.Template)
+	}
+	if in.readErr = err; err == nil {
+		in.Blueprint = blueprint
+	}
+	return in, nil
+}
+
+// crdLabels returns the labels of the CRD of a template's clones, which tell the version of their contract.
+func (c *Checker) crdLabels(ctx context.Context, template *unstructured.Unstructured) (map[string]string, error) {
+	kind := template.GroupVersionKind().GroupKind()
+	kind.Kind = strings.TrimSuffix(kind.Kind, clusterv1.TemplateSuffix)
+	crd := capi.Metadata(capi.CRD)
+	if err := c.reader.Get(ctx, client.ObjectKey{Name: capi.GroupResource(kind).String()}, crd); err != nil {
+		return nil, fmt.Errorf("reading the CRD of %s: %w", kind, err)
+	}
+	return crd.GetLabels(), nil
+}
+
 // blueprint gathers the class's templates that a Cluster uses. Upstream's loader is private.
 func (c *Checker) blueprint(ctx context.Context, cluster *clusterv1.Cluster, class *clusterv1.ClusterClass, given []*unstructured.Unstructured) (*scope.ClusterBlueprint, error) {
 	b := &scope.ClusterBlueprint{
-		Topology:           cluster.Spec.Topology,
-		ClusterClass:       class,
 		ControlPlane:       &scope.ControlPlaneBlueprint{HealthCheck: class.Spec.ControlPlane.HealthCheck},
 		MachineDeployments: map[string]*scope.MachineDeploymentBlueprint{},
 	}
@@ -33,7 +65,7 @@ func (c *Checker) blueprint(ctx context.Context, cluster *clusterv1.Cluster, cla
 		{class.Spec.Infrastructure.TemplateRef, &b.InfrastructureClusterTemplate},
 		{class.Spec.ControlPlane.TemplateRef, &b.ControlPlane.Template},
 	}
-	if b.HasControlPlaneInfrastructureMachine() {
+	if class.Spec.ControlPlane.MachineInfrastructure.TemplateRef.IsDefined() {
 		needs = append(needs, need{class.Spec.ControlPlane.MachineInfrastructure.TemplateRef, &b.ControlPlane.InfrastructureMachineTemplate})
 	}
 	for _, pool := range class.Spec.Workers.MachineDeployments {
@@ -80,14 +112,4 @@ func missingFromClass(err error, kind, name string) error {
 		return fmt.Errorf("%s %s %w", kind, name, ErrClassIncomplete)
 	}
 	return err
-}
-
-// readOnly is a client for upstream's generator, which reads the labels of CRDs.
-type readOnly struct {
-	client.Client
-	reader client.Reader
-}
-
-func (r readOnly) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	return r.reader.Get(ctx, key, into, options...)
 }

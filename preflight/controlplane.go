@@ -110,7 +110,10 @@ func (cp *controlPlane) machine(context.Context, *unstructured.Unstructured) (*u
 			break
 		}
 	}
-	machine, err := desiredstate.ComputeDesiredMachine(cp.typed, cp.cluster, failureDomain, nil)
+	// Upstream would run the naming template with no bounds, and the name is replaced below.
+	unnamed := *cp.typed
+	unnamed.Spec.MachineNaming.Template = ""
+	machine, err := desiredstate.ComputeDesiredMachine(&unnamed, cp.cluster, failureDomain, nil)
 	if err != nil {
 		return nil, err
 	}

@@ -27,6 +27,7 @@ func TestProbesAreNamedAsRealMachinesAre(t *testing.T) {
 		{"a deployment's name has its set's suffix and its own", md(), "shop-workers-guard-probe"},
 		{"a deployment's long name is cut to 63 characters", md(named(long)), long[:58] + "probe"},
 		{"a deployment's naming template is filled in", md(naming("{{ .cluster.name }}.{{ .machineSet.name }}.{{ .random }}")), "shop.shop-workers-guard.probe"},
+		{"a naming template may call functions", md(naming(`{{ printf "%.2s-%03d" .cluster.name 7 }}-{{ .random }}`)), "sh-007-probe"},
 		{"a control plane's name has one suffix", kcp(), "shop-cp-probe"},
 		{"a control plane's name of 63 characters is whole", kcp(named(long[:57])), long[:57] + "-probe"},
 		{"a control plane's long name is cut to 63 characters", kcp(named(long)), long[:58] + "probe"},
@@ -59,9 +60,15 @@ func TestTwoChecksSendTheSameProbes(t *testing.T) {
 
 func TestANamingTemplateThatCannotBeFilledInIsUnchecked(t *testing.T) {
 	for name, template := range map[string]string{
-		"it does not parse":     "{{ .random",
-		"it has an unknown key": "{{ .zone }}-{{ .random }}",
-		"it has a loop":         "{{- range 3 }}a{{ end }}{{ .random }}",
+		"it does not parse":                        "{{ .random",
+		"it has an unknown key":                    "{{ .zone }}-{{ .random }}",
+		"it has a loop":                            "{{- range 3 }}a{{ end }}{{ .random }}",
+		"it calls itself":                          `{{ define "a" }}{{ template "a" }}{{ end }}{{ template "a" }}{{ .random }}`,
+		"it pads to a huge width":                  `{{ printf "%1000000s" "a" }}{{ .random }}`,
+		"it takes a width from an argument":        `{{ printf "%[2]*[1]s" "a" 1000000 }}{{ .random }}`,
+		"it doubles a variable":                    `{{ $a := "a" }}` + strings.Repeat("{{$a = print $a $a}}", 40) + "{{ .random }}",
+		"it doubles by escaping":                   `{{ "\\"` + strings.Repeat("|js", 60) + " }}{{ .random }}",
+		"it is far longer than Cluster API allows": strings.Repeat("{{ .random }}", 100),
 	} {
 		t.Run(name, func(t *testing.T) {
 			f := classify(t, only(preflight.Machine, md(naming(template))), nil)
@@ -69,4 +76,11 @@ func TestANamingTemplateThatCannotBeFilledInIsUnchecked(t *testing.T) {
 			assert.Contains(t, f.Detail, "machineNaming.template")
 		})
 	}
+}
+
+func TestOnlyTheBoundedCodeRunsAControlPlanesNamingTemplate(t *testing.T) {
+	// Upstream's code would take the other branch, since its suffix is random.
+	owner := kcp(naming(`{{ if ne .random "probe" }}{{ .unknown }}{{ end }}{{ .random }}`))
+	f := classify(t, only(preflight.Machine, owner), nil)
+	assert.Equal(t, preflight.Admitted, f.Verdict, f.Detail)
 }

@@ -12,8 +12,39 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// loops finds the actions with which a naming template could run for ever.
-var loops = regexp.MustCompile(`\{\{-?\s*(range|template|block)\b`)
+// maxNamingText bounds a naming template, and each string that it computes.
+// Cluster API allows 256 characters for the template, and keeps 63 of the name.
+const maxNamingText = 1024
+
+var (
+	// loops finds the actions with which a template can repeat or recurse.
+	loops = regexp.MustCompile(`\{\{-?\s*(range|template|block)\b`)
+	// wideVerb finds a printf verb whose width or precision is over 999, or comes from an argument.
+	wideVerb = regexp.MustCompile(`%[^a-zA-Z%]*(\*|[1-9]\d{3})`)
+
+	errLongText = fmt.Errorf("it makes text of more than %d bytes", maxNamingText)
+)
+
+// boundedFuncs replace each built-in function that can return more than it was given.
+var boundedFuncs = template.FuncMap{
+	"html": bounded(template.HTMLEscaper), "js": bounded(template.JSEscaper), "urlquery": bounded(template.URLQueryEscaper),
+	"print": bounded(fmt.Sprint), "println": bounded(fmt.Sprintln),
+	"printf": func(format string, args ...any) (string, error) {
+		if wideVerb.MatchString(format) {
+			return "", errLongText
+		}
+		return bounded(func(args ...any) string { return fmt.Sprintf(format, args...) })(args...)
+	},
+}
+
+func bounded(f func(...any) string) func(...any) (string, error) {
+	return func(args ...any) (string, error) {
+		if result := f(args...); len(result) <= maxNamingText {
+			return result, nil
+		}
+		return "", errLongText
+	}
+}
 
 // machineName fills in an owner's naming template. Parent is the object that
 // makes the Machine, and variable is what the template calls it.
@@ -22,22 +53,32 @@ func machineName(owner *unstructured.Unstructured, cluster, variable, parent str
 	if source == "" {
 		return shorten(parent+"-"+machineSuffix, machineSuffix), nil
 	}
-	if loops.MatchString(source) {
-		return "", errors.New("machineNaming.template has a loop")
-	}
-	var name strings.Builder
-	parsed, err := template.New("").Option("missingkey=error").Parse(source)
-	if err == nil {
-		err = parsed.Execute(&name, map[string]any{
-			"cluster": map[string]string{"name": cluster},
-			variable:  map[string]string{"name": parent},
-			"random":  machineSuffix,
-		})
-	}
+	name, err := fillInName(source, map[string]any{
+		"cluster": map[string]string{"name": cluster},
+		variable:  map[string]string{"name": parent},
+		"random":  machineSuffix,
+	})
 	if err != nil {
 		return "", fmt.Errorf("machineNaming.template: %w", err)
 	}
-	return shorten(name.String(), machineSuffix), nil
+	return shorten(name, machineSuffix), nil
+}
+
+// fillInName needs no child process: without loops, and with short strings, a short template is quick.
+func fillInName(source string, data map[string]any) (string, error) {
+	if len(source) > maxNamingText {
+		return "", fmt.Errorf("it is longer than %d bytes", maxNamingText)
+	}
+	if loops.MatchString(source) {
+		return "", errors.New("it has a loop")
+	}
+	parsed, err := template.New("").Option("missingkey=error").Funcs(boundedFuncs).Parse(source)
+	if err != nil {
+		return "", err
+	}
+	var name strings.Builder
+	err = parsed.Execute(&name, data)
+	return name.String(), err
 }
 
 // shorten cuts a generated name to the length of a label, as Cluster API does.

@@ -5,16 +5,10 @@ import (
 	"errors"
 	"fmt"
 	"slices"
-	"strings"
+	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/controllers/clustercache"
-	coreadmission "sigs.k8s.io/cluster-api/core/webhooks/admission"
-	"sigs.k8s.io/cluster-api/exp/topology/desiredstate"
-	"sigs.k8s.io/cluster-api/exp/topology/scope"
-
-	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // Why a topology could not be rendered.
@@ -27,6 +21,10 @@ var (
 	ErrInvalidVariables = errors.New("the variables do not fit the ClusterClass")
 	// ErrPatchFailed stops the topology controller too.
 	ErrPatchFailed = errors.New("the ClusterClass cannot be applied")
+	// ErrRunaway says that a patch, or another program of the class, took too much
+	// time or memory and was stopped. The error's text names it. Cluster API sets
+	// no such limits, so this does not prove that the topology controller fails.
+	ErrRunaway = errors.New("rendering was stopped")
 )
 
 // Topology is a Cluster to render.
@@ -43,89 +41,57 @@ type Topology struct {
 // Render returns the control plane and the pools that Cluster API's topology
 // controller would make, at the version that the topology asks for. It leaves
 // out machine pools, and a control plane that is not kubeadm's.
+//
+// A class's templates and CEL rules are programs, so they run in a child process
+// that can be stopped: see [ErrRunaway]. The child is the caller's own
+// executable, started again. This package takes it over in an init function, so
+// main never runs there, but the init functions of other packages may.
 func (c *Checker) Render(ctx context.Context, t Topology) ([]Part, error) {
-	type outcome struct {
-		parts []Part
-		err   error
+	// The answer names the patch that took too long, so it must come before the caller stops waiting.
+	timeout := c.options.Timeout
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = min(timeout, time.Until(deadline))
 	}
-	ctx, cancel := context.WithTimeout(ctx, c.options.Timeout)
+	ctx, cancel := context.WithTimeout(ctx, timeout-timeout/20)
 	defer cancel()
+
+	// Discovery takes no context, so a read can outlive it.
+	in, err := untilDone(ctx, func() (renderInput, error) { return c.readClass(ctx, t) })
+	if err != nil {
+		return nil, err
+	}
+	state, err := render(ctx, in)
+	if err != nil {
+		return nil, err
+	}
+	return partsOf(ctx, state, t.Owners)
+}
+
+// untilDone returns when work does or ctx ends, whichever is first.
+func untilDone[T any](ctx context.Context, work func() (T, error)) (result T, err error) {
+	type outcome struct {
+		result T
+		err    error
+	}
 	done := make(chan outcome, 1)
-	// A class's patches are programs, and take no context.
 	go func() {
 		defer func() {
 			if r := recover(); r != nil {
 				done <- outcome{err: fmt.Errorf("rendering hit a bug: %v", r)}
 			}
 		}()
-		parts, err := c.render(ctx, t)
-		done <- outcome{parts, err}
+		result, err := work()
+		done <- outcome{result, err}
 	}()
 	select {
 	case o := <-done:
-		return o.parts, o.err
+		return o.result, o.err
 	case <-ctx.Done():
-		return nil, ctx.Err()
+		return result, ctx.Err()
 	}
-}
-
-func (c *Checker) render(ctx context.Context, t Topology) ([]Part, error) {
-	cluster := t.Cluster.DeepCopy()
-	class, err := c.classOf(ctx, t)
-	if err != nil {
-		return nil, err
-	}
-	if HasExternalPatches(class) {
-		return nil, ErrExternalPatches
-	}
-	if errs := (&coreadmission.Cluster{}).DefaultAndValidateVariables(ctx, cluster, nil, class); len(errs) > 0 {
-		return nil, fmt.Errorf("%w: %w", ErrInvalidVariables, errs.ToAggregate())
-	}
-	cluster.Spec.Topology.Workers.MachinePools = nil
-
-	// With no current objects, the generator holds nothing back for an upgrade.
-	s := scope.New(cluster)
-	s.Current.ControlPlane = &scope.ControlPlaneState{}
-	if s.Blueprint, err = c.blueprint(ctx, cluster, class, t.Templates); err != nil {
-		return nil, err
-	}
-	generator, err := desiredstate.NewGenerator(readOnly{reader: c.reader}, clustercache.NewFakeEmptyClusterCache(), nil, nil, nil)
-	if err != nil {
-		return nil, err
-	}
-	state, err := generator.Generate(ctx, s)
-	if err != nil && strings.HasPrefix(err.Error(), "failed to apply patches") {
-		return nil, fmt.Errorf("%w: %w", ErrPatchFailed, err)
-	} else if err != nil {
-		return nil, err
-	}
-	return partsOf(ctx, state, t.Owners)
 }
 
 // HasExternalPatches reports whether a class needs a runtime extension to be rendered.
 func HasExternalPatches(class *clusterv1.ClusterClass) bool {
 	return slices.ContainsFunc(class.Spec.Patches, func(patch clusterv1.ClusterClassPatch) bool { return patch.External != nil })
-}
-
-// classOf returns a copy of the class, with the variables that its controller would publish.
-func (c *Checker) classOf(ctx context.Context, t Topology) (*clusterv1.ClusterClass, error) {
-	class := t.Class.DeepCopy()
-	if class == nil {
-		class = &clusterv1.ClusterClass{}
-		if err := c.reader.Get(ctx, t.Cluster.GetClassKey(), class); err != nil {
-			return nil, missingFromClass(err, capi.ClusterClass.Kind, t.Cluster.GetClassKey().Name)
-		}
-	}
-	// A class in a file or a request has no status, and a stored one's may lag.
-	class.Status.Variables = nil
-	for _, variable := range class.Spec.Variables {
-		class.Status.Variables = append(class.Status.Variables, clusterv1.ClusterClassStatusVariable{
-			Name:                variable.Name,
-			DefinitionsConflict: new(false),
-			Definitions: []clusterv1.ClusterClassStatusVariableDefinition{
-				{From: clusterv1.VariableDefinitionFromInline, Required: variable.Required, Schema: variable.Schema},
-			},
-		})
-	}
-	return class, nil
 }

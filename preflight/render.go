@@ -1,0 +1,151 @@
+package preflight
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/go-logr/logr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/controllers/clustercache"
+	coreadmission "sigs.k8s.io/cluster-api/core/webhooks/admission"
+	"sigs.k8s.io/cluster-api/exp/topology/desiredstate"
+	"sigs.k8s.io/cluster-api/exp/topology/scope"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/isolate"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+// maxRenderError has room for the longest template, which upstream quotes before
+// the cause. Upstream also quotes a template's output, which has no limit.
+const maxRenderError = 16 << 10
+
+// renderers run all that a ClusterClass can make us run: its patches with their
+// enabledIf, its naming templates, and its variables' defaults, patterns and CEL.
+var renderers = isolate.NewPool("render", generate)
+
+func init() { renderers.ServeIfChild() }
+
+// renderInput is what a child process is sent. It makes no request of its own.
+type renderInput struct {
+	Cluster *clusterv1.Cluster
+	Class   *clusterv1.ClusterClass
+	// Blueprint has the class's templates. If it is nil, readErr says why, and
+	// only the variables are judged, since a fault in those is reported first.
+	Blueprint             *scope.ClusterBlueprint
+	ControlPlaneCRDLabels map[string]string
+	readErr               error
+}
+
+// renderOutput has at most one field set.
+type renderOutput struct {
+	State                                  *scope.ClusterState
+	InvalidVariables, FailedPatch, Failure string
+}
+
+func render(ctx context.Context, in renderInput) (*scope.ClusterState, error) {
+	var out renderOutput
+	var err error
+	if isolate.Available() {
+		out, err = renderers.Run(ctx, in)
+	} else {
+		out, err = untilDone(ctx, func() (renderOutput, error) { return generate(in, func(string) {}), nil })
+	}
+	var exceeded *isolate.LimitError
+	switch {
+	case errors.As(err, &exceeded):
+		return nil, fmt.Errorf("%w: in ClusterClass %s, %w", ErrRunaway, in.Class.Name, exceeded)
+	case err != nil:
+		return nil, err
+	case out.InvalidVariables != "":
+		return nil, fmt.Errorf("%w: %s", ErrInvalidVariables, out.InvalidVariables)
+	case out.FailedPatch != "":
+		return nil, fmt.Errorf("%w: %s", ErrPatchFailed, out.FailedPatch)
+	case out.Failure != "":
+		return nil, errors.New(out.Failure)
+	default:
+		return out.State, in.readErr
+	}
+}
+
+// generate runs in the child process.
+func generate(in renderInput, step func(string)) renderOutput {
+	ctx := logr.NewContext(context.Background(), logr.New(patchWatcher{step}))
+	cluster, class := in.Cluster.DeepCopy(), withPublishedVariables(in.Class)
+
+	step("the check of the variables")
+	if errs := (&coreadmission.Cluster{}).DefaultAndValidateVariables(ctx, cluster, nil, class); len(errs) > 0 {
+		return renderOutput{InvalidVariables: text.Clip(errs.ToAggregate().Error(), maxRenderError)}
+	}
+	if in.Blueprint == nil {
+		return renderOutput{}
+	}
+	cluster.Spec.Topology.Workers.MachinePools = nil
+
+	// With no current objects, the generator holds nothing back for an upgrade.
+	s := scope.New(cluster)
+	s.Current.ControlPlane = &scope.ControlPlaneState{}
+	s.Blueprint = in.Blueprint
+	s.Blueprint.Topology, s.Blueprint.ClusterClass = cluster.Spec.Topology, class
+	generator, err := desiredstate.NewGenerator(crdLabelClient{labels: in.ControlPlaneCRDLabels}, clustercache.NewFakeEmptyClusterCache(), nil, nil, nil)
+	if err != nil {
+		return renderOutput{Failure: err.Error()}
+	}
+
+	step("the naming and copying of the templates")
+	switch state, err := generator.Generate(ctx, s); {
+	case err == nil:
+		return renderOutput{State: state}
+	case strings.HasPrefix(err.Error(), "failed to apply patches"):
+		return renderOutput{FailedPatch: text.Clip(err.Error(), maxRenderError)}
+	default:
+		return renderOutput{Failure: text.Clip(err.Error(), maxRenderError)}
+	}
+}
+
+// withPublishedVariables returns a copy of a class, with the variables that its
+// controller would publish. A class in a file or a request has no status, and a stored one's may lag.
+func withPublishedVariables(class *clusterv1.ClusterClass) *clusterv1.ClusterClass {
+	class = class.DeepCopy()
+	class.Status.Variables = nil
+	for _, variable := range class.Spec.Variables {
+		class.Status.Variables = append(class.Status.Variables, clusterv1.ClusterClassStatusVariable{
+			Name:                variable.Name,
+			DefinitionsConflict: new(false),
+			Definitions: []clusterv1.ClusterClassStatusVariableDefinition{
+				{From: clusterv1.VariableDefinitionFromInline, Required: variable.Required, Schema: variable.Schema},
+			},
+		})
+	}
+	return class
+}
+
+// crdLabelClient serves the one read that upstream's generator makes: the labels of the control plane's CRD.
+type crdLabelClient struct {
+	client.Client
+	labels map[string]string
+}
+
+func (c crdLabelClient) Get(_ context.Context, _ client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	into.SetLabels(c.labels)
+	return nil
+}
+
+// patchWatcher is a logger that prints nothing. Upstream's patch engine adds the
+// name of each patch to its logger as it begins on it, and has no other hook.
+type patchWatcher struct{ step func(string) }
+
+func (w patchWatcher) WithValues(pairs ...any) logr.LogSink {
+	if len(pairs) == 2 && pairs[0] == "patch" {
+		w.step(fmt.Sprintf("the patch %q", pairs[1]))
+	}
+	return w
+}
+
+func (w patchWatcher) WithName(string) logr.LogSink { return w }
+func (patchWatcher) Init(logr.RuntimeInfo)          {}
+func (patchWatcher) Enabled(int) bool               { return false }
+func (patchWatcher) Info(int, string, ...any)       {}
+func (patchWatcher) Error(error, string, ...any)    {}
