@@ -73,6 +73,7 @@ func TestRejected(t *testing.T) {
 		want []Reason
 	}{
 		{"the topology controller was refused", failed(2, denial), []Reason{Rejected}},
+		{"it was refused a creation", failed(2, "failed to create KubeadmControlPlane.cluster.x-k8s.io: FieldValueForbidden: spec.replicas: no"), []Reason{Rejected}},
 		{"it was refused an earlier spec", failed(1, denial), nil},
 		{"it could not reach a webhook", failed(2, "failed calling webhook: connection refused"), nil},
 	} {

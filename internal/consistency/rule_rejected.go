@@ -19,8 +19,9 @@ func Rejection(object *unstructured.Unstructured, field kinds.Path, message stri
 	return Finding{Reason: Rejected, Severity: Error, Object: KeyOf(object), Field: field, Cluster: clusterName(object), Message: message}, !Ignores(object, Rejected)
 }
 
-// refusals are the API server's words for a refusal by a webhook, by a policy and by a schema.
-var refusals = []string{"denied the request", "denied request", " is invalid: "}
+// refusals are the API server's words for a refusal by a webhook, by a policy and by a schema. Of a
+// refused creation, the topology controller keeps only the causes, whose types start with FieldValue.
+var refusals = []string{"denied the request", "denied request", " is invalid: ", ": FieldValue"}
 
 // topologyRejected finds a Cluster whose topology controller has met a refusal. A Cluster that
 // the change applies is left to the caller's dry runs: its status is about the old spec.
@@ -33,7 +34,7 @@ func topologyRejected(_ context.Context, s *subject) ([]Finding, error) {
 		!slices.ContainsFunc(refusals, func(words string) bool { return strings.Contains(reconciled.Message, words) }) {
 		return nil, nil
 	}
-	// The refusal is not quoted: it names an object whose random suffix changes with each attempt.
+	// The refusal is not quoted: it can hold a generated name that changes with each attempt.
 	return []Finding{{
 		Severity: Error, Field: topology, GraceEnds: GraceEnds(s.object),
 		Message: "the API server refuses an object that the topology of " + s.key.String() + " renders. Correct what its condition TopologyReconciled quotes",
