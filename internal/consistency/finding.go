@@ -65,6 +65,9 @@ type Finding struct {
 // String is the finding as an admission warning or a condition shows it.
 func (f Finding) String() string { return string(f.Reason) + ": " + f.Message }
 
+// InGrace reports whether the rest of a file may still arrive and end the finding. Now is the API server's time.
+func (f Finding) InGrace(now time.Time) bool { return now.Before(f.GraceEnds) }
+
 // Skip is a rule that was not applied, because its evidence could not be read.
 type Skip struct {
 	Reason Reason

@@ -66,17 +66,17 @@ func present(object *unstructured.Unstructured) []*unstructured.Unstructured {
 // Cluster judges a Cluster as it stands, with its control plane, its workers and its health checks.
 func Cluster(ctx context.Context, live Reader, namespace, name string) Report {
 	w, key := newWorld(live, nil, nil), Key{clusterKind, namespace, name}
-	cluster, err := live.Get(ctx, key)
-	if cluster == nil {
-		w.skip(ReferenceNotFound, err)
-		return w.report()
-	}
-	members := slices.Concat([]Key{key}, w.workers(ctx, key), w.healthChecks(ctx, key))
-	if ref := refAt(cluster, controlPlaneRef); ref.target.Name != "" {
-		members = append(members, ref.target)
-	}
-	for _, member := range members {
+	for _, member := range append(w.members(ctx, key), w.healthChecks(ctx, key)...) {
 		w.keep(w.judge(ctx, member, rules))
+	}
+	return w.report()
+}
+
+// Blockers is [Cluster] without the rules that only warn, and without their reads. It also judges workers whose Cluster does not exist.
+func Blockers(ctx context.Context, live Reader, namespace, name string) Report {
+	w := newWorld(live, nil, nil)
+	for _, member := range w.members(ctx, Key{clusterKind, namespace, name}) {
+		w.keep(w.judge(ctx, member, errorRules))
 	}
 	return w.report()
 }
@@ -87,14 +87,18 @@ type rule struct {
 	find   func(context.Context, *subject) ([]Finding, error)
 }
 
-// rules are in the order in which we report on them.
-var rules = []rule{
+// errorRules are those that can find an error.
+var errorRules = []rule{
 	{Rejected, topologyRejected},
 	{ReferenceNotFound, referenceNotFound},
 	{ReferenceTaken, referenceTaken},
 	{SelectorRunaway, selectorRunaway},
 	{TemplateInUse, templateInUse},
 	{VersionSkew, versionSkew},
+}
+
+// rules are in the order in which we report on them.
+var rules = slices.Concat(errorRules, []rule{
 	{Downgrade, downgrade},
 	{TemplateEdited, templateEdited},
 	{SecretNotFound, secretNotFound},
@@ -102,7 +106,7 @@ var rules = []rule{
 	{OverQuota, overQuota},
 	{Paused, paused},
 	{HealthCheckMatchesNothing, healthCheckMatchesNothing},
-}
+})
 
 // Reasons lists every rule.
 func Reasons() (reasons []Reason) {
@@ -139,16 +143,16 @@ func (s *subject) cluster(ctx context.Context) (*unstructured.Unstructured, erro
 
 // judge runs rules on one object.
 func (w *world) judge(ctx context.Context, key Key, rules []rule) (findings []Finding) {
-	reader := Reader(w.after)
+	reader, needsObject := Reader(w.after), ReferenceNotFound
 	if w.after.deleted[key] {
 		if !isTemplate(key.GroupKind) {
 			return nil
 		}
-		reader, rules = w.before, []rule{{TemplateInUse, templateInUse}}
+		reader, needsObject, rules = w.before, TemplateInUse, []rule{{TemplateInUse, templateInUse}}
 	}
 	object, err := reader.Get(ctx, key)
 	if object == nil {
-		w.skip(rules[0].reason, err)
+		w.skip(needsObject, err)
 		return nil
 	}
 	s := &subject{w, key, object}

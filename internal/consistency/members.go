@@ -1,8 +1,8 @@
 package consistency
 
 import (
+	"cmp"
 	"context"
-	"errors"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -36,24 +36,31 @@ func clusterOf(ctx context.Context, r Reader, object *unstructured.Unstructured)
 	} else if !isControlPlane(key.GroupKind) {
 		return nil, nil
 	}
-	clusters, err := r.Referrers(ctx, clusterKind, key)
-	if err != nil || len(clusters) == 0 {
-		return nil, err
+	if cluster, err := adopter(ctx, r, object); cluster != nil || err != nil {
+		return cluster, err
 	}
-	return holder(clusters, object), nil
+	clusters, err := r.Referrers(ctx, clusterKind, key)
+	return oldest(clusters), err
 }
 
-// holder picks, of the Clusters that refer to an object, the one that had it first. The object may be nil.
-func holder(clusters []*unstructured.Unstructured, object *unstructured.Unstructured) *unstructured.Unstructured {
-	if object != nil {
-		// Each Cluster that adopts the object appends itself to its owner references.
-		for _, name := range ownerNames(object, clusterKind.Kind) {
-			if i := slices.IndexFunc(clusters, func(cluster *unstructured.Unstructured) bool { return cluster.GetName() == name }); i >= 0 {
-				return clusters[i]
-			}
+// adopter is the first Cluster in an object's owner references that still refers to it, or nil. Each Cluster
+// that adopts the object appends itself there. This spares the common case a list of all Clusters.
+func adopter(ctx context.Context, r Reader, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	for _, name := range ownerNames(object, clusterKind.Kind) {
+		cluster, err := r.Get(ctx, Key{clusterKind, object.GetNamespace(), name})
+		if err != nil || cluster != nil && slices.Contains(Targets(cluster), KeyOf(object)) {
+			return cluster, err
 		}
 	}
-	return slices.MinFunc(clusters, func(a, b *unstructured.Unstructured) int {
+	return nil, nil
+}
+
+// oldest is nil if there are no objects.
+func oldest(objects []*unstructured.Unstructured) *unstructured.Unstructured {
+	if len(objects) == 0 {
+		return nil
+	}
+	return slices.MinFunc(objects, func(a, b *unstructured.Unstructured) int {
 		return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
 	})
 }
@@ -70,7 +77,7 @@ func controlPlaneOf(ctx context.Context, r Reader, cluster *unstructured.Unstruc
 func ownersOf(ctx context.Context, r Reader, target Key, of []*kinds.Kind) (owners []*unstructured.Unstructured, err error) {
 	for _, kind := range of {
 		found, errKind := r.Referrers(ctx, kind.GroupKind(), target)
-		owners, err = append(owners, found...), errors.Join(err, errKind)
+		owners, err = append(owners, found...), cmp.Or(err, errKind)
 	}
 	return owners, err
 }

@@ -3,10 +3,24 @@ package consistency
 import (
 	"context"
 	"slices"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
+
+// remembering is a Reader that gets each object once, so that all the rules of one judgement see the same.
+type remembering struct {
+	Reader
+	gets map[Key]func() (*unstructured.Unstructured, error)
+}
+
+func (r remembering) Get(ctx context.Context, key Key) (*unstructured.Unstructured, error) {
+	if r.gets[key] == nil {
+		r.gets[key] = sync.OnceValues(func() (*unstructured.Unstructured, error) { return r.Reader.Get(ctx, key) })
+	}
+	return r.gets[key]()
+}
 
 // overlay is a Reader with some objects written over those of another, and some deleted. It lists in the order of keys.
 type overlay struct {

@@ -52,9 +52,9 @@ func overQuota(ctx context.Context, s *subject) ([]Finding, error) {
 			used, counted := quantity(live, "status.used", name)
 			if limited && counted && total[name] > max(hard-used, 0) {
 				return []Finding{{
-					Severity: Warning, Field: ownerKind(s.object).Replicas,
-					Message: fmt.Sprintf("%s needs room for %s, but %s allows %d of %s, which is %d too few. Raise the quota, or ask for fewer",
-						s.key, text.Count(int(wanted(stored, s.object)), "Machine"), KeyOf(quota), hard, name, used+total[name]-hard),
+					Severity: Warning, Field: ownerKind(s.object).Replicas, GraceEnds: GraceEnds(s.object),
+					Message: fmt.Sprintf("%s needs room for %s, but %s, which allows %d of %s, has too few left. Raise the quota, or ask for fewer",
+						s.key, text.Count(int(wanted(stored, s.object)), "Machine"), KeyOf(quota), hard, name),
 				}}, nil
 			}
 		}

@@ -1,6 +1,7 @@
 package consistency
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 
@@ -28,21 +29,23 @@ func referenceTaken(ctx context.Context, s *subject) (findings []Finding, _ erro
 	return findings, nil
 }
 
-// firstClaimant is the Cluster that keeps an object which several refer to after the change, or nil if there is no contest.
+// firstClaimant is the Cluster that has had an object longest, of those that refer to it after the change. It may be nil if only one does.
 func (s *subject) firstClaimant(ctx context.Context, target Key) (*unstructured.Unstructured, error) {
+	stored, errStored := s.before.Get(ctx, target)
+	if stored != nil {
+		if cluster, err := adopter(ctx, s.after, stored); cluster != nil || err != nil {
+			return cluster, err
+		}
+	}
 	claimants, err := s.after.Referrers(ctx, clusterKind, target)
 	if err != nil || len(claimants) < 2 {
 		return nil, err
 	}
 	before, err := s.before.Referrers(ctx, clusterKind, target)
-	if err != nil {
-		return nil, err
-	}
 	if earlier := alsoIn(before, claimants); len(earlier) > 0 {
 		claimants = earlier
 	}
-	stored, err := s.before.Get(ctx, target)
-	return holder(claimants, stored), err
+	return oldest(claimants), cmp.Or(errStored, err)
 }
 
 // alsoIn returns those objects of a whose key is in b.

@@ -116,7 +116,7 @@ func TestOverQuota(t *testing.T) {
 	strategy := func(s string) string { return `spec: {rollout: {strategy: ` + s + `}}` }
 	review(t, OverQuota, []scenario{
 		{name: "a scale-up fits", live: oneLeft, applied: classic.just(md, replicas(3))},
-		{name: "a scale-up does not", live: oneLeft, applied: classic.just(md, replicas(4)), want: warning, says: "4 Machines, but ResourceQuota cap allows 6 of count/" + counted + ", which is 1 too few"},
+		{name: "a scale-up does not", live: oneLeft, applied: classic.just(md, replicas(4)), want: warning, says: "4 Machines, but ResourceQuota cap, which allows 6 of count/" + counted},
 		{name: "a full quota does not trouble a cluster at rest", live: full, applied: classic},
 		{name: "a surge needs room", live: full, applied: classic.just(md, roll), want: warning, says: "3 Machines"},
 		{name: "a surge may be a percentage", live: oneLeft, applied: classic.just(md, roll, strategy(`{rollingUpdate: {maxSurge: 100%}}`)), want: warning, says: "4 Machines"},

@@ -8,8 +8,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
-
-	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // world is the objects before and after a change, and what has been found in them so far.
@@ -28,6 +26,7 @@ type world struct {
 }
 
 func newWorld(live Reader, applied []*unstructured.Unstructured, deleted []Key) *world {
+	live = remembering{live, map[Key]func() (*unstructured.Unstructured, error){}}
 	before, after := newOverlay(live, nil, nil), newOverlay(live, applied, deleted)
 	changed := slices.SortedFunc(maps.Keys(sets.KeySet(after.written.byKey).Insert(deleted...)), compareKeys)
 	return &world{
@@ -75,13 +74,21 @@ func (w *world) dependants(ctx context.Context, key Key) []Key {
 	return keysOf(slices.Concat(clusters, pools))
 }
 
-func (w *world) workers(ctx context.Context, cluster Key) (keys []Key) {
-	for _, kind := range workerKinds() {
-		workers, err := ownersOf(ctx, w.after, cluster, []*kinds.Kind{kind})
-		w.skip(VersionSkew, err)
-		keys = append(keys, keysOf(workers)...)
+// members are a Cluster, its control plane and its workers.
+func (w *world) members(ctx context.Context, key Key) []Key {
+	members := append(w.workers(ctx, key), key)
+	if cluster, _ := w.after.Get(ctx, key); cluster != nil { // Judging the Cluster reports the error.
+		if ref := refAt(cluster, controlPlaneRef); ref.target.Name != "" {
+			members = append(members, ref.target)
+		}
 	}
-	return keys
+	return members
+}
+
+func (w *world) workers(ctx context.Context, cluster Key) []Key {
+	workers, err := ownersOf(ctx, w.after, cluster, workerKinds())
+	w.skip(VersionSkew, err)
+	return keysOf(workers)
 }
 
 func (w *world) healthChecks(ctx context.Context, cluster Key) []Key {
