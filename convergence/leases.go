@@ -6,11 +6,14 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	"k8s.io/utils/ptr"
+
+	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // The Leases that Cluster API's managers hold while they run.
 const (
-	CoreLease         = "controller-leader-election-capi"
+	CoreLease         = capi.CoreLease
 	ControlPlaneLease = "kubeadm-control-plane-manager-leader-election-capi"
 )
 
@@ -22,7 +25,7 @@ const leaseSlack = time.Second
 // leftover in one namespace does not outweigh a live one in another.
 func ExpiredLeases(leases []coordinationv1.Lease, now time.Time) []string {
 	var expired []string
-	for _, name := range []string{CoreLease, ControlPlaneLease} {
+	for _, name := range capi.Leases() {
 		named := func(lease coordinationv1.Lease) bool { return lease.Name == name }
 		held := func(lease coordinationv1.Lease) bool { return named(lease) && !hasExpired(lease, now) }
 		if slices.ContainsFunc(leases, named) && !slices.ContainsFunc(leases, held) {
@@ -30,6 +33,12 @@ func ExpiredLeases(leases []coordinationv1.Lease, now time.Time) []string {
 		}
 	}
 	return expired
+}
+
+// LeaseHeld reports whether a Lease has a holder that still renews it. Now must
+// be on the API server's clock.
+func LeaseHeld(lease coordinationv1.Lease, now time.Time) bool {
+	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && !hasExpired(lease, now)
 }
 
 func hasExpired(lease coordinationv1.Lease, now time.Time) bool {

@@ -7,7 +7,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
@@ -20,8 +19,8 @@ type census struct {
 	outdated, leaving, starting, unhealthy []*clusterv1.Machine
 }
 
-func count(machines []clusterv1.Machine, desired *int32, version string) census {
-	c := census{Counts: Counts{Desired: ptr.Deref(desired, 1), Current: int32(len(machines))}}
+func count(machines []clusterv1.Machine, desired int32, version string) census {
+	c := census{Counts: Counts{Desired: desired, Current: int32(len(machines))}}
 	sorted := make([]*clusterv1.Machine, len(machines))
 	for i := range machines {
 		sorted[i] = &machines[i]

@@ -10,7 +10,7 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// ConditionType is the condition that publishes a [Verdict] on a KubeadmControlPlane.
+// ConditionType is the condition that publishes a [Verdict] on a control plane.
 const ConditionType = "ControlPlaneConverged"
 
 // Reason is a verdict in one word.
@@ -58,6 +58,10 @@ type Evidence struct {
 	Cluster *clusterv1.Cluster
 	// Machines are the owner's.
 	Machines []clusterv1.Machine
+	// MachineSets are the owner's, if its kind has any.
+	MachineSets []clusterv1.MachineSet
+	// Skewed says that the owner's version does not go with the one that its control plane asks for.
+	Skewed bool
 	// Admissible is MachinesAdmissible for the owner's present spec, or nil.
 	Admissible *metav1.Condition
 	// ExpiredLeases is the result of [ExpiredLeases].

@@ -21,7 +21,8 @@ import (
 type Options struct {
 	// Account is the user name that the probes are sent as.
 	Account string
-	// IgnoreDenialsFrom names webhooks and policies whose refusals prove nothing.
+	// IgnoreDenialsFrom names those whose refusals prove nothing: webhooks, admission
+	// policies and their bindings, Kyverno's policies and Gatekeeper's constraints.
 	IgnoreDenialsFrom []string
 	// Timeout bounds a whole check. Zero means 3 s.
 	Timeout time.Duration
@@ -145,13 +146,39 @@ func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Fi
 	if err != nil {
 		return clone.unchecked(Failed, err.Error())
 	}
+	return c.probe(ctx, s, clone, object)
+}
+
+// probe sends a dry run, and a second one if a webhook denies it: controller-runtime
+// turns a validator's passing error into a denial like any other.
+func (c *Checker) probe(ctx context.Context, s Subject, clone clone, object *unstructured.Unstructured) Finding {
+	// The last part of the time is for finding out why no answer came.
+	deadline, _ := ctx.Deadline()
+	probing, cancel := context.WithDeadline(ctx, deadline.Add(-c.options.Timeout/20))
+	defer cancel()
+
+	first := c.probeOnce(probing, s, clone, object)
+	switch {
+	case first.Cause == Timeout && clone.Role == Infrastructure && ctx.Err() == nil && !c.clusterExists(ctx, s):
+		return clone.unchecked(WaitsForCluster, first.Detail+", and the provider's webhook may be waiting for the Cluster and its infrastructure, which do not exist yet")
+	case first.Cause != ByWebhook:
+		return first
+	}
+	second := c.probeOnce(probing, s, clone, object)
+	if second.Cause == Timeout {
+		return clone.unchecked(Timeout, "no time was left to confirm this denial: "+first.Detail)
+	}
+	return second
+}
+
+func (c *Checker) probeOnce(ctx context.Context, s Subject, clone clone, object *unstructured.Unstructured) Finding {
 	for {
 		err := c.dryRun(ctx, object)
 		if err == nil {
 			clone.Verdict = Admitted
 			return clone.Finding
 		}
-		if finding = c.classify(ctx, s, clone, object, err); finding.Cause != policyRemoved {
+		if finding := c.classify(ctx, s, clone, object, err); finding.Cause != policyRemoved {
 			return finding
 		}
 		// The API server goes on enforcing a deleted policy for up to a second.

@@ -27,6 +27,7 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 	if !recognised {
 		return clone.failed(err)
 	}
+	ignored := r.dropIgnored(c.options.IgnoreDenialsFrom)
 	// Any refusal may quote the probe's name, which contains made-up ones.
 	said := strings.ReplaceAll(r.words, sent.GetName(), "")
 	soughtClones := clone.Role == Machine && strings.Contains(r.words, `"`+sent.GetName()+`" not found`)
@@ -39,8 +40,8 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 			return doubt(AboutStandIn, "a made-up value was refused")
 		}
 		return clone.denied(r.by, r.String(), r.fields)
-	case slices.Contains(c.options.IgnoreDenialsFrom, r.source):
-		return doubt(Ignored, "this source's refusals are ignored")
+	case ignored != nil:
+		return doubt(Ignored, strings.Join(ignored, "'s and ")+"'s refusals are ignored")
 	case namesAccount(said, c.options.Account):
 		return doubt(AboutCaller, "the refusal is of the account that asked")
 	case r.by == ByPolicy && strings.HasPrefix(r.words, "failed to configure"):
@@ -58,8 +59,12 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 		return doubt(AboutCaller, "the refusal may depend on who asks")
 	case soughtClones || clone.dependsOnGuess(said) || clone.dependsOnGuess(rules):
 		return doubt(AboutStandIn, "the refusal may depend on something that does not exist yet")
-	case r.by == ByWebhook && len(r.fields) == 0 && !c.clusterExists(ctx, s):
+	case r.missesSomething() && !c.clusterExists(ctx, s):
 		return doubt(AboutStandIn, "the webhook may need the Cluster and its infrastructure, which do not exist yet")
+	case r.tellsOfFailure():
+		// A port would rewrite the condition each time that it is judged.
+		r.words = port.ReplaceAllString(r.words, "$1")
+		return doubt(Failed, "the webhook could not look something up")
 	default:
 		return clone.denied(r.by, r.String(), r.fields)
 	}

@@ -1,14 +1,18 @@
 package preflight
 
 import (
+	"cmp"
 	"context"
+	"fmt"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -36,11 +40,34 @@ type clone struct {
 	guessed []string
 }
 
+// plan lists the clones that a subject's owner makes for each Machine.
 func plan(s Subject) []clone {
-	if capi.IsKCP(s.Owner) {
-		return planControlPlane(s.Owner, s.Cluster)
+	if kind := capi.KindOf(s.Owner); kind != nil {
+		switch kind.Cloner {
+		case kinds.ByKubeadm:
+			return planKubeadm(s.Owner, s.Cluster)
+		case kinds.ByMachineSet:
+			return planMachineSet(kind, s.Owner)
+		case kinds.ByContract:
+			return planByContract(kind, s.Owner, s.Cluster)
+		}
 	}
-	return planDeployment(s.Owner)
+	unknown := func(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		return nil, fmt.Errorf("capiguard does not know how a %s in %s makes Machines", s.Owner.GetKind(), s.Owner.GetAPIVersion())
+	}
+	return []clone{{Finding: Finding{Role: Machine, Kind: capi.Machine.Kind}, build: unknown}}
+}
+
+// clusterOrStandIn makes up the Cluster of a control plane that has none yet. Guessed are the words for what is made up.
+func clusterOrStandIn(controlPlane *unstructured.Unstructured, cluster *clusterv1.Cluster) (_ *clusterv1.Cluster, guessed []string) {
+	if cluster != nil {
+		return cluster, nil
+	}
+	name := cmp.Or(capi.ClusterName(controlPlane), controlPlane.GetLabels()[clusterv1.ClusterNameLabel], standIn)
+	if name == standIn {
+		guessed = []string{standIn, "cluster-name", "clusterName"}
+	}
+	return &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: controlPlane.GetNamespace(), Name: name}}, guessed
 }
 
 func fromTemplate(role Role, ref capi.Ref) Finding {

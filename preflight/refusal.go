@@ -14,19 +14,17 @@ import (
 // The API server tells who refused a request only in the text of its answer.
 var (
 	webhookDenial = regexp.MustCompile(`(?s)^admission webhook "([^"]+)" denied the request:? ?(.*)`)
-	policyDenial  = regexp.MustCompile(`(?s)^\S+ "[^"]*" is forbidden: ValidatingAdmissionPolicy '([^']+)'(?: with binding '[^']+')? denied request: (.*)`)
+	policyDenial  = regexp.MustCompile(`(?s)^\S+ "[^"]*" is forbidden: ValidatingAdmissionPolicy '([^']+)'(?: with binding '([^']+)')? denied request: (.*)`)
 	decodeDenial  = regexp.MustCompile(`(?s)^\S+ in version "[^"]+" cannot be handled as a \S+: (?:strict decoding error: )?(.*)`)
-
-	fieldPath = regexp.MustCompile(`\b(?:spec|metadata)(?:\.[A-Za-z_]\w*|\[[^\]\s]+\])+`)
 )
 
 // refusal is a "no" from the schema, a webhook or a policy.
 type refusal struct {
 	by Cause
-	// source is the name of the webhook or policy.
-	source string
-	words  string
-	fields []string
+	// source is the name of the webhook or policy, and binding that of the policy's binding.
+	source, binding string
+	words           string
+	fields          []string
 }
 
 // parseRefusal recognises a refusal in the answer to a probe.
@@ -43,7 +41,7 @@ func parseRefusal(err error) (refusal, bool) {
 	if match := webhookDenial.FindStringSubmatch(status.Message); match != nil {
 		r = refusal{by: ByWebhook, source: match[1], words: match[2]}
 	} else if match := policyDenial.FindStringSubmatch(status.Message); match != nil {
-		r = refusal{by: ByPolicy, source: match[1], words: match[2]}
+		r = refusal{by: ByPolicy, source: match[1], binding: match[2], words: match[3]}
 	} else if match := decodeDenial.FindStringSubmatch(status.Message); match != nil {
 		r = refusal{by: BySchema, words: match[1]}
 	} else if status.Reason == metav1.StatusReasonInvalid {
@@ -53,12 +51,10 @@ func parseRefusal(err error) (refusal, bool) {
 	}
 	r.readCauses(status)
 	if r.fields == nil {
-		r.fields = fieldPath.FindAllString(r.words, maxFields)
+		r.fields = fieldsIn(r.words)
 	}
 	return r, true
 }
-
-const maxFields = 20
 
 // readCauses words a list of field errors without the probe's name, and in an
 // order that does not change from one answer to the next.

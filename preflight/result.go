@@ -53,6 +53,9 @@ const (
 	AboutCaller Cause = "AboutCaller"
 	// AboutStandIn is a refusal that may depend on something that does not exist yet.
 	AboutStandIn Cause = "AboutStandIn"
+	// WaitsForCluster is a dry run that got no answer while its Cluster does not exist.
+	// Some providers' webhooks wait for the Cluster, so this is no sign of an outage.
+	WaitsForCluster Cause = "WaitsForCluster"
 	// Ignored is a refusal from a source in [Options.IgnoreDenialsFrom].
 	Ignored Cause = "Ignored"
 	Failed  Cause = "Failed"

@@ -7,6 +7,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Subject is what to check.
@@ -47,7 +48,7 @@ func UseOf(template, owner *unstructured.Unstructured) Subject {
 // StandIn is a subject for a template that no owner refers to. Role is
 // Infrastructure or Bootstrap.
 func StandIn(template *unstructured.Unstructured, role Role) Subject {
-	owner := capi.New(capi.MD)
+	owner := capi.New(kinds.MachineDeployment.GroupVersionKind)
 	owner.SetNamespace(template.GetNamespace())
 	owner.SetName(standIn)
 	spec := map[string]any{"infrastructureRef": untypedRef(capi.RefTo(template))}

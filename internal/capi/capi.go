@@ -5,6 +5,7 @@ package capi
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -19,6 +20,8 @@ import (
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Cluster API's kinds, in the version that we read and write.
@@ -125,4 +128,18 @@ const TopologyManager = "capi-topology"
 func TopologyOwned(object metav1.Object) bool {
 	_, owned := object.GetLabels()[clusterv1.ClusterTopologyOwnedLabel]
 	return owned
+}
+
+// CoreLease is held by Cluster API's core manager while it runs.
+const CoreLease = "controller-leader-election-capi"
+
+// Leases names those of the core manager and of every kind's own.
+func Leases() []string {
+	names := []string{CoreLease}
+	for _, kind := range kinds.All() {
+		if kind.Lease != "" && !slices.Contains(names, kind.Lease) {
+			names = append(names, kind.Lease)
+		}
+	}
+	return names
 }

@@ -42,6 +42,8 @@ type Kind struct {
 	InfrastructureRef, BootstrapRef Path
 	// InlineBootstrap is a bootstrap configuration that is part of the owner.
 	InlineBootstrap Path
+	// BootstrapConfig is the kind that each Machine gets of InlineBootstrap.
+	BootstrapConfig schema.GroupKind
 
 	// Fields say what a change to each part of the spec does.
 	Fields []Field

@@ -20,6 +20,7 @@ var KubeadmControlPlane = Add(Kind{
 	MachineTemplate:   "spec.machineTemplate",
 	InfrastructureRef: "spec.machineTemplate.spec.infrastructureRef",
 	InlineBootstrap:   "spec.kubeadmConfigSpec",
+	BootstrapConfig:   schema.GroupKind{Group: "bootstrap.cluster.x-k8s.io", Kind: "KubeadmConfig"},
 
 	Fields: []Field{
 		// Only some changes to it roll Machines: history/kubeadm.go tells which.

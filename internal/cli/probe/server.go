@@ -19,7 +19,7 @@ import (
 )
 
 // ignoredInMessage finds the names that the server has ignored, in the message of its condition.
-var ignoredInMessage = regexp.MustCompile(`\(([^()]+): its refusals are ignored\)`)
+var ignoredInMessage = regexp.MustCompile(`was not checked: (\S+(?:'s and \S+)*)'s refusals are ignored`)
 
 // ignoredByServer falls back on the owner's condition, which outlasts the server and needs no right of its own.
 func (p *Prober) ignoredByServer(ctx context.Context, subject preflight.Subject) (names []string) {
@@ -28,7 +28,7 @@ func (p *Prober) ignoredByServer(ctx context.Context, subject preflight.Subject)
 	}
 	if published := meta.FindStatusCondition(capi.Conditions(subject.Owner), preflight.ConditionType); published != nil {
 		for _, match := range ignoredInMessage.FindAllStringSubmatch(published.Message, -1) {
-			names = append(names, strings.Split(match[1], ", ")...)
+			names = append(names, strings.Split(match[1], "'s and ")...)
 		}
 	}
 	return names

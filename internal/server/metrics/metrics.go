@@ -30,7 +30,7 @@ var (
 		preflight.Unchecked: {
 			preflight.TemplateNotFound, preflight.KindNotInstalled, preflight.NamespaceNotFound, preflight.NoRights,
 			preflight.Quota, preflight.Timeout, preflight.WebhookDown, preflight.AboutCaller, preflight.AboutStandIn,
-			preflight.Ignored, preflight.Failed,
+			preflight.WaitsForCluster, preflight.Ignored, preflight.Failed,
 		},
 	}
 )

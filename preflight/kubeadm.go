@@ -1,12 +1,10 @@
 package preflight
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"sync"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
@@ -29,16 +27,8 @@ type controlPlane struct {
 	name string
 }
 
-func planControlPlane(kcp *unstructured.Unstructured, cluster *clusterv1.Cluster) []clone {
-	var guessed []string
-	if cluster == nil {
-		name := cmp.Or(capi.ClusterName(kcp), kcp.GetLabels()[clusterv1.ClusterNameLabel], standIn)
-		if name == standIn {
-			guessed = []string{standIn, "cluster-name", "clusterName"}
-		}
-		cluster = &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: kcp.GetNamespace(), Name: name}}
-	}
-
+func planKubeadm(kcp *unstructured.Unstructured, cluster *clusterv1.Cluster) []clone {
+	cluster, guessed := clusterOrStandIn(kcp, cluster)
 	load := sync.OnceValues(func() (*controlPlane, error) {
 		typed, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](kcp)
 		name, errName := machineName(kcp, cluster.Name, "kubeadmControlPlane", kcp.GetName())

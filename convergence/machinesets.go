@@ -1,0 +1,53 @@
+package convergence
+
+import (
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// readMachineSets adds what an owner's MachineSets tell: Cluster API leaves there the reason why it makes no Machine.
+func (o *owner) readMachineSets(kind *kinds.Kind, e Evidence) {
+	o.specPending = o.specPending || !o.hasReachedSets(kind, e.MachineSets)
+	strategy := capi.StringAt(o.Unstructured, kind.RolloutStrategy.Child("type"))
+	if strategy == string(clusterv1.OnDeleteMachineDeploymentStrategyType) && len(o.outdated) > 0 && o.slowest() == "" {
+		o.holdReason = "the strategy is OnDelete, so each stays until someone deletes it"
+	}
+	version := capi.KubernetesVersion(o.Unstructured)
+	// The topology controller is still to give the pool its version, which ends a skew.
+	awaitsUpgrade := e.Cluster != nil && capi.TopologyOwned(o) && e.Cluster.Spec.Topology.Version != version
+	for _, set := range e.MachineSets {
+		scaling := meta.FindStatusCondition(set.Status.Conditions, clusterv1.MachineSetScalingUpCondition)
+		if scaling == nil || scaling.Status != metav1.ConditionTrue || set.Spec.Template.Spec.Version != version {
+			continue
+		}
+		if _, why, blocked := strings.Cut(scaling.Message, "is blocked because:"); blocked {
+			// Of the checks that fail, a skew is the one that does not pass by itself.
+			checks := strings.Split(strings.TrimSpace(why), "\n* ")
+			skew := slices.IndexFunc(checks, func(check string) bool { return strings.Contains(check, "VersionSkew") })
+			o.holdReason = explained("MachineSet "+set.Name+" is held back", checks[max(skew, 0)])
+			o.holdIsPermanent = e.Skewed && skew >= 0 && !awaitsUpgrade
+		}
+	}
+}
+
+// hasReachedSets reports whether an owner's spec has reached its sets. Its own
+// status calls a generation observed while every Machine still reads up to date.
+func (o *owner) hasReachedSets(kind *kinds.Kind, sets []clusterv1.MachineSet) bool {
+	var asked int32
+	for _, set := range sets {
+		replicas := ptr.Deref(set.Spec.Replicas, 0)
+		if replicas > 0 && (set.Status.ObservedGeneration < set.Generation || kind.Differ(untyped(capi.MachineSet, &set).Object, o.Object, kinds.Rolls)) {
+			return false
+		}
+		asked += replicas
+	}
+	return asked == o.Desired
+}
