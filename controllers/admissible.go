@@ -18,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -29,10 +30,14 @@ const (
 	firstRetry, lastRetry = 2 * time.Second, 5 * time.Minute
 )
 
-// ownerKey names an owner of either kind.
+// ownerKey names an owner of any kind.
 type ownerKey struct {
 	kind schema.GroupVersionKind
 	client.ObjectKey
+}
+
+func keyOf(owner client.Object) ownerKey {
+	return ownerKey{owner.GetObjectKind().GroupVersionKind(), client.ObjectKeyFromObject(owner)}
 }
 
 // admissible publishes MachinesAdmissible on owners.
@@ -67,7 +72,7 @@ func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, 
 		return ctrl.Result{}, err
 	}
 	a.Yield(ctx)
-	// The cache's copy is stripped, and its type drops fields that a clone would get.
+	// The cache's copy lacks the inline bootstrap configuration.
 	owner := capi.New(key.kind)
 	if err := a.Live.Get(ctx, key.ObjectKey, owner); apierrors.IsNotFound(err) || owner.GetDeletionTimestamp() != nil {
 		a.Publisher.Forget(key.kind, key.ObjectKey, preflight.ConditionType)
@@ -100,9 +105,10 @@ func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, 
 	return next, nil
 }
 
-// publish writes a result on the very owner that it read, so that it never
-// overwrites a refusal that it has not seen. Cluster API's own status writes
-// often get in between, and are no reason to probe again.
+// publish writes a result on the very owner that it read. So it never overwrites
+// a refusal that it has not seen, and never misses a template that the owner has
+// just moved away from. Cluster API's own status writes often get in between,
+// and are no reason to probe again.
 func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructured, result preflight.Result) error {
 	owner := judged
 	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
@@ -111,7 +117,7 @@ func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructu
 			if err := a.Live.Get(ctx, client.ObjectKeyFromObject(judged), owner); err != nil {
 				return client.IgnoreNotFound(err)
 			}
-			if owner.GetUID() != judged.GetUID() || owner.GetGeneration() != judged.GetGeneration() {
+			if !policy.SameSpec(owner, judged) {
 				return nil // That change is judged next.
 			}
 		}

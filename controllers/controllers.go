@@ -18,8 +18,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -64,17 +64,16 @@ func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 	if err := s.setup(mgr); err != nil {
 		return err
 	}
-	for _, kind := range capi.OwnerKinds {
-		if err := whenServed(ctx, mgr, kind, func(ctx context.Context) error {
+	c := &converged{Options: options}
+	if err := c.setup(ctx, mgr); err != nil {
+		return err
+	}
+	for _, kind := range kinds.All() {
+		if err := whenServed(ctx, mgr, kind.GroupVersionKind, func(ctx context.Context) error {
 			if err := options.Cache.Track(ctx, kind); err != nil {
 				return err
 			}
-			if kind == capi.KCP {
-				if err := (&converged{Options: options}).setup(ctx, mgr); err != nil {
-					return err
-				}
-			}
-			return errors.Join(a.follow(kind), s.follow(kind))
+			return errors.Join(a.follow(kind), s.follow(kind), c.follow(kind))
 		}); err != nil {
 			return err
 		}
@@ -110,10 +109,10 @@ func (onEveryReplica) NeedLeaderElection() bool          { return false }
 
 // retrySoon bounds the back-off of a controller that only reads the cache, so
 // that a condition follows soon after whatever stopped its write is mended.
-func retrySoon() controller.Options {
-	return controller.Options{
+func retrySoon[T comparable]() controller.TypedOptions[T] {
+	return controller.TypedOptions[T]{
 		MaxConcurrentReconciles: 4,
-		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](100*time.Millisecond, 30*time.Second),
+		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[T](100*time.Millisecond, 30*time.Second),
 	}
 }
 

@@ -2,36 +2,40 @@ package controllers
 
 import (
 	"context"
-	"errors"
 	"sync"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
-	"k8s.io/client-go/util/workqueue"
-	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/server/conditions"
+	"github.com/capiguard/capiguard/preflight"
 )
 
-// machineOwnerIndex finds Machines by the name of their controller.
+// machineOwnerIndex finds Machines by the kind and name of their controller.
 const machineOwnerIndex = "controller"
 
 // converged publishes ControlPlaneConverged. It reads only the cache.
 type converged struct {
 	Options
-	leases leaseWatch
-	// disagreeingSince holds a time for each control plane whose counters are not its Machines'.
-	disagreeingSince sync.Map
+	controller controller.TypedController[ownerKey]
+	leases     leaseWatch
+	// firstSeenDisagreeing holds a time for each control plane whose counters are not its Machines'.
+	firstSeenDisagreeing sync.Map
 }
 
 func (c *converged) setup(ctx context.Context, mgr ctrl.Manager) (err error) {
@@ -40,94 +44,102 @@ func (c *converged) setup(ctx context.Context, mgr ctrl.Manager) (err error) {
 		return err
 	}
 	if err := c.Cache.IndexField(ctx, &clusterv1.Machine{}, machineOwnerIndex, func(machine client.Object) []string {
-		if owner := metav1.GetControllerOfNoCopy(machine); owner != nil && owner.Kind == capi.KCP.Kind {
-			return []string{owner.Name}
+		if owner := metav1.GetControllerOfNoCopy(machine); owner != nil {
+			return []string{owner.Kind + "/" + owner.Name}
 		}
 		return nil
 	}); err != nil {
 		return err
 	}
-	return ctrl.NewControllerManagedBy(mgr).
+	c.controller, err = builder.TypedControllerManagedBy[ownerKey](mgr).
 		Named("control-plane-converged").
-		For(fleet.Watched(capi.KCP)).
-		Owns(&clusterv1.Machine{}).
-		Watches(&clusterv1.Cluster{}, handler.EnqueueRequestsFromMapFunc(func(_ context.Context, cluster client.Object) []ctrl.Request {
-			ref := cluster.(*clusterv1.Cluster).Spec.ControlPlaneRef
-			if ref.GroupKind() != capi.KCP.GroupKind() {
-				return nil
-			}
-			return []ctrl.Request{{NamespacedName: client.ObjectKey{Namespace: cluster.GetNamespace(), Name: ref.Name}}}
+		Watches(&clusterv1.Machine{}, handler.TypedEnqueueRequestsFromMapFunc(controlPlaneOfMachine)).
+		Watches(&clusterv1.Cluster{}, handler.TypedEnqueueRequestsFromMapFunc(func(ctx context.Context, cluster client.Object) []ownerKey {
+			return controlPlanesAmong(c.Cache.Members(ctx, cluster.(*clusterv1.Cluster)))
 		})).
-		WatchesRawSource(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
-			c.leases.start(ctx, func() { c.enqueueAll(ctx, queue) })
+		WatchesRawSource(source.TypedFunc[ownerKey](func(ctx context.Context, queue ownerQueue) error {
+			c.leases.start(ctx, func() {
+				for _, key := range controlPlanesAmong(c.Cache.Owners(ctx, metav1.NamespaceAll)) {
+					queue.Add(key)
+				}
+			})
 			return nil
 		})).
-		WithOptions(retrySoon()).
-		Complete(c)
+		WithOptions(retrySoon[ownerKey]()).
+		Build(c)
+	return err
 }
 
-func (c *converged) enqueueAll(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) {
-	owners, err := c.Cache.Owners(ctx, metav1.NamespaceAll)
-	if err != nil {
-		ctrl.LoggerFrom(ctx).Error(err, "Could not list control planes")
+// follow judges the owners of a kind, if they are control planes.
+func (c *converged) follow(kind *kinds.Kind) error {
+	if kind.Role != kinds.ControlPlane {
+		return nil
 	}
-	for _, owner := range owners {
-		if owner.Kind == capi.KCP.Kind {
-			queue.Add(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(owner)})
+	itself := handler.TypedEnqueueRequestsFromMapFunc(func(_ context.Context, owner client.Object) []ownerKey { return []ownerKey{keyOf(owner)} })
+	return c.controller.Watch(source.TypedKind[client.Object](c.Cache, capi.New(kind.GroupVersionKind), itself))
+}
+
+func controlPlaneOfMachine(_ context.Context, machine client.Object) []ownerKey {
+	if ref := metav1.GetControllerOfNoCopy(machine); ref != nil {
+		if kind := kinds.Preferred(schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()); kind != nil && kind.Role == kinds.ControlPlane {
+			return []ownerKey{{kind.GroupVersionKind, client.ObjectKey{Namespace: machine.GetNamespace(), Name: ref.Name}}}
 		}
 	}
+	return nil
 }
 
-func (c *converged) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	owner, err := c.Cache.Owner(ctx, capi.KCP, request.NamespacedName)
+func controlPlanesAmong(owners []*fleet.Owner, err error) (keys []ownerKey) {
+	if err != nil {
+		ctrl.Log.Error(err, "Could not find the control planes that a change affects")
+	}
+	for _, owner := range owners {
+		if kinds.Of(owner.GroupVersionKind()).Role == kinds.ControlPlane {
+			keys = append(keys, keyOf(owner))
+		}
+	}
+	return keys
+}
+
+func (c *converged) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, error) {
+	ctx = ctrl.LoggerInto(ctx, ctrl.LoggerFrom(ctx, "kind", key.kind.Kind, "namespace", key.Namespace, "name", key.Name))
+	cached, err := c.Cache.Owner(ctx, key.Namespace, capi.Ref{APIGroup: key.kind.Group, Kind: key.kind.Kind, Name: key.Name})
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-	if owner == nil {
-		c.Publisher.Forget(capi.KCP, request.NamespacedName, convergence.ConditionType)
-		c.disagreeingSince.Delete(request)
+	if cached == nil {
+		c.Publisher.Forget(key.kind, key.ObjectKey, convergence.ConditionType)
+		c.firstSeenDisagreeing.Delete(key)
 		return ctrl.Result{}, nil
 	}
-	kcp, errKCP := owner.ControlPlane()
-	evidence, errEvidence := c.gather(ctx, owner)
-	if err := errors.Join(errKCP, errEvidence); err != nil {
+	owner := cached.Untyped()
+	evidence, err := c.gather(ctx, owner)
+	if err != nil {
 		return ctrl.Result{}, err
 	}
 
 	var next ctrl.Result
-	verdict := convergence.ControlPlane(kcp, evidence)
+	verdict := convergence.Judge(owner, evidence)
 	if verdict.Disagrees {
-		evidence.DisagreedFor = c.disagreedFor(request, kcp)
-		verdict, next.RequeueAfter = convergence.ControlPlane(kcp, evidence), max(0, convergence.StaleAfter-evidence.DisagreedFor)
+		now := c.ServerTime()
+		firstSeen, _ := c.firstSeenDisagreeing.LoadOrStore(key, now)
+		evidence.DisagreedFor = policy.DisagreedFor(owner, evidence.Machines, firstSeen.(time.Time), now)
+		verdict, next.RequeueAfter = convergence.Judge(owner, evidence), max(0, convergence.StaleAfter-evidence.DisagreedFor)
 	} else {
-		c.disagreeingSince.Delete(request)
+		c.firstSeenDisagreeing.Delete(key)
 	}
-	target := conditions.Target{Kind: capi.KCP, Object: kcp, Conditions: kcp.Status.Conditions}
+	target := conditions.Target{Kind: key.kind, Object: owner, Conditions: capi.Conditions(owner)}
 	if err := ignoreConflict(c.Publisher.Publish(ctx, target, verdict.Condition())); err != nil {
 		return ctrl.Result{}, err
 	}
 	return next, nil
 }
 
-func (c *converged) gather(ctx context.Context, kcp *fleet.Owner) (e convergence.Evidence, err error) {
-	if e.Cluster, err = c.Cache.ClusterOfCached(ctx, kcp); err != nil {
+func (c *converged) gather(ctx context.Context, owner *unstructured.Unstructured) (e convergence.Evidence, err error) {
+	if e.Cluster, err = c.Cache.ClusterOf(ctx, owner); err != nil {
 		return e, err
 	}
-	if kcp.Admissible != nil && kcp.Admissible.ObservedGeneration == kcp.Generation {
-		e.Admissible = kcp.Admissible
-	}
 	var machines clusterv1.MachineList
-	err = c.Cache.List(ctx, &machines, client.InNamespace(kcp.Namespace), client.MatchingFields{machineOwnerIndex: kcp.Name})
-	e.Machines, e.ExpiredLeases = machines.Items, *c.leases.expired.Load()
+	err = c.Cache.List(ctx, &machines, client.InNamespace(owner.GetNamespace()), client.MatchingFields{machineOwnerIndex: owner.GetKind() + "/" + owner.GetName()})
+	e.Machines, e.ExpiredLeases, e.Admissible = machines.Items, *c.leases.expired.Load(), policy.Current(owner, preflight.ConditionType)
 	return e, err
-}
-
-func (c *converged) disagreedFor(request ctrl.Request, kcp *controlplanev1.KubeadmControlPlane) time.Duration {
-	start := time.Now()
-	// A new leader goes on from where the last one stopped.
-	if last := meta.FindStatusCondition(kcp.Status.Conditions, convergence.ConditionType); last != nil && last.Reason == string(convergence.StatusStale) {
-		start = start.Add(-convergence.StaleAfter)
-	}
-	since, _ := c.disagreeingSince.LoadOrStore(request, start)
-	return time.Since(since.(time.Time))
 }

@@ -14,6 +14,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,resourceNames=controller-leader-election-capi;kubeadm-control-plane-manager-leader-election-capi,verbs=list;watch
@@ -30,7 +31,7 @@ type leaseWatch struct {
 // calls changed whenever the set of those that have expired does.
 func (w *leaseWatch) start(ctx context.Context, changed func()) {
 	var informers []toolscache.SharedInformer
-	for _, name := range []string{convergence.CoreLease, convergence.ControlPlaneLease} {
+	for _, name := range capi.Leases() {
 		named := toolscache.NewListWatchFromClient(w.client.RESTClient(), "leases", metav1.NamespaceAll, fields.OneTermEqualSelector("metadata.name", name))
 		informer := toolscache.NewSharedInformer(named, &coordinationv1.Lease{}, 0)
 		informers = append(informers, informer)
@@ -38,7 +39,9 @@ func (w *leaseWatch) start(ctx context.Context, changed func()) {
 	}
 	patience, cancel := context.WithTimeout(ctx, 5*time.Second)
 	defer cancel()
-	toolscache.WaitForCacheSync(patience.Done(), informers[0].HasSynced, informers[1].HasSynced)
+	for _, informer := range informers {
+		toolscache.WaitForCacheSync(patience.Done(), informer.HasSynced)
+	}
 
 	w.expired.Store(new([]string))
 	look := func(ctx context.Context) {

@@ -9,12 +9,12 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // reach is what a policy or a webhook applies to. Most have nothing to do with
@@ -74,7 +74,7 @@ func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fl
 	}
 	owners, err := a.Cache.Owners(ctx, metav1.NamespaceAll)
 	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
-		namespace := capi.Metadata(fleet.Namespace)
+		namespace := capi.Metadata(capi.Namespace)
 		if a.Cache.Get(ctx, client.ObjectKey{Name: owner.GetNamespace()}, namespace) != nil {
 			return false
 		}
@@ -95,8 +95,8 @@ func (r reach) covers(clones []schema.GroupResource, namespace labels.Set) bool 
 // clonesOf are the resources that an owner creates.
 func clonesOf(owner *fleet.Owner) []schema.GroupResource {
 	clones := []schema.GroupResource{{Group: capi.Machine.Group, Resource: "machines"}}
-	if owner.GroupVersionKind() == capi.KCP {
-		clones = append(clones, schema.GroupResource{Group: bootstrapv1.GroupVersion.Group, Resource: "kubeadmconfigs"})
+	if config := kinds.Of(owner.GroupVersionKind()).BootstrapConfig; !config.Empty() {
+		clones = append(clones, capi.GroupResource(config))
 	}
 	for _, ref := range owner.Templates {
 		clones = append(clones, schema.GroupResource{Group: ref.APIGroup, Resource: capi.Resource(strings.TrimSuffix(ref.Kind, clusterv1.TemplateSuffix))})

@@ -10,6 +10,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 func TestCovers(t *testing.T) {
@@ -29,6 +30,7 @@ func TestCovers(t *testing.T) {
 	}
 	pool := &fleet.Owner{Templates: []capi.Ref{{APIGroup: infra, Kind: "AWSMachineTemplate", Name: "large"}}}
 
+	pool.SetGroupVersionKind(kinds.MachineDeployment.GroupVersionKind)
 	for _, test := range []struct {
 		name  string
 		reach reach

@@ -8,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -31,19 +31,19 @@ type summary struct {
 }
 
 func (s *summary) setup(mgr ctrl.Manager) (err error) {
-	s.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster-summary").For(&clusterv1.Cluster{}).WithOptions(retrySoon()).Build(s)
+	s.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster-summary").For(&clusterv1.Cluster{}).WithOptions(retrySoon[ctrl.Request]()).Build(s)
 	return err
 }
 
-func (s *summary) follow(kind schema.GroupVersionKind) error {
+func (s *summary) follow(kind *kinds.Kind) error {
 	toCluster := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, owner client.Object) []ctrl.Request {
-		cluster, err := s.Cache.ClusterOfCached(ctx, owner.(*fleet.Owner))
+		cluster, err := s.Cache.ClusterOf(ctx, owner.(*fleet.Owner).Untyped())
 		if err != nil || cluster == nil {
 			return nil
 		}
 		return []ctrl.Request{{NamespacedName: client.ObjectKeyFromObject(cluster)}}
 	})
-	return s.controller.Watch(source.Kind[client.Object](s.Cache, fleet.Watched(kind), toCluster, predicate.Funcs{
+	return s.controller.Watch(source.Kind[client.Object](s.Cache, capi.New(kind.GroupVersionKind), toCluster, predicate.Funcs{
 		UpdateFunc: func(e event.UpdateEvent) bool {
 			return specChanged(e.ObjectOld, e.ObjectNew) ||
 				!reflect.DeepEqual(e.ObjectOld.(*fleet.Owner).Admissible, e.ObjectNew.(*fleet.Owner).Admissible)

@@ -92,7 +92,7 @@ func (w *templateWatches) run(ctx context.Context, queue ownerQueue, resource sc
 		if err != nil {
 			return
 		}
-		owners, err := w.cache.Referrers(ctx, name.Namespace, capi.Ref{APIGroup: kind.APIGroup, Kind: kind.Kind, Name: name.Name})
+		owners, err := w.cache.OwnersOf(ctx, name.Namespace, capi.Ref{APIGroup: kind.APIGroup, Kind: kind.Kind, Name: name.Name})
 		if err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "Could not find the owners of a template", "template", name.String())
 		}

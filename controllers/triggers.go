@@ -11,7 +11,6 @@ import (
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -23,6 +22,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -46,7 +46,7 @@ var (
 func (p pace) enqueue(queue ownerQueue, owners []*fleet.Owner) {
 	keys := make([]ownerKey, len(owners))
 	for i, owner := range owners {
-		keys[i] = ownerKey{owner.GroupVersionKind(), client.ObjectKeyFromObject(owner)}
+		keys[i] = keyOf(owner)
 	}
 	if len(keys) == 0 {
 		return
@@ -109,9 +109,9 @@ func labelsChanged(before, after client.Object) bool {
 }
 
 // follow judges the owners of a kind.
-func (a *admissible) follow(kind schema.GroupVersionKind) error {
+func (a *admissible) follow(kind *kinds.Kind) error {
 	return a.on(trigger{
-		object: fleet.Watched(kind), pace: soon, atStart: true,
+		object: capi.New(kind.GroupVersionKind), pace: soon, atStart: true,
 		matters: func(before, after client.Object) bool {
 			was, is := before.(*fleet.Owner).Admissible, after.(*fleet.Owner).Admissible
 			// The webhook's word on a refused template may come after that template has been corrected.
@@ -139,7 +139,7 @@ func (a *admissible) watch() error {
 			},
 		},
 		{
-			object: capi.Metadata(fleet.Namespace), pace: soon, matters: labelsChanged,
+			object: capi.Metadata(capi.Namespace), pace: soon, matters: labelsChanged,
 			affected: func(ctx context.Context, namespace client.Object) ([]*fleet.Owner, error) {
 				return a.Cache.Owners(ctx, namespace.GetName())
 			},

@@ -7,9 +7,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
 const override = ". To apply it anyway, set the annotation capiguard.io/preflight: warn"
@@ -50,7 +50,7 @@ func TestARefusalForManyOwnersIsCutBeforeTheOverride(t *testing.T) {
 	for range 50 {
 		a.deny(strings.Repeat("no ", 300), "")
 	}
-	status := a.refusal(&request{})
+	status := a.response(admission.Request{}).Result
 	assert.Less(t, len(status.Message), 9<<10)
 	assert.True(t, strings.HasSuffix(status.Message, "…"+override))
 	assert.Len(t, status.Details.Causes, 50)
@@ -64,11 +64,7 @@ func TestAWarningIsOnePrintableLine(t *testing.T) {
 		{"a long one is cut", strings.Repeat("a", 5000), strings.Repeat("a", maxWarning) + "…"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			text, err := answer{warnings: []string{test.warning}}.appendReview(nil, &request{})
-			require.NoError(t, err)
-			var review admissionv1.AdmissionReview
-			require.NoError(t, json.Unmarshal(text, &review))
-			response := review.Response
+			response := answer{warnings: []string{test.warning}}.response(admission.Request{})
 			assert.True(t, response.Allowed)
 			assert.Equal(t, []string{"capiguard: " + test.want}, response.Warnings)
 		})

@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"runtime/debug"
 	"slices"
 	"strings"
 	"time"
@@ -13,7 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/text"
@@ -23,90 +22,88 @@ import (
 const (
 	// classTime is how long Clusters are tried for.
 	classTime = 3 * time.Second
-	// maxNamed Clusters fit in a warning, with one denial.
-	maxNamed = 10
+	// classWorkers is how many are tried at once.
+	classWorkers = 4
+	// maxNamedClusters fit in a warning, with one denial.
+	maxNamedClusters = 10
 )
 
-// fate is what a change to its class does to one Cluster.
-type fate struct {
+// classEffect is what a change to its class does to one Cluster.
+type classEffect struct {
 	judged bool
 	// breakage is empty if it does no harm.
 	breakage string
 }
 
-// class never refuses: a class serves many Clusters, and the change may be the repair of most.
-func (g *guard) class(ctx context.Context, r *request) (a answer, err error) {
-	if r.kind != capi.ClusterClass.Kind {
-		return a, fmt.Errorf("the kind %q is not a ClusterClass", r.kind)
+func (g *guard) class(ctx context.Context, r admission.Request) (admission.Response, error) {
+	if r.Kind.Kind != capi.ClusterClass.Kind {
+		return admission.Response{}, fmt.Errorf("the kind %q is not a ClusterClass", r.Kind.Kind)
 	}
-	if object, err := g.toJudge(ctx, r, &a, "@this"); object == nil {
-		return a, err
-	}
-	next, old, err := decodeBoth[clusterv1.ClusterClass](r)
+	return g.preflight(ctx, r, g.judgeClass, "spec")
+}
+
+// judgeClass never refuses: a class serves many Clusters, and the change may be the repair of most.
+func (g *guard) judgeClass(ctx context.Context, w write) (a answer, _ error) {
+	next, old, err := typedPair[clusterv1.ClusterClass](w)
 	if err != nil {
 		return a, err
 	}
-	users, err := g.Cache.ClustersOfClass(ctx, client.ObjectKey{Namespace: r.namespace, Name: r.name})
+	users, err := g.Cache.ClustersOfClass(ctx, client.ObjectKeyFromObject(next))
 	if err != nil || preflight.HasExternalPatches(next) {
 		return a, err
 	}
 
 	ctx, cancel := context.WithTimeout(ctx, classTime)
 	defer cancel()
-	fates := make([]fate, len(users))
-	var group errgroup.Group
-	group.SetLimit(4)
+	effects := make([]classEffect, len(users))
+	// A failure ends the work: a patch that runs away for one Cluster would do so for the next.
+	group, ctx := errgroup.WithContext(ctx)
+	group.SetLimit(classWorkers)
 	for i := 0; i < len(users) && ctx.Err() == nil; i++ {
 		group.Go(func() error {
-			// The handler's own recovery does not reach this goroutine. The Cluster counts as not judged.
-			defer func() {
-				if r := recover(); r != nil {
-					log.Log.Error(fmt.Errorf("%v", r), "The check of a Cluster panicked", "stack", string(debug.Stack()))
-				}
-			}()
-			fates[i] = g.fateOf(ctx, users[i], old, next)
-			return nil
+			return recovering(func() (err error) {
+				effects[i], err = g.effectOn(ctx, users[i], old, next)
+				return err
+			})
 		})
 	}
-	_ = group.Wait() // None returns an error.
-	a.reportClass(r.name, users, fates)
+	if err := group.Wait(); err != nil {
+		a.warn(fmt.Sprintf("ClusterClass %s was not checked for all its Clusters: %v", next.Name, err))
+	}
+	a.reportClass(next.Name, users, effects)
 	return a, nil
 }
 
-func (g *guard) fateOf(ctx context.Context, key client.ObjectKey, old, next *clusterv1.ClusterClass) fate {
+func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *clusterv1.ClusterClass) (classEffect, error) {
 	cluster := &clusterv1.Cluster{}
 	if err := g.Live.Get(ctx, key, cluster); err != nil || cluster.DeletionTimestamp != nil {
-		return fate{judged: client.IgnoreNotFound(err) == nil}
+		return classEffect{judged: client.IgnoreNotFound(err) == nil}, nil
 	}
 	var previous *preflight.Topology
 	if old != nil {
 		previous = &preflight.Topology{Cluster: cluster, Class: old}
 	}
-	groups, err := g.judgeTopology(ctx, previous, preflight.Topology{Cluster: cluster, Class: next})
+	groups, err := g.judgeTopology(ctx, previous, preflight.Topology{Cluster: cluster, Class: next}, func() string { return "" })
 	switch {
-	case err == nil:
 	case errors.Is(err, preflight.ErrClassIncomplete):
-		return fate{judged: true} // Its templates may be next in the file.
+		return classEffect{judged: true}, nil // Its templates may be next in the file.
 	case errors.Is(err, preflight.ErrInvalidVariables), errors.Is(err, preflight.ErrPatchFailed):
-		return fate{judged: true, breakage: fmt.Sprintf("Cluster %s could not be rendered: %v", cluster.Name, err)}
-	default:
-		return fate{}
+		return classEffect{judged: true, breakage: fmt.Sprintf("Cluster %s could not be rendered: %v", cluster.Name, err)}, nil
+	case errors.Is(err, preflight.ErrRunaway):
+		return classEffect{}, err
 	}
-	var a answer
-	for _, group := range groups {
-		a.report(group.title(cluster.Name), group.before, group.after, "", false)
+	if i := slices.IndexFunc(groups, func(group partGroup) bool { return group.decision.Refuses() }); i >= 0 {
+		return classEffect{judged: true, breakage: groups[i].title(cluster.Name) + cannotCreate + groups[i].decision.Denied.String()}, nil
 	}
-	if a.refusals != nil {
-		return fate{judged: true, breakage: a.refusals[0]}
-	}
-	return fate{judged: ctx.Err() == nil && !slices.ContainsFunc(groups, func(group alike) bool { return group.after.Verdict() == preflight.Unchecked })}
+	unchecked := slices.ContainsFunc(groups, func(group partGroup) bool { return group.result.Verdict() == preflight.Unchecked })
+	return classEffect{judged: err == nil && ctx.Err() == nil && !unchecked}, nil
 }
 
-func (a *answer) reportClass(class string, users []client.ObjectKey, fates []fate) {
+func (a *answer) reportClass(class string, users []client.ObjectKey, effects []classEffect) {
 	var broken []string
 	var example string
 	judged := 0
-	for i, f := range fates {
+	for i, f := range effects {
 		if f.judged {
 			judged++
 		}
@@ -119,8 +116,8 @@ func (a *answer) reportClass(class string, users []client.ObjectKey, fates []fat
 		coverage += "; kubectl capiguard check -f checks them all"
 	}
 	switch count := len(broken); {
-	case count > maxNamed:
-		broken = append(broken[:maxNamed], fmt.Sprintf("and %d more", count-maxNamed))
+	case count > maxNamedClusters:
+		broken = append(broken[:maxNamedClusters], fmt.Sprintf("and %d more", count-maxNamedClusters))
 		fallthrough
 	case count > 0:
 		a.warn(fmt.Sprintf("ClusterClass %s would break %s: %s. %s", class, text.Count(count, "Cluster"), strings.Join(broken, ", "), coverage))

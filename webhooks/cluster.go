@@ -2,27 +2,27 @@ package webhooks
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"reflect"
-	"slices"
+	"sync"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-func (g *guard) cluster(ctx context.Context, r *request) (a answer, err error) {
-	if r.kind != capi.Cluster.Kind {
-		return a, fmt.Errorf("the kind %q has no topology", r.kind)
+func (g *guard) cluster(ctx context.Context, r admission.Request) (admission.Response, error) {
+	if r.Kind.Kind != capi.Cluster.Kind {
+		return admission.Response{}, fmt.Errorf("the kind %q has no topology", r.Kind.Kind)
 	}
-	object, err := g.toJudge(ctx, r, &a, "topology")
-	if object == nil {
-		return a, err
-	}
-	next, old, err := decodeBoth[clusterv1.Cluster](r)
+	return g.preflight(ctx, r, g.judgeCluster, "spec.topology")
+}
+
+func (g *guard) judgeCluster(ctx context.Context, w write) (a answer, _ error) {
+	next, old, err := typedPair[clusterv1.Cluster](w)
 	if err != nil || !next.Spec.Topology.IsDefined() || old != nil && onlyScales(old, next) {
 		return a, err
 	}
@@ -30,25 +30,26 @@ func (g *guard) cluster(ctx context.Context, r *request) (a answer, err error) {
 	if old != nil && old.Spec.Topology.IsDefined() {
 		previous = &preflight.Topology{Cluster: old}
 	}
-	groups, err := g.judgeTopology(ctx, previous, preflight.Topology{Cluster: next})
-	switch {
-	case errors.Is(err, preflight.ErrClassIncomplete) && r.update && !r.dryRun:
-		a.warn(fmt.Sprintf("Cluster %s could not create machines: %v", r.name, err))
-	case err != nil && !needsNoWord(err):
-		_, why := preflight.Explain(err)
-		a.warn(fmt.Sprintf("the topology of Cluster %s was not checked: %s", r.name, why))
-	}
+	w.Cluster = next
+	var errExcuse error
+	groups, err := g.judgeTopology(ctx, previous, preflight.Topology{Cluster: next}, sync.OnceValue(func() (excuse string) {
+		excuse, errExcuse = g.excuse(ctx, w.Write)
+		return excuse
+	}))
 
-	var excuse string
-	if slices.ContainsFunc(groups, func(group alike) bool { return group.after.Verdict() == preflight.Denied }) {
-		if excuse, err = g.excuse(ctx, r, object, object); err != nil {
-			return a, err
-		}
+	switch {
+	case errors.Is(err, preflight.ErrClassIncomplete) && old != nil && !w.dryRun:
+		a.warn(capi.Title(w.Object) + cannotCreate + err.Error())
+	// The class may be next in the file, and Cluster API speaks up for itself on the rest.
+	case errors.Is(err, preflight.ErrClassIncomplete), errors.Is(err, preflight.ErrExternalPatches), errors.Is(err, preflight.ErrInvalidVariables):
+	case err != nil:
+		_, why := preflight.Explain(err)
+		a.warn(fmt.Sprintf("the topology of Cluster %s was not checked: %s", next.Name, why))
 	}
 	for _, group := range groups {
-		a.report(group.title(r.name), group.before, group.after, excuse, false)
+		a.report(group.title(next.Name), group.decision, group.result)
 	}
-	return a, nil
+	return a, errExcuse
 }
 
 // onlyScales is decided before rendering, since a patch may read the number of replicas.
@@ -62,12 +63,4 @@ func onlyScales(before, after *clusterv1.Cluster) bool {
 		return topology
 	}
 	return reflect.DeepEqual(unscaled(before), unscaled(after))
-}
-
-// decodeBoth returns the request's object, and its old one or nil.
-func decodeBoth[T any](r *request) (object, old *T, err error) {
-	if err = json.Unmarshal(r.object, &object); err == nil && r.update {
-		err = json.Unmarshal(r.oldObject, &old)
-	}
-	return object, old, err
 }

@@ -1,25 +1,31 @@
 package webhooks
 
 import (
-	"bytes"
 	"context"
+	"encoding/json"
+	"errors"
 	"fmt"
+	"io"
 	"net/http"
 	"runtime/debug"
-	"strconv"
-	"sync"
 	"time"
 
 	"github.com/prometheus/client_golang/prometheus"
+	admissionv1 "k8s.io/api/admission/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
-// deadline is a check's 3 s, and time to confirm a denial. It is well short of
-// the API server's 5 s, after which the user would not even get a warning.
-const deadline = 3800 * time.Millisecond
+const (
+	// deadline is a check's 3 s, and time to confirm a denial. It is well short of
+	// the API server's 5 s, after which the user would not even get a warning.
+	deadline = 3800 * time.Millisecond
+	// maxReview is enough for two objects of the 3 MiB that the API server accepts.
+	maxReview = 7 << 20
+)
 
-// A handler must not hold on to its request's objects once it has returned.
-type handler func(context.Context, *request) (answer, error)
+// handler answers a request. An error allows the write, with a warning.
+type handler func(context.Context, admission.Request) (admission.Response, error)
 
 // failOpen serves a handler so that nothing but its own verdict refuses a write.
 // A failure policy of Ignore covers an outage. It does not cover an answer that
@@ -31,59 +37,80 @@ type failOpen struct {
 }
 
 func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
-	buffer := buffers.Get().(*bytes.Buffer)
-	defer recycle(buffer)
-	r, err := readRequest(httpRequest.Body, buffer)
-	var a answer
+	var response admission.Response
+	r, err := readReview(httpRequest.Body)
 	if err == nil {
-		a, err = f.run(httpRequest.Context(), r)
+		response, err = f.run(httpRequest.Context(), r)
 	}
-	outcome := a.outcome()
-	if err != nil {
-		outcome, a = "failed", answer{warnings: []string{"allowed without a check: " + err.Error()}}
+
+	outcome := "allowed"
+	switch {
+	case err != nil:
+		outcome, response = "failed", answer{warnings: []string{"allowed without a check: " + err.Error()}}.response(r)
 		log.Log.Error(err, "Allowed a write without a check", f.describe(r)...)
-	} else if a.refusals != nil {
-		log.Log.Info("Refused a write", append(f.describe(r), "denials", a.refusals)...)
+	case !response.Allowed:
+		outcome = "refused"
+		log.Log.Info("Refused a write", append(f.describe(r), "denials", response.Result.Details.Causes)...)
+	case len(response.Warnings) > 0:
+		outcome = "warned"
 	}
 	f.answers.WithLabelValues(f.path, outcome).Inc()
 
-	buffer.Reset()
-	reply, err := a.appendReview(buffer.AvailableBuffer(), r)
-	if err == nil {
-		w.Header().Set("Content-Type", "application/json")
-		// With no length, a history would go out in more packets.
-		w.Header().Set("Content-Length", strconv.Itoa(len(reply)))
-		_, err = w.Write(reply)
-	}
-	if err != nil {
+	response.UID = r.UID
+	review := admissionv1.AdmissionReview{Response: &response.AdmissionResponse}
+	review.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind("AdmissionReview"))
+	w.Header().Set("Content-Type", "application/json")
+	if err := json.NewEncoder(w).Encode(review); err != nil {
 		log.Log.Error(err, "Could not send an answer", f.describe(r)...)
 	}
 }
 
-// buffers hold a review, and then its answer. They would be a quarter of a call's
-// garbage, and collecting that is what makes the slowest calls slow.
-var buffers = sync.Pool{New: func() any { return new(bytes.Buffer) }}
-
-// recycle keeps only the room of an everyday review.
-func recycle(buffer *bytes.Buffer) {
-	if buffer.Cap() <= 256<<10 {
-		buffer.Reset()
-		buffers.Put(buffer)
+// readReview returns as much of the request as it could read, also with an error.
+func readReview(body io.Reader) (r admission.Request, _ error) {
+	encoded, err := io.ReadAll(io.LimitReader(body, maxReview+1))
+	if err != nil {
+		return r, fmt.Errorf("reading the review: %w", err)
 	}
+	if len(encoded) > maxReview {
+		return r, fmt.Errorf("the review is larger than %d MiB", maxReview>>20)
+	}
+	if err := json.Unmarshal(encoded, &admissionv1.AdmissionReview{Request: &r.AdmissionRequest}); err != nil {
+		return r, fmt.Errorf("decoding the review: %w", err)
+	}
+	switch {
+	case r.Operation == "":
+		return r, errors.New("the review holds no request")
+	case r.Operation != admissionv1.Create && r.Operation != admissionv1.Update, r.SubResource != "":
+		return r, errors.New("only the creation or update of a whole object is handled")
+	case r.Object.Raw == nil, r.Operation == admissionv1.Update && r.OldObject.Raw == nil:
+		return r, errors.New("the review lacks an object")
+	case r.Operation == admissionv1.Create:
+		r.OldObject.Raw = nil
+	}
+	return r, nil
 }
 
-func (f *failOpen) run(ctx context.Context, r *request) (_ answer, err error) {
+func (f *failOpen) run(ctx context.Context, r admission.Request) (response admission.Response, _ error) {
+	ctx, cancel := context.WithTimeout(ctx, deadline)
+	defer cancel()
+	err := recovering(func() (err error) {
+		response, err = f.handle(ctx, r)
+		return err
+	})
+	return response, err
+}
+
+// recovering turns a panic into an error. Every goroutine that a handler starts needs it too.
+func recovering(work func() error) (err error) {
 	defer func() {
 		if recovered := recover(); recovered != nil {
 			err = fmt.Errorf("capiguard hit a bug: %v", recovered)
 			log.Log.Error(err, "A handler panicked", "stack", string(debug.Stack()))
 		}
 	}()
-	ctx, cancel := context.WithTimeout(ctx, deadline)
-	defer cancel()
-	return f.handle(ctx, r)
+	return work()
 }
 
-func (f *failOpen) describe(r *request) []any {
-	return []any{"webhook", f.path, "kind", r.kind, "namespace", r.namespace, "name", r.name, "user", r.user, "dryRun", r.dryRun}
+func (f *failOpen) describe(r admission.Request) []any {
+	return []any{"webhook", f.path, "kind", r.Kind.Kind, "namespace", r.Namespace, "name", r.Name, "user", r.UserInfo.Username, "dryRun", isDryRun(r)}
 }

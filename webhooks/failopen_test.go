@@ -17,6 +17,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
 func assertAllowedUnchecked(t *testing.T, response *admissionv1.AdmissionResponse, why string) {
@@ -34,14 +35,16 @@ func TestAHandlerThatGoesWrongAllowsWithAWarning(t *testing.T) {
 		handle handler
 		why    string
 	}{
-		{"it fails", func(context.Context, *request) (answer, error) { return answer{}, errors.New("boom") }, "boom"},
-		{"it fails halfway to a refusal or a patch", func(context.Context, *request) (answer, error) {
-			return answer{refusals: []string{"no"}, patch: []byte("[]")}, errors.New("boom")
+		{"it fails", func(context.Context, admission.Request) (admission.Response, error) {
+			return admission.Response{}, errors.New("boom")
 		}, "boom"},
-		{"it panics", func(context.Context, *request) (answer, error) { panic("boom") }, "capiguard hit a bug: boom"},
-		{"it waits for ever", func(ctx context.Context, _ *request) (answer, error) {
+		{"it fails halfway to a refusal or a patch", func(context.Context, admission.Request) (admission.Response, error) {
+			return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Patch: []byte("[]")}}, errors.New("boom")
+		}, "boom"},
+		{"it panics", func(context.Context, admission.Request) (admission.Response, error) { panic("boom") }, "capiguard hit a bug: boom"},
+		{"it waits for ever", func(ctx context.Context, _ admission.Request) (admission.Response, error) {
 			<-ctx.Done()
-			return answer{}, ctx.Err()
+			return admission.Response{}, ctx.Err()
 		}, "deadline exceeded"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -91,7 +94,7 @@ func TestAReviewThatMakesNoSenseIsNeverRefused(t *testing.T) {
 		{"it is empty", nil, "decoding the review"},
 		{"it is not JSON", []byte("kind: AdmissionReview"), "decoding the review"},
 		{"it is cut short", whole[:len(whole)/2], "decoding the review"},
-		{"it is null", []byte("null"), "decoding the review"},
+		{"it is null", []byte("null"), "holds no request"},
 		{"its request is null", []byte(`{"request":null}`), "holds no request"},
 		{"it is nested without end", append([]byte(`{"request":{"object":`), bytes.Repeat([]byte("["), maxReview/2)...), "decoding the review"},
 		{"its request is a list", []byte(`{"request":[]}`), "decoding the review"},

@@ -23,6 +23,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/metrics"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -46,7 +47,7 @@ func denyingOptions(words string, faults interceptor.Funcs, stored ...client.Obj
 	c := fake.NewClientBuilder().WithScheme(capi.NewScheme()).WithObjects(stored...).WithInterceptorFuncs(faults).Build()
 	return Options{
 		Client: c, Cache: fleet.Live{Reader: c}, Live: fleet.Live{Reader: c}, Checker: preflight.NewChecker(c, preflight.Options{}),
-		Metrics: metrics.New(prometheus.NewRegistry(), time.Now), Mode: enforce,
+		Metrics: metrics.New(prometheus.NewRegistry(), time.Now), Mode: "enforce",
 	}
 }
 
@@ -54,7 +55,7 @@ func denyingOptions(words string, faults interceptor.Funcs, stored ...client.Obj
 func review(t *testing.T, edits ...func(*admissionv1.AdmissionRequest)) []byte {
 	t.Helper()
 	r := &admissionv1.AdmissionRequest{
-		UID: "uid-1", Kind: metav1.GroupVersionKind(capi.MD), Namespace: "shop", Name: "shop-workers",
+		UID: "uid-1", Kind: metav1.GroupVersionKind(kinds.MachineDeployment.GroupVersionKind), Namespace: "shop", Name: "shop-workers",
 		Operation: admissionv1.Create, Object: runtime.RawExtension{Raw: []byte(deployment)},
 	}
 	for _, edit := range edits {

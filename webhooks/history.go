@@ -3,52 +3,62 @@ package webhooks
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"slices"
 	"time"
 
-	"github.com/tidwall/gjson"
+	admissionv1 "k8s.io/api/admission/v1"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/history"
 )
 
-func (g *guard) history(_ context.Context, r *request) (answer, error) {
+func (g *guard) history(_ context.Context, r admission.Request) (admission.Response, error) {
 	result, err := history.Record(history.Write{
-		Object: r.object, OldObject: r.oldObject, Converted: r.converted, DryRun: r.dryRun,
-		User: r.user, Manager: r.fieldManager(), Time: time.Now(), Keep: g.KeepRevisions,
+		Object: r.Object.Raw, OldObject: r.OldObject.Raw, Converted: r.RequestKind != nil && r.RequestKind.Version != r.Kind.Version,
+		DryRun: isDryRun(r), User: r.UserInfo.Username, Manager: fieldManager(r), Time: time.Now(), Keep: g.KeepRevisions,
 	})
 	for _, entry := range result.Added {
-		g.Metrics.CountRevision(r.kind, entry.Effect, entry.Unobserved)
+		g.Metrics.CountRevision(r.Kind.Kind, entry.Effect, entry.Unobserved)
 	}
-	return answer{patch: result.Patch, warnings: result.Warnings}, err
+	response := answer{warnings: result.Warnings}.response(r)
+	if result.Patch != nil {
+		response.Patch, response.PatchType = result.Patch, new(admissionv1.PatchTypeJSONPatch)
+	}
+	return response, err
 }
 
 // fieldManager names the writer's field manager. For a client that gives none,
 // the API server makes one up, and has put it in the managed fields by now.
-func (r *request) fieldManager() string {
-	if r.manager != "" {
-		return r.manager
+func fieldManager(r admission.Request) (manager string) {
+	if manager = namedManager(r); manager != "" {
+		return manager
 	}
-	before := updatesOf(r.oldObject)
-	var newest, manager string
-	for writer, entry := range updatesOf(r.object) {
-		at, was := entry.Get("time").Str, before[writer]
+	before := updaters(r.OldObject.Raw)
+	var newest time.Time
+	for _, entry := range updaters(r.Object.Raw) {
+		i := slices.IndexFunc(before, func(old metav1.ManagedFieldsEntry) bool {
+			return old.Manager == entry.Manager && old.APIVersion == entry.APIVersion
+		})
 		// The entries of others only shrink, when the write takes a field from them.
-		wrote := at > was.Get("time").Str || len(entry.Raw) > len(was.Raw)
-		if wrote && cmp.Or(cmp.Compare(at, newest), cmp.Compare(writer.manager, manager)) > 0 {
-			newest, manager = at, writer.manager
+		wrote := i < 0 || before[i].Time.Before(entry.Time) || entry.FieldsV1.Size() > before[i].FieldsV1.Size()
+		if wrote && cmp.Or(entry.Time.Compare(newest), cmp.Compare(entry.Manager, manager)) > 0 {
+			newest, manager = entry.Time.Time, entry.Manager
 		}
 	}
 	return manager
 }
 
-type updater struct{ manager, apiVersion string }
-
-// updatesOf are the entries of an object's managed fields that are not from an apply or to a subresource.
-func updatesOf(object []byte) map[updater]gjson.Result {
-	updates := map[updater]gjson.Result{}
-	for _, entry := range gjson.GetBytes(object, "metadata.managedFields").Array() {
-		if fields := entry.Map(); fields["operation"].Str == "Update" && fields["subresource"].Str == "" {
-			updates[updater{fields["manager"].Str, fields["apiVersion"].Str}] = entry
-		}
+// updaters are the entries of an object's managed fields that are not from an apply or to a subresource.
+func updaters(object []byte) []metav1.ManagedFieldsEntry {
+	var decoded struct {
+		Metadata struct {
+			ManagedFields []metav1.ManagedFieldsEntry `json:"managedFields"`
+		} `json:"metadata"`
 	}
-	return updates
+	_ = json.Unmarshal(object, &decoded) // Record reports an object that cannot be read.
+	return slices.DeleteFunc(decoded.Metadata.ManagedFields, func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Operation != metav1.ManagedFieldsOperationUpdate || entry.Subresource != "" || entry.Time == nil
+	})
 }

@@ -6,6 +6,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 )
 
 func TestAWriterThatNamesNoManagerIsFoundInTheManagedFields(t *testing.T) {
@@ -28,7 +29,9 @@ func TestAWriterThatNamesNoManagerIsFoundInTheManagedFields(t *testing.T) {
 		{"one that only removes another's field stays unknown", object(entry("curl", 1, c), entry("kubectl", 1, b)), ""},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			assert.Equal(t, test.want, (&request{object: test.object, oldObject: old}).fieldManager())
+			var r admission.Request
+			r.Object.Raw, r.OldObject.Raw = test.object, old
+			assert.Equal(t, test.want, fieldManager(r))
 		})
 	}
 }

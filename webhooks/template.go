@@ -3,162 +3,117 @@ package webhooks
 import (
 	"context"
 	"fmt"
+	"maps"
 	"slices"
-	"sync"
+	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/selection"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/labels/format"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// use is a template as one owner would clone it.
-type use struct {
-	subject preflight.Subject
-	result  preflight.Result
+// maxListTime is for the search for owners that the cache lacks. In a namespace
+// so crowded that this is not enough, the cache has caught up by then.
+const maxListTime = time.Second
+
+func (g *guard) template(ctx context.Context, r admission.Request) (admission.Response, error) {
+	if _, ok := preflight.RoleOf(r.Kind.Kind); !ok {
+		return admission.Response{}, fmt.Errorf("the kind %q is not a template for Machines", r.Kind.Kind)
+	}
+	return g.preflight(ctx, r, g.judgeTemplate, "spec.template")
 }
 
-func refused(result preflight.Result) bool {
-	return slices.ContainsFunc(result, preflight.Finding.Refused)
-}
-
-func (g *guard) template(ctx context.Context, r *request) (a answer, err error) {
-	role, ok := preflight.RoleOf(r.kind)
-	if !ok {
-		return a, fmt.Errorf("the kind %q is not a template for Machines", r.kind)
-	}
-	template, err := g.toJudge(ctx, r, &a, "template")
-	if template == nil {
-		return a, err
-	}
-	uses, err := g.usesOf(ctx, g.Cache, template, nil)
+func (g *guard) judgeTemplate(ctx context.Context, w write) (a answer, _ error) {
+	namespace, ref := w.Object.GetNamespace(), capi.RefTo(w.Object)
+	owners, err := g.Cache.OwnersOf(ctx, namespace, ref)
 	if err != nil {
-		return a, err
+		return a, fmt.Errorf("finding the template's owners: %w", err)
 	}
-	alone := sync.OnceValue(func() preflight.Result { return g.Checker.Check(ctx, preflight.StandIn(template, role)) })
-	// An owner may have come or gone since the cache last heard.
-	if len(uses) == 0 && refused(alone()) || slices.ContainsFunc(uses, func(u use) bool { return refused(u.result) }) {
-		if uses, err = g.usesOf(ctx, g.Live, template, uses); err != nil {
+	t := g.newTrial(w)
+	t.try(ctx, owners)
+	if len(t.uses) == 0 {
+		if a, err = g.judgeUnused(ctx, t); err != nil {
 			return a, err
 		}
 	}
-	if len(uses) == 0 {
-		err = g.reportAlone(ctx, &a, template, alone())
-	} else {
-		err = g.reportUses(ctx, r, &a, template, uses)
+
+	// An owner may have come since the cache last heard.
+	if t.sawRefusal && !t.refuses() && t.untried == 0 {
+		listing, cancel := context.WithTimeout(ctx, maxListTime)
+		defer cancel()
+		if owners, err = g.Live.OwnersOf(listing, namespace, ref); err != nil {
+			owners, _ = g.Cache.OwnersOf(ctx, namespace, ref) // It has just answered the same.
+		}
+		t.try(ctx, owners)
 	}
-	return a, err
+	if len(t.uses) == 0 {
+		return a, nil
+	}
+	if t.refuses() && w.Old == nil && !w.dryRun {
+		g.tellOwners(ctx, t.uses)
+	}
+	return t.answer()
 }
 
-// usesOf probes a template for each of its owners, but for those in known.
-func (g *guard) usesOf(ctx context.Context, view fleet.View, template *unstructured.Unstructured, known []use) ([]use, error) {
-	owners, err := view.OwnersOf(ctx, template.GetNamespace(), capi.RefTo(template))
-	if err != nil {
-		return nil, fmt.Errorf("finding the template's owners: %w", err)
-	}
-	var uses []use
-	var unknown []preflight.Subject
-	for _, owner := range owners {
-		if owner.GetDeletionTimestamp() != nil {
-			continue
-		}
-		subject := preflight.UseOf(template, owner)
-		if subject.Cluster, err = g.clusterOf(ctx, owner); err != nil {
-			return nil, err
-		}
-		if i := slices.IndexFunc(known, func(u use) bool {
-			return u.subject.Owner.GetUID() == owner.GetUID() && u.subject.Owner.GetGeneration() == owner.GetGeneration()
-		}); i >= 0 {
-			uses = append(uses, use{subject, known[i].result})
-		} else {
-			unknown = append(unknown, subject)
-		}
-	}
-	for i, result := range g.Checker.CheckAll(ctx, unknown) {
-		uses = append(uses, use{unknown[i], result})
-	}
-	return uses, nil
-}
-
-// reportAlone warns of a template that no owner refers to.
-func (g *guard) reportAlone(ctx context.Context, a *answer, template *unstructured.Unstructured, result preflight.Result) error {
+// judgeUnused warns of a template that no owner refers to.
+func (g *guard) judgeUnused(ctx context.Context, t *trial) (a answer, _ error) {
+	role, _ := preflight.RoleOf(t.Object.GetKind())
+	f := g.Checker.Check(ctx, preflight.StandIn(t.Object, role))[0]
+	t.sawRefusal = t.sawRefusal || f.Refused()
 	// With no owner, a refusal of what stands in for one is no news.
-	result = result.Where(func(f preflight.Finding) bool {
-		return f.Verdict != preflight.Admitted && f.Cause != preflight.AboutStandIn
-	})
-	if len(result) == 0 {
-		return nil
+	if f.Verdict == preflight.Admitted || f.Cause == preflight.AboutStandIn {
+		return a, nil
 	}
 	var classes clusterv1.ClusterClassList
-	if err := g.Live.List(ctx, &classes, client.InNamespace(template.GetNamespace())); err != nil {
-		return fmt.Errorf("listing ClusterClasses: %w", err)
+	if err := g.Live.List(ctx, &classes, client.InNamespace(t.Object.GetNamespace())); err != nil {
+		return a, fmt.Errorf("listing ClusterClasses: %w", err)
 	}
 	for i := range classes.Items {
-		if slices.Contains(capi.ClassTemplates(&classes.Items[i]), capi.RefTo(template)) {
-			return nil // The class's patches complete it.
+		if slices.Contains(capi.ClassTemplates(&classes.Items[i]), capi.RefTo(t.Object)) {
+			return a, nil // The class's patches complete it.
 		}
 	}
-	if result.Verdict() == preflight.Denied {
-		a.deny(result.String(), "nothing refers to the template yet")
+	if f.Verdict == preflight.Denied {
+		a.deny(f.String(), "nothing refers to the template yet")
 	} else {
-		a.warn(result.String())
+		a.warn(f.String())
 	}
-	return nil
+	return a, nil
 }
 
-func (g *guard) reportUses(ctx context.Context, r *request, a *answer, template *unstructured.Unstructured, uses []use) error {
-	needed, err := g.neededByControlPlane(ctx, r, uses)
-	if err != nil {
-		return err
-	}
-	for _, u := range uses {
-		var before preflight.Result
-		excuse := needed
-		if u.result.Verdict() == preflight.Denied && excuse == "" {
-			if excuse, err = g.excuse(ctx, r, template, u.subject.Owner); err != nil {
-				return err
-			}
-			if r.update && excuse == "" {
-				old, err := r.decode(r.oldObject)
-				if err != nil {
-					return err
-				}
-				u.subject.Templates = []*unstructured.Unstructured{old}
-				before = g.Checker.Check(ctx, u.subject)
+// runningControlPlane names one among owners that has Machines, or returns "".
+// While its template is missing, Cluster API stops reconciling it.
+func (g *guard) runningControlPlane(ctx context.Context, owners []*fleet.Owner) (string, error) {
+	for _, kind := range kinds.All() {
+		names := map[string]string{}
+		for _, owner := range owners {
+			if kind.Role == kinds.ControlPlane && owner.GroupVersionKind() == kind.GroupVersionKind {
+				names[format.MustFormatValue(owner.Name)] = owner.Name
 			}
 		}
-		a.report(capi.Title(u.subject.Owner), before, u.result, excuse, false)
-	}
-	if a.refusals != nil && !r.update && !r.dryRun {
-		g.tellOwners(ctx, uses)
-	}
-	return nil
-}
-
-// neededByControlPlane is the excuse for creating a denied template that a
-// running control plane refers to. While its template is missing, Cluster API
-// stops reconciling it, and a forced replace has already deleted the old one.
-func (g *guard) neededByControlPlane(ctx context.Context, r *request, uses []use) (string, error) {
-	if r.update || !slices.ContainsFunc(uses, func(u use) bool { return u.result.Verdict() == preflight.Denied }) {
-		return "", nil
-	}
-	for _, u := range uses {
-		if !capi.IsKCP(u.subject.Owner) {
-			continue
-		}
-		var machines clusterv1.MachineList
-		if err := g.Live.List(ctx, &machines, client.InNamespace(r.namespace), client.Limit(1),
-			client.MatchingLabels{clusterv1.MachineControlPlaneNameLabel: format.MustFormatValue(u.subject.Owner.GetName())}); err != nil {
-			return "", fmt.Errorf("listing Machines: %w", err)
-		}
-		if len(machines.Items) > 0 {
-			return capi.Title(u.subject.Owner) + " has Machines, and is not reconciled while the template is missing", nil
+		// A hundred names keep the URL well within what proxies take.
+		for values := range slices.Chunk(slices.Sorted(maps.Keys(names)), 100) {
+			ofThese, err := labels.NewRequirement(kind.MachineLabel, selection.In, values)
+			machines := capi.MetadataList(capi.Machine)
+			if err == nil {
+				err = g.Live.List(ctx, machines, client.InNamespace(owners[0].Namespace), client.Limit(1), client.MatchingLabelsSelector{Selector: labels.NewSelector().Add(*ofThese)})
+			}
+			if err != nil {
+				return "", fmt.Errorf("listing Machines: %w", err)
+			}
+			if len(machines.Items) > 0 {
+				return kind.Kind + " " + names[machines.Items[0].Labels[kind.MachineLabel]], nil
+			}
 		}
 	}
 	return "", nil
@@ -167,14 +122,14 @@ func (g *guard) neededByControlPlane(ctx context.Context, r *request, uses []use
 // tellOwners leaves the denial on the owners. The template will not exist, so
 // the controller could say no more than that it is missing.
 func (g *guard) tellOwners(ctx context.Context, uses []use) {
-	for _, u := range uses {
-		for _, f := range u.result.With(preflight.Denied) {
-			owner := u.subject.Owner.DeepCopy()
+	inParallel(len(uses), func(i int) {
+		for _, f := range uses[i].decision.Denied {
+			owner := uses[i].owner.DeepCopy()
 			owner.SetResourceVersion("") // The refusal holds whatever else has changed.
 			target := conditions.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
 			if err := conditions.Apply(ctx, g.Client, target, f.Refusal()); err != nil {
 				log.Log.Error(err, "Could not tell an owner that its template was refused", "namespace", owner.GetNamespace(), "name", owner.GetName())
 			}
 		}
-	}
+	})
 }

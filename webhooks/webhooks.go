@@ -1,11 +1,12 @@
 // Package webhooks holds the admission handlers. They turn requests into calls
-// on the packages history and preflight, and refuse a write only for a clone
+// on the packages history, preflight and policy, and refuse a write only for a clone
 // that is Denied.
 package webhooks
 
 import (
 	"net/http"
 
+	"k8s.io/apimachinery/pkg/util/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/fleet"
@@ -47,18 +48,21 @@ type Options struct {
 
 // Handlers returns the handler for each path.
 func Handlers(options Options) map[string]http.Handler {
-	g := &guard{options}
+	g := &guard{options, &updates{live: options.Live, attempts: cache.NewExpiring()}}
 	handlers := map[string]http.Handler{}
 	for path, handle := range map[string]handler{
 		"/history":                  g.history,
-		"/preflight/owners":         sparingRetries(g.owner),
-		"/preflight/templates":      sparingRetries(g.template),
-		"/preflight/clusters":       sparingRetries(g.cluster),
-		"/preflight/clusterclasses": sparingRetries(g.class),
+		"/preflight/owners":         g.owner,
+		"/preflight/templates":      g.template,
+		"/preflight/clusters":       g.cluster,
+		"/preflight/clusterclasses": g.class,
 	} {
 		handlers[path] = &failOpen{path: path, handle: g.pingable(path, handle), answers: options.Metrics.Answers}
 	}
 	return handlers
 }
 
-type guard struct{ Options }
+type guard struct {
+	Options
+	updates *updates
+}

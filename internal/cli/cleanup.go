@@ -55,8 +55,8 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 		namespace, scope = s.namespace, "in the namespace "+s.namespace
 	}
 	// All is read before anything is written, so that a missing right stops it at the start.
-	batches := make([][]cleanup.Traces, len(cleanup.Kinds))
-	for i, kind := range cleanup.Kinds {
+	batches := make([][]cleanup.Traces, len(cleanup.Kinds()))
+	for i, kind := range cleanup.Kinds() {
 		var err error
 		if batches[i], err = cleaner.Find(ctx, kind, namespace); err != nil {
 			return err

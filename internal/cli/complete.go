@@ -14,7 +14,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -138,7 +137,7 @@ func (c completer) revisions(cmd *cobra.Command, args []string, typed string) ([
 }
 
 func (c completer) namespaces(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	return offer(c.names(cmd.Context(), fleet.Namespace, ""), typed)
+	return offer(c.names(cmd.Context(), capi.Namespace, ""), typed)
 }
 
 func (c completer) fromKubeconfig(names func(clientcmdapi.Config) []string) cobra.CompletionFunc {

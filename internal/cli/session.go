@@ -53,9 +53,9 @@ func (s *session) connect() (err error) {
 	if s.client, err = client.NewWithWatch(s.config, client.Options{Scheme: capi.NewScheme()}); err != nil {
 		return err
 	}
-	_, err = s.client.RESTMapper().RESTMapping(capi.MD.GroupKind(), capi.MD.Version)
+	_, err = s.client.RESTMapper().RESTMapping(capi.Cluster.GroupKind(), capi.Cluster.Version)
 	if meta.IsNoMatchError(err) {
-		return fmt.Errorf("%s does not serve %s: it is not a management cluster with Cluster API v1.11 or later", s.config.Host, capi.MD.GroupVersion())
+		return fmt.Errorf("%s does not serve %s: it is not a management cluster with Cluster API v1.11 or later", s.config.Host, capi.Cluster.GroupVersion())
 	} else if err != nil {
 		return fmt.Errorf("no cluster at %s: %w", s.config.Host, err)
 	}

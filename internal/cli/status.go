@@ -79,7 +79,7 @@ With no object it lists the clusters of the namespace, the worst first.`,
 
 func (s *session) surveyOnce(ctx context.Context, scope status.Scope) (*status.Survey, error) {
 	reader := memo.Client(s.client)
-	surveyor := &status.Surveyor{Client: reader, Checker: s.checker(ctx, reader, nil), ServerTime: s.clock.Now}
+	surveyor := &status.Surveyor{Client: reader, Prober: s.prober(ctx, reader, nil), ServerTime: s.clock.Now}
 	taken, err := surveyor.Take(ctx, scope)
 	if err != nil {
 		return nil, err

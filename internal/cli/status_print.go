@@ -8,6 +8,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/status"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -28,18 +29,18 @@ func (s *session) printSurvey(latest *status.Survey, scope status.Scope, output 
 func fleetTable(latest *status.Survey) [][]string {
 	rows := [][]string{{"NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "CAUSE"}}
 	for _, cluster := range latest.Clusters {
-		ratio := func(kind string) string {
+		ratio := func(role kinds.Role) string {
 			var ready, desired int32
 			counted := "<none>"
 			for _, owner := range cluster.Owners {
-				if owner.Kind == kind {
+				if owner.Role == role {
 					ready, desired = ready+owner.Ready, desired+owner.Desired
 					counted = fmt.Sprintf("%d/%d", ready, desired)
 				}
 			}
 			return counted
 		}
-		rows = append(rows, []string{cluster.Namespace, orNone(cluster.Name), ratio(capi.KCP.Kind), ratio(capi.MD.Kind), string(cluster.Reason), orNone(text.Clip(cluster.Cause, 100))})
+		rows = append(rows, []string{cluster.Namespace, orNone(cluster.Name), ratio(kinds.ControlPlane), ratio(kinds.Workers), string(cluster.Reason), orNone(text.Clip(cluster.Cause, 100))})
 	}
 	return rows
 }

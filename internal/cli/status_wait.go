@@ -9,7 +9,6 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -39,7 +38,7 @@ func (s *session) waitFor(ctx context.Context, scope status.Scope, timeout time.
 	if output.isData() {
 		story.out = s.stderr
 	}
-	surveyor := &status.Surveyor{Checker: s.checker(ctx, s.client, nil), ServerTime: s.clock.Now}
+	surveyor := &status.Surveyor{Prober: s.prober(ctx, s.client, nil), ServerTime: s.clock.Now}
 	changed, lost := s.changesIn(ctx, scope.Namespace), false
 	for {
 		surveyor.Client = memo.Client(s.client)
@@ -128,7 +127,7 @@ func progressOf(cluster status.Cluster, scope status.Scope) (lines []progress) {
 // watch that breaks is opened again, and one that is forbidden is not missed for long.
 func (s *session) changesIn(ctx context.Context, namespace string) <-chan struct{} {
 	changed := make(chan struct{}, 1)
-	for _, kind := range []schema.GroupVersionKind{capi.Cluster, capi.KCP, capi.MD, capi.MachineSet, capi.Machine} {
+	for _, kind := range append(slices.Clone(ownersAndClusters), capi.MachineSet, capi.Machine) {
 		go wait.UntilWithContext(ctx, func(ctx context.Context) {
 			watch, err := s.client.Watch(ctx, capi.MetadataList(kind), client.InNamespace(namespace))
 			if err != nil {

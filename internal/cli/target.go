@@ -14,6 +14,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // target is an object named on the command line.
@@ -24,21 +25,31 @@ type target struct {
 
 // Which kinds a command takes.
 var (
-	owners            = []schema.GroupVersionKind{capi.MD, capi.KCP}
-	ownersAndClusters = []schema.GroupVersionKind{capi.MD, capi.KCP, capi.Cluster}
+	owners            = ownerKinds()
+	ownersAndClusters = append(ownerKinds(), capi.Cluster)
 )
+
+// ownerKinds has the pools first, since they are what is named most.
+func ownerKinds() (all []schema.GroupVersionKind) {
+	for _, kind := range slices.Backward(kinds.All()) {
+		all = append(all, kind.GroupVersionKind)
+	}
+	return all
+}
 
 // spellings are kubectl's names for a kind, the usual one first.
 func spellings(kind schema.GroupVersionKind) []string {
-	singular := strings.ToLower(kind.Kind)
-	names := map[schema.GroupVersionKind][]string{capi.MD: {"md"}, capi.KCP: {"kcp"}, capi.Cluster: {"cluster", "cl"}}[kind]
-	return append(names, singular, singular+"s")
+	owner := kinds.Of(kind)
+	if owner == nil {
+		return []string{"cluster", "cl", "clusters"}
+	}
+	return slices.DeleteFunc([]string{owner.ShortName, strings.ToLower(kind.Kind), owner.Resource}, func(name string) bool { return name == "" })
 }
 
 // kindNamed finds the kind that a resource stands for, with or without its group and version.
-func kindNamed(resource string, kinds []schema.GroupVersionKind) (_ schema.GroupVersionKind, known bool) {
+func kindNamed(resource string, accepted []schema.GroupVersionKind) (_ schema.GroupVersionKind, known bool) {
 	resource, group, _ := strings.Cut(strings.ToLower(resource), ".")
-	for _, kind := range kinds {
+	for _, kind := range accepted {
 		if slices.Contains(spellings(kind), resource) && slices.Contains([]string{"", kind.Group, kind.Version + "." + kind.Group}, group) {
 			return kind, true
 		}
@@ -47,9 +58,9 @@ func kindNamed(resource string, kinds []schema.GroupVersionKind) (_ schema.Group
 }
 
 // parseTarget reads "TYPE/NAME" or "TYPE NAME", and returns the other arguments.
-func parseTarget(args []string, kinds []schema.GroupVersionKind) (t target, rest []string, err error) {
+func parseTarget(args []string, accepted []schema.GroupVersionKind) (t target, rest []string, err error) {
 	var forms []string
-	for _, kind := range kinds {
+	for _, kind := range accepted {
 		forms = append(forms, spellings(kind)[0]+"/NAME")
 	}
 	usage := "name an object as " + strings.Join(forms, " or ")
@@ -60,15 +71,15 @@ func parseTarget(args []string, kinds []schema.GroupVersionKind) (t target, rest
 	if rest = args[1:]; !joined && len(rest) > 0 {
 		name, rest = rest[0], rest[1:]
 	}
-	if kind, known := kindNamed(resource, kinds); known && name != "" {
+	if kind, known := kindNamed(resource, accepted); known && name != "" {
 		return target{kind, name}, rest, nil
 	}
 	return t, nil, fmt.Errorf("cannot use %q: %s", args[0], usage)
 }
 
 // parseOnlyTarget is parseTarget for a command with no other arguments.
-func parseOnlyTarget(args []string, kinds []schema.GroupVersionKind) (target, error) {
-	t, rest, err := parseTarget(args, kinds)
+func parseOnlyTarget(args []string, accepted []schema.GroupVersionKind) (target, error) {
+	t, rest, err := parseTarget(args, accepted)
 	if len(rest) > 0 {
 		return t, fmt.Errorf("unexpected argument %q: name one object", rest[0])
 	}

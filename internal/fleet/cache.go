@@ -5,29 +5,28 @@ import (
 	"context"
 	"errors"
 	"slices"
-	"sync/atomic"
+	"sync"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// Namespace is the kind whose labels can soften a refusal.
-var Namespace = corev1.SchemeGroupVersion.WithKind("Namespace")
+// Namespace remains until its last caller uses capi.Namespace.
+var Namespace = capi.Namespace
 
 // Cache is a View from informers. Its objects are stripped: see Strip. Get and
 // List do not serve owners, which it keeps as [Owner].
 type Cache struct {
 	cache.Cache
 	clusters *index[*clusterv1.Cluster]
-	// owners holds nil for a kind that is not tracked.
-	owners map[schema.GroupVersionKind]*atomic.Pointer[index[*Owner]]
+	// owners holds an *index[*Owner] for each *kinds.Kind that is tracked.
+	owners sync.Map
 }
 
 // NewCache has c follow what admission reads, apart from owners: see Track.
@@ -37,111 +36,84 @@ func NewCache(ctx context.Context, c cache.Cache) (*Cache, error) {
 	})
 	errs := []error{err}
 	for _, object := range []client.Object{
-		capi.Metadata(capi.CRD), capi.Metadata(Namespace),
+		capi.Metadata(capi.CRD), capi.Metadata(capi.Namespace),
 		&admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfiguration{},
 	} {
 		_, err := c.GetInformer(ctx, object)
 		errs = append(errs, err)
 	}
-	return &Cache{Cache: c, clusters: clusters, owners: map[schema.GroupVersionKind]*atomic.Pointer[index[*Owner]]{capi.KCP: {}, capi.MD: {}}}, errors.Join(errs...)
+	return &Cache{Cache: c, clusters: clusters}, errors.Join(errs...)
 }
 
-// Track starts to follow a kind of owner.
-func (c *Cache) Track(ctx context.Context, kind schema.GroupVersionKind) error {
-	owners, err := newIndex(ctx, c.Cache, Watched(kind), func(owner *Owner) []capi.Ref {
-		if kind == capi.KCP {
-			return owner.Templates // It is the Cluster that names its control plane.
-		}
+// Track starts to follow a kind of owner. Each event of its informer carries an [*Owner].
+func (c *Cache) Track(ctx context.Context, kind *kinds.Kind) error {
+	owners, err := newIndex(ctx, c.Cache, capi.New(kind.GroupVersionKind), func(owner *Owner) []capi.Ref {
 		return append(slices.Clip(owner.Templates), clusterRef(owner.Cluster))
 	})
 	if err == nil {
-		c.owners[kind].Store(owners)
+		c.owners.Store(kind, owners)
 	}
 	return err
 }
 
+func (c *Cache) ownerIndex(kind *kinds.Kind) *index[*Owner] {
+	stored, _ := c.owners.Load(kind)
+	owners, _ := stored.(*index[*Owner])
+	return owners
+}
+
 // Owner returns one owner, or nil.
-func (c *Cache) Owner(ctx context.Context, kind schema.GroupVersionKind, key client.ObjectKey) (*Owner, error) {
-	if owners := c.owners[kind].Load(); owners != nil {
-		return owners.get(ctx, key)
-	}
-	return nil, nil
+func (c *Cache) Owner(ctx context.Context, namespace string, ref capi.Ref) (*Owner, error) {
+	return c.ownerIndex(kinds.Preferred(ref.GroupKind())).get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name})
 }
 
 // Owners lists those in a namespace, or in all for "": control planes first, then by name.
 func (c *Cache) Owners(ctx context.Context, namespace string) ([]*Owner, error) {
-	return c.gather(func(owners *index[*Owner]) ([]*Owner, error) { return owners.in(ctx, namespace) })
+	return c.ofEveryKind(func(owners *index[*Owner]) ([]*Owner, error) { return owners.in(ctx, namespace) })
 }
 
-// Referrers are the owners that refer to a template, in the same order.
-func (c *Cache) Referrers(ctx context.Context, namespace string, template capi.Ref) ([]*Owner, error) {
-	return c.gather(func(owners *index[*Owner]) ([]*Owner, error) { return owners.referringTo(ctx, namespace, template) })
+// OwnersOf implements View.
+func (c *Cache) OwnersOf(ctx context.Context, namespace string, template capi.Ref) ([]*Owner, error) {
+	return c.ofEveryKind(func(owners *index[*Owner]) ([]*Owner, error) { return owners.referringTo(ctx, namespace, template) })
 }
 
-func (c *Cache) gather(find func(*index[*Owner]) ([]*Owner, error)) (gathered []*Owner, _ error) {
-	for _, kind := range capi.OwnerKinds {
-		if owners := c.owners[kind].Load(); owners != nil {
-			found, err := find(owners)
-			if err != nil {
-				return nil, err
-			}
-			slices.SortFunc(found, func(a, b *Owner) int { return cmp.Compare(a.Name, b.Name) })
-			gathered = append(gathered, found...)
+func (c *Cache) ofEveryKind(find func(*index[*Owner]) ([]*Owner, error)) (all []*Owner, _ error) {
+	for _, kind := range kinds.All() {
+		found, err := find(c.ownerIndex(kind))
+		if err != nil {
+			return nil, err
 		}
+		slices.SortFunc(found, func(a, b *Owner) int { return cmp.Compare(a.Name, b.Name) })
+		all = append(all, found...)
 	}
-	return gathered, nil
+	return all, nil
 }
 
 // Members are the owners that belong to a Cluster, its control plane first.
 func (c *Cache) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]*Owner, error) {
-	pools, err := c.Referrers(ctx, cluster.Namespace, clusterRef(cluster.Name))
-	ref := cluster.Spec.ControlPlaneRef
-	if err != nil || ref.GroupKind() != capi.KCP.GroupKind() {
-		return pools, err
+	candidates, errCandidates := c.OwnersOf(ctx, cluster.Namespace, clusterRef(cluster.Name))
+	controlPlane, errControlPlane := c.Owner(ctx, cluster.Namespace, cluster.Spec.ControlPlaneRef)
+	if err := errors.Join(errCandidates, errControlPlane); err != nil {
+		return nil, err
 	}
-	kcp, err := c.Owner(ctx, capi.KCP, client.ObjectKey{Namespace: cluster.Namespace, Name: ref.Name})
-	if kcp == nil {
-		return pools, err
+	if controlPlane != nil {
+		candidates = append(candidates, controlPlane)
 	}
-	return slices.Insert(pools, 0, kcp), nil
+	return membersAmong(ctx, c, cluster, candidates, (*Owner).claim)
 }
 
 // ClusterOf implements View.
 func (c *Cache) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
-	return c.cluster(ctx, owner.GetNamespace(), capi.ClusterName(owner), capi.RefTo(owner))
+	cluster, err := claimOf(owner).clusterIn(ctx, c)
+	return cluster.DeepCopy(), err
 }
 
-// ClusterOfCached is ClusterOf for an owner from the cache.
-func (c *Cache) ClusterOfCached(ctx context.Context, owner *Owner) (*clusterv1.Cluster, error) {
-	return c.cluster(ctx, owner.Namespace, owner.Cluster, capi.Ref{APIGroup: owner.GroupVersionKind().Group, Kind: owner.Kind, Name: owner.Name})
+func (c *Cache) cluster(ctx context.Context, key client.ObjectKey) (*clusterv1.Cluster, error) {
+	return c.clusters.get(ctx, key)
 }
 
-// cluster is the one of that name or, with no name, the one that has that control plane.
-func (c *Cache) cluster(ctx context.Context, namespace, name string, controlPlane capi.Ref) (*clusterv1.Cluster, error) {
-	if name != "" {
-		cluster, err := c.clusters.get(ctx, client.ObjectKey{Namespace: namespace, Name: name})
-		return cluster.DeepCopy(), err
-	}
-	clusters, err := c.clusters.referringTo(ctx, namespace, controlPlane)
-	if len(clusters) == 0 {
-		return nil, err
-	}
-	return clusters[0].DeepCopy(), nil
-}
-
-// OwnersOf implements View.
-func (c *Cache) OwnersOf(ctx context.Context, namespace string, template capi.Ref) ([]*unstructured.Unstructured, error) {
-	referrers, err := c.Referrers(ctx, namespace, template)
-	if err != nil {
-		return nil, err
-	}
-	owners := make([]*unstructured.Unstructured, len(referrers))
-	for i, referrer := range referrers {
-		if owners[i], err = referrer.Untyped(); err != nil {
-			return nil, err
-		}
-	}
-	return owners, nil
+func (c *Cache) clustersWithControlPlane(ctx context.Context, namespace string, controlPlane capi.Ref) ([]*clusterv1.Cluster, error) {
+	return c.clusters.referringTo(ctx, namespace, controlPlane)
 }
 
 // ClustersOfClass implements View. A class is seldom edited, so it needs no index.

@@ -1,17 +1,20 @@
 package fleet
 
 import (
-	"maps"
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -29,24 +32,15 @@ func CacheOptions() cache.Options {
 // there: managed fields, histories, bootstrap files, and most of a status.
 // An owner becomes an [Owner]. Whoever needs a whole object reads it live.
 func Strip(in any) (any, error) {
+	if owner, ok := in.(*unstructured.Unstructured); ok && capi.KindOf(owner) != nil {
+		return NewOwner(owner), nil
+	}
 	object, ok := in.(metav1.Object)
 	if !ok {
 		return in, nil
 	}
-	object.SetManagedFields(nil)
-	object.SetFinalizers(nil)
-	annotations := maps.Clone(object.GetAnnotations())
-	maps.DeleteFunc(annotations, func(key, _ string) bool { return key != clusterv1.PausedAnnotation })
-	if len(annotations) == 0 {
-		annotations = nil
-	}
-	object.SetAnnotations(annotations)
-
+	stripMetadata(object)
 	switch object := object.(type) {
-	case *clusterv1.MachineDeployment:
-		return ownerFromDeployment(object)
-	case *controlplanev1.KubeadmControlPlane:
-		return ownerFromControlPlane(object)
 	case *clusterv1.Machine:
 		object.Labels, object.Spec = nil, clusterv1.MachineSpec{Version: object.Spec.Version}
 		object.Status = clusterv1.MachineStatus{NodeRef: object.Status.NodeRef, Conditions: only(object.Status.Conditions,
@@ -68,6 +62,63 @@ func Strip(in any) (any, error) {
 		}
 	}
 	return in, nil
+}
+
+// keptAnnotations are those that are read from the cache.
+var keptAnnotations = []string{clusterv1.PausedAnnotation, policy.ModeKey}
+
+func stripMetadata(object metav1.Object) {
+	object.SetManagedFields(nil)
+	object.SetFinalizers(nil)
+	// A map keeps its memory when keys are deleted, so this is a new one.
+	var kept map[string]string
+	for key, value := range object.GetAnnotations() {
+		if slices.Contains(keptAnnotations, key) {
+			kept = labels.Merge(kept, labels.Set{key: value})
+		}
+	}
+	object.SetAnnotations(kept)
+}
+
+func stripOwner(owner *unstructured.Unstructured) {
+	kind, writers := capi.KindOf(owner), owner.GetManagedFields()
+	stripMetadata(owner)
+
+	conditionTypes := []string{preflight.ConditionType, convergence.ConditionType}
+	exemptions := map[kinds.Path]any{}
+	for _, condition := range kind.Health {
+		conditionTypes = append(conditionTypes, condition.Type)
+		exemptions[condition.Unless] = condition.Unless.In(owner.Object)
+	}
+	for _, path := range kind.With(kinds.Secret) {
+		unstructured.RemoveNestedField(owner.Object, path.Names()...)
+	}
+	// Convergence needs to know whether these are set, though they may lie in what was just removed.
+	for path, value := range exemptions {
+		if value != nil {
+			_ = unstructured.SetNestedField(owner.Object, value, path.Names()...) // The path led to it.
+		}
+	}
+
+	status, _ := owner.Object["status"].(map[string]any)
+	if status == nil {
+		return
+	}
+	delete(status, "deprecated")
+	conditions, _ := status["conditions"].([]any)
+	status["conditions"] = slices.DeleteFunc(conditions, func(condition any) bool {
+		fields, _ := condition.(map[string]any)
+		name, _ := fields["type"].(string)
+		return !slices.Contains(conditionTypes, name)
+	})
+	// The times of the writes to its status tell how long that has been stale.
+	var statusWrites []metav1.ManagedFieldsEntry
+	for _, entry := range writers {
+		if entry.Subresource == "status" && kind.Role == kinds.ControlPlane {
+			statusWrites = append(statusWrites, metav1.ManagedFieldsEntry{Manager: entry.Manager, Subresource: entry.Subresource, Time: entry.Time})
+		}
+	}
+	owner.SetManagedFields(statusWrites)
 }
 
 func only(conditions []metav1.Condition, types ...string) []metav1.Condition {

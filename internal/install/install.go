@@ -4,6 +4,7 @@ package install
 import (
 	"context"
 	"fmt"
+	"strings"
 	"time"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
@@ -28,6 +29,11 @@ var (
 	Mutating   = admissionv1.SchemeGroupVersion.WithKind("MutatingWebhookConfiguration")
 	Validating = admissionv1.SchemeGroupVersion.WithKind("ValidatingWebhookConfiguration")
 )
+
+// ConditionManager is the field manager of one type of condition, so that applying one never removes another.
+func ConditionManager(conditionType string) string {
+	return "capiguard-" + strings.ToLower(conditionType)
+}
 
 // HasLeader reports whether a replica holds our Lease. Now is the API server's clock.
 func HasLeader(ctx context.Context, c client.Reader, namespace string, now func() time.Time) (bool, error) {

@@ -1,6 +1,8 @@
 package policy
 
 import (
+	"context"
+	"errors"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -18,6 +20,30 @@ type Findings struct {
 	Before func([]preflight.Role) preflight.Result
 	// Published is the stored owner's MachinesAdmissible, or nil if that is not [Current].
 	Published *metav1.Condition
+}
+
+// Probing returns a [Findings.Before] that has check probe a subject.
+func Probing(ctx context.Context, check func(context.Context, preflight.Subject) preflight.Result, before preflight.Subject) func([]preflight.Role) preflight.Result {
+	return func(roles []preflight.Role) preflight.Result {
+		before.Roles = roles
+		return check(ctx, before)
+	}
+}
+
+// Unrendered returns the [Findings.Before] of a topology that could not be rendered.
+// If Cluster API could not render it either, it made no machines.
+func Unrendered(err error) func([]preflight.Role) preflight.Result {
+	f := preflight.Finding{Verdict: preflight.Unchecked}
+	f.Cause, f.Detail = preflight.Explain(err)
+	if errors.Is(err, preflight.ErrClassIncomplete) || errors.Is(err, preflight.ErrInvalidVariables) || errors.Is(err, preflight.ErrPatchFailed) {
+		f.Verdict = preflight.Denied
+	}
+	return func(roles []preflight.Role) (result preflight.Result) {
+		for _, f.Role = range roles {
+			result = append(result, f)
+		}
+		return result
+	}
 }
 
 // Decision is what the findings on one owner do to a write.

@@ -16,7 +16,12 @@ import (
 
 // Current returns an object's condition if that is about its present spec, or else nil.
 func Current(object *unstructured.Unstructured, conditionType string) *metav1.Condition {
-	condition := meta.FindStatusCondition(capi.Conditions(object), conditionType)
+	return CurrentOf(object, capi.Conditions(object), conditionType)
+}
+
+// CurrentOf is Current for an object whose conditions are at hand.
+func CurrentOf(object metav1.Object, conditions []metav1.Condition, conditionType string) *metav1.Condition {
+	condition := meta.FindStatusCondition(conditions, conditionType)
 	if condition == nil || condition.ObservedGeneration != object.GetGeneration() {
 		return nil
 	}

@@ -11,13 +11,13 @@ import (
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	ctrlmetrics "sigs.k8s.io/controller-runtime/pkg/metrics"
 
 	"github.com/capiguard/capiguard/certs"
 	"github.com/capiguard/capiguard/controllers"
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/fleet/clock"
 	"github.com/capiguard/capiguard/internal/install/version"
@@ -28,8 +28,9 @@ import (
 	"github.com/capiguard/capiguard/webhooks"
 )
 
-// gitOpsManagers are the field managers of Flux and Argo CD.
-var gitOpsManagers = []string{"kustomize-controller", "helm-controller", "argocd-controller"}
+// admissionTimeout bounds a check that a write waits for. One in the background
+// gets twice that, so that it can confirm the denial of a slow webhook.
+const admissionTimeout = 3 * time.Second
 
 // run serves until a little after stop ends.
 func run(stop context.Context, o *options) error {
@@ -79,10 +80,10 @@ func run(stop context.Context, o *options) error {
 func requireClusterAPI(config *rest.Config) error {
 	served, err := discovery.NewDiscoveryClientForConfig(config)
 	if err == nil {
-		_, err = served.ServerResourcesForGroupVersion(capi.MD.GroupVersion().String())
+		_, err = served.ServerResourcesForGroupVersion(clusterv1.GroupVersion.String())
 	}
 	if apierrors.IsNotFound(err) {
-		return fmt.Errorf("this cluster does not serve %s: capiguard needs Cluster API v1.11 or later", capi.MD.GroupVersion())
+		return fmt.Errorf("this cluster does not serve %s: capiguard needs Cluster API v1.11 or later", clusterv1.GroupVersion)
 	}
 	return err
 }
@@ -91,7 +92,7 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	// The reviews of a burst read the same few templates, Clusters and policies.
 	sharing := *mgr.GetHTTPClient()
 	sharing.Transport = share.Reads(sharing.Transport)
-	live, err := client.NewWithWatch(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: &sharing})
+	live, err := client.New(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: &sharing})
 	if err != nil {
 		return err
 	}
@@ -109,24 +110,24 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	}
 	m := metrics.New(ctrlmetrics.Registry, cert.Expiry)
 	// Each has its own cap, so background probes never hold up admission.
-	checker := func(origin string, maxInFlight int) *preflight.Checker {
+	checker := func(origin string, maxInFlight int, timeout time.Duration) *preflight.Checker {
 		return preflight.NewChecker(fleet.ProbeClient(live, raw, cache), preflight.Options{
 			Account: self.Status.UserInfo.Username, IgnoreDenialsFrom: o.ignoreDenialsFrom,
-			MaxInFlight: maxInFlight, Observe: m.Observer(origin),
+			MaxInFlight: maxInFlight, Timeout: timeout, Observe: m.Observer(origin),
 		})
 	}
 
 	var rush rush
 	for path, handler := range webhooks.Handlers(webhooks.Options{
-		Client: live, Cache: cache, Live: fleet.NewFresh(live, cache), Checker: checker("admission", o.maxProbes), Metrics: m,
-		Mode: o.mode, GitOpsManagers: append(o.gitOpsManagers, gitOpsManagers...), KeepRevisions: o.keepRevisions,
+		Client: live, Cache: cache, Live: fleet.Live{Reader: live}, Checker: checker("admission", o.maxProbes, admissionTimeout), Metrics: m,
+		Mode: o.mode, GitOpsManagers: o.gitOpsManagers, KeepRevisions: o.keepRevisions,
 		Self: o.describe(self.Status.UserInfo),
 	}) {
 		mgr.GetWebhookServer().Register(path, drain.wrap(rush.wrap(handler)))
 		m.AddWebhook(path)
 	}
 	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
-		Live: live, Cache: cache, Checker: checker("background", 0), OwnersPerSecond: o.backgroundRate, Yield: rush.yield, ServerTime: serverClock.Now,
+		Live: live, Cache: cache, Checker: checker("background", 0, 2*admissionTimeout), OwnersPerSecond: o.backgroundRate, Yield: rush.yield, ServerTime: serverClock.Now,
 		Publisher: conditions.NewPublisher(live, m),
 	}))
 }

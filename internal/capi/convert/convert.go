@@ -20,16 +20,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/conversion"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 var converters = map[schema.GroupKind]func(*runtime.Scheme) (conversion.Converter, error){
-	capi.Cluster.GroupKind():      coreconversion.Cluster,
-	capi.ClusterClass.GroupKind(): coreconversion.ClusterClass,
-	capi.MD.GroupKind():           coreconversion.MachineDeployment,
-	capi.KCP.GroupKind():          controlplaneconversion.KubeadmControlPlane,
+	capi.Cluster.GroupKind():              coreconversion.Cluster,
+	capi.ClusterClass.GroupKind():         coreconversion.ClusterClass,
+	kinds.MachineDeployment.GroupKind():   coreconversion.MachineDeployment,
+	kinds.KubeadmControlPlane.GroupKind(): controlplaneconversion.KubeadmControlPlane,
 
-	{Group: capi.KCP.Group, Kind: "KubeadmControlPlaneTemplate"}:                controlplaneconversion.KubeadmControlPlaneTemplate,
-	{Group: bootstrapv1beta1.GroupVersion.Group, Kind: "KubeadmConfigTemplate"}: bootstrapconversion.KubeadmConfigTemplate,
+	{Group: kinds.KubeadmControlPlane.Group, Kind: "KubeadmControlPlaneTemplate"}: controlplaneconversion.KubeadmControlPlaneTemplate,
+	{Group: bootstrapv1beta1.GroupVersion.Group, Kind: "KubeadmConfigTemplate"}:   bootstrapconversion.KubeadmConfigTemplate,
 }
 
 var loadScheme = sync.OnceValues(func() (*runtime.Scheme, error) {

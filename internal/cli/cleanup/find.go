@@ -16,13 +16,20 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/undo"
-	"github.com/capiguard/capiguard/internal/server/conditions"
+	"github.com/capiguard/capiguard/internal/install"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// Kinds are in the order in which to clean them: Cluster API would copy a
-// MachineDeployment's annotations back to its MachineSets.
-var Kinds = []schema.GroupVersionKind{capi.Cluster, capi.KCP, capi.MD, capi.MachineSet}
+// Kinds are in the order in which to clean them: Cluster API would copy an
+// owner's annotations back to its MachineSets.
+func Kinds() []schema.GroupVersionKind {
+	all := []schema.GroupVersionKind{capi.Cluster}
+	for _, kind := range kinds.All() {
+		all = append(all, kind.GroupVersionKind)
+	}
+	return append(all, capi.MachineSet)
+}
 
 var (
 	conditionTypes = []string{preflight.ConditionType, convergence.ConditionType}
@@ -65,7 +72,7 @@ func (c Cleaner) Find(ctx context.Context, kind schema.GroupVersionKind, namespa
 		page := capi.NewList(kind)
 		err := c.Client.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next))
 		if meta.IsNoMatchError(err) {
-			return nil, nil // The kubeadm control plane provider is optional.
+			return nil, nil // A management cluster need not have every kind that we know.
 		} else if err != nil {
 			return nil, fmt.Errorf("listing %ss: %w", kind.Kind, err)
 		}
@@ -104,5 +111,5 @@ func (c Cleaner) tracesOn(object *unstructured.Unstructured) Traces {
 
 func isOurs(entry metav1.ManagedFieldsEntry) bool {
 	return entry.Manager == undo.FieldManager ||
-		slices.ContainsFunc(conditionTypes, func(name string) bool { return entry.Manager == conditions.FieldManager(name) })
+		slices.ContainsFunc(conditionTypes, func(name string) bool { return entry.Manager == install.ConditionManager(name) })
 }

@@ -3,6 +3,7 @@ package cleanup
 import (
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"time"
 
@@ -15,7 +16,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/undo"
-	"github.com/capiguard/capiguard/internal/server/conditions"
+	"github.com/capiguard/capiguard/internal/install"
 )
 
 // inFlight is low because each write wakes a controller of Cluster API's.
@@ -43,13 +44,14 @@ func (c Cleaner) remove(ctx context.Context, t Traces) error {
 	// An apply of nothing takes away a condition and its manager. It must come
 	// first: it fails while Cluster API's conversion webhook is down, when the
 	// patches below would erase all of the object's managed fields.
-	anyVersion := t.Object.DeepCopy()
-	anyVersion.SetResourceVersion("")
 	for _, name := range conditionTypes {
-		if slices.Contains(t.Conditions, name) || slices.Contains(t.Managers, conditions.FieldManager(name)) {
-			target := conditions.Target{Kind: t.Object.GroupVersionKind(), Object: anyVersion}
-			if err := conditions.Apply(ctx, c.Client, target, metav1.Condition{Type: name}); err != nil {
-				return err
+		if manager := install.ConditionManager(name); slices.Contains(t.Conditions, name) || slices.Contains(t.Managers, manager) {
+			nothing := capi.New(t.Object.GroupVersionKind())
+			nothing.SetNamespace(t.Object.GetNamespace())
+			nothing.SetName(t.Object.GetName())
+			nothing.SetUID(t.Object.GetUID())
+			if err := c.Client.Status().Apply(ctx, client.ApplyConfigurationFromUnstructured(nothing), client.FieldOwner(manager), client.ForceOwnership); err != nil {
+				return fmt.Errorf("writing %s: %w", name, err)
 			}
 		}
 	}

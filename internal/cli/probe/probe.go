@@ -106,12 +106,7 @@ func (p *Prober) Decide(ctx context.Context, write policy.Write, subject preflig
 
 	findings := policy.Findings{After: after, Excuse: write.Excuse()}
 	if before != nil {
-		findings.Published = policy.Current(before.Owner, preflight.ConditionType)
-		findings.Before = func(roles []preflight.Role) preflight.Result {
-			old := *before
-			old.Roles = roles
-			return p.Check(ctx, old)
-		}
+		findings.Published, findings.Before = policy.Current(before.Owner, preflight.ConditionType), policy.Probing(ctx, p.Check, *before)
 	}
 	return policy.Decide(findings)
 }

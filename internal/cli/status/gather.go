@@ -16,6 +16,7 @@ import (
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -89,19 +90,19 @@ func (s *Surveyor) gather(ctx context.Context, scope Scope) (_ *objects, err err
 	if err := s.Client.List(ctx, &machines, narrow...); err != nil {
 		return nil, err
 	}
-	if scope.Kind != capi.KCP {
+	if kind := kinds.Of(scope.Kind); kind == nil || kind.Cloner == kinds.ByMachineSet {
 		if err := s.Client.List(ctx, &sets, narrow...); err != nil {
 			return nil, err
 		}
 	}
-	deploymentOf := map[identity]identity{}
+	ownerOfSet := map[identity]identity{}
 	for _, set := range sets.Items {
-		md := controllerOf(&set)
-		deploymentOf[identity{capi.MachineSet.Kind, set.Namespace, set.Name}], found.sets[md] = md, append(found.sets[md], set)
+		owner := controllerOf(&set)
+		ownerOfSet[identity{capi.MachineSet.Kind, set.Namespace, set.Name}], found.sets[owner] = owner, append(found.sets[owner], set)
 	}
 	for _, machine := range machines.Items {
 		owner := controllerOf(&machine)
-		owner = cmp.Or(deploymentOf[owner], owner)
+		owner = cmp.Or(ownerOfSet[owner], owner)
 		found.machines[owner] = append(found.machines[owner], machine)
 	}
 	return found, s.readLeases(ctx, found)
@@ -109,7 +110,7 @@ func (s *Surveyor) gather(ctx context.Context, scope Scope) (_ *objects, err err
 
 func (s *Surveyor) readLeases(ctx context.Context, found *objects) error {
 	var leases []coordinationv1.Lease
-	for _, name := range []string{convergence.CoreLease, convergence.ControlPlaneLease} {
+	for _, name := range capi.Leases() {
 		var named coordinationv1.LeaseList
 		if err := s.Client.List(ctx, &named, client.MatchingFields{"metadata.name": name}); err != nil {
 			cause, why := preflight.Explain(err)
@@ -154,25 +155,23 @@ func (s *Surveyor) allClusters(ctx context.Context, namespace string) ([]*member
 		return nil, err
 	}
 	var all []*members
-	byName, byControlPlane := map[client.ObjectKey]*members{}, map[client.ObjectKey]*members{}
+	var typed []*clusterv1.Cluster
+	byName := map[client.ObjectKey]*members{}
 	for i := range clusters.Items {
 		m := &members{ObjectKey: client.ObjectKeyFromObject(&clusters.Items[i]), cluster: &clusters.Items[i]}
-		all, byName[m.ObjectKey] = append(all, m), m
-		if ref := m.cluster.Spec.ControlPlaneRef; ref.GroupKind() == capi.KCP.GroupKind() {
-			byControlPlane[client.ObjectKey{Namespace: m.Namespace, Name: ref.Name}] = m
-		}
+		all, typed, byName[m.ObjectKey] = append(all, m), append(typed, m.cluster), m
 	}
+	snapshot := fleet.NewSnapshot(typed, nil)
 	for _, owner := range owners {
 		key := client.ObjectKey{Namespace: owner.GetNamespace(), Name: capi.ClusterName(owner)}
-		m := byName[key]
-		if adopter := byControlPlane[client.ObjectKeyFromObject(owner)]; adopter != nil && capi.IsKCP(owner) {
-			m = adopter
+		if cluster := snapshot.ClusterOf(owner); cluster != nil {
+			key.Name = cluster.Name
 		}
-		if m == nil {
-			m = &members{ObjectKey: key}
-			all, byName[key] = append(all, m), m
+		if byName[key] == nil {
+			byName[key] = &members{ObjectKey: key}
+			all = append(all, byName[key])
 		}
-		m.owners = append(m.owners, owner)
+		byName[key].owners = append(byName[key].owners, owner)
 	}
 	return all, nil
 }

@@ -22,7 +22,9 @@ import (
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/preflight"
+	"github.com/capiguard/capiguard/internal/cli/probe"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/policy"
 )
 
 // State is how something stands, and what to do about it.
@@ -42,7 +44,8 @@ type Owner struct {
 	State
 
 	// Short names it as one types it.
-	Short string `json:"-"`
+	Short string     `json:"-"`
+	Role  kinds.Role `json:"-"`
 }
 
 // Cluster has the state of its worst part.
@@ -81,13 +84,13 @@ func (s State) urgency() int { return slices.Index(byUrgency, s.Reason) }
 
 // Surveyor takes surveys.
 type Surveyor struct {
-	Client  client.Reader
-	Checker *preflight.Checker
+	Client client.Reader
+	Prober *probe.Prober
 	// ServerTime is the API server's clock.
 	ServerTime func() time.Time
 
-	// probed spares a long wait a probe at every change. It holds a probe for each owner's UID.
-	probed sync.Map
+	// recent spares a long wait a probe at every change. It holds a recentResult for each owner's UID.
+	recent sync.Map
 }
 
 // Take surveys a scope.
@@ -139,7 +142,8 @@ func (s *Surveyor) judgeCluster(ctx context.Context, found *objects, m *members,
 func pending(found *objects, m *members) (convergence.Reason, string) {
 	cluster := m.cluster
 	ref := cluster.Spec.ControlPlaneRef
-	topology := meta.FindStatusCondition(cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
+	known := kinds.Preferred(ref.GroupKind()) != nil
+	topology := policy.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
 	switch {
 	case cluster.DeletionTimestamp != nil:
 		return convergence.Deleting, "it is being deleted"
@@ -147,15 +151,15 @@ func pending(found *objects, m *members) (convergence.Reason, string) {
 		return convergence.ControllerDown, "the Lease " + convergence.CoreLease + " has expired"
 	case capi.ClusterPaused(cluster):
 		return convergence.Paused, "it is paused"
-	case cluster.Spec.Topology.IsDefined() && (topology == nil || topology.ObservedGeneration < cluster.Generation):
+	case cluster.Spec.Topology.IsDefined() && topology == nil:
 		return convergence.RollingOut, "Cluster API has not acted on the latest change to the topology yet"
 	case cluster.Spec.Topology.IsDefined() && topology.Status != metav1.ConditionTrue:
 		return convergence.RollingOut, "the topology is not reconciled: " + topology.Message
-	case ref.GroupKind() == capi.KCP.GroupKind() && !slices.ContainsFunc(m.owners, capi.IsKCP):
+	case known && !slices.ContainsFunc(m.owners, func(owner *unstructured.Unstructured) bool { return capi.RefTo(owner) == ref }):
 		return convergence.Bootstrapping, ref.Kind + " " + ref.Name + " does not exist"
 	case !ref.IsDefined() && len(m.owners) == 0:
 		return convergence.Bootstrapping, "it has no control plane and no MachineDeployment"
-	case ref.IsDefined() && ref.GroupKind() != capi.KCP.GroupKind():
+	case ref.IsDefined() && !known:
 		found.cannotSee("into control planes of the kind " + ref.Kind + ", beyond the Cluster's " + clusterv1.ClusterControlPlaneAvailableCondition)
 		if !ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false) {
 			return convergence.Bootstrapping, ref.Kind + " " + ref.Name + " is not initialized yet"

@@ -4,7 +4,6 @@ package conditions
 import (
 	"context"
 	"fmt"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -13,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -26,9 +26,6 @@ type Target struct {
 	// Conditions are those that it has.
 	Conditions []metav1.Condition
 }
-
-// FieldManager owns one type of condition, so that applying one never removes another.
-func FieldManager(conditionType string) string { return "capiguard-" + strings.ToLower(conditionType) }
 
 // Apply sets a condition by server-side apply, or removes it if it has no
 // status. It fails with a conflict if the target has a resource version that is
@@ -49,7 +46,7 @@ func Apply(ctx context.Context, c client.Client, target Target, condition metav1
 		applied.Object["status"] = map[string]any{"conditions": []any{fields}}
 	}
 	if err := c.Status().Apply(ctx, client.ApplyConfigurationFromUnstructured(applied),
-		client.FieldOwner(FieldManager(condition.Type)), client.ForceOwnership); err != nil {
+		client.FieldOwner(install.ConditionManager(condition.Type)), client.ForceOwnership); err != nil {
 		return fmt.Errorf("writing %s: %w", condition.Type, err)
 	}
 	return nil

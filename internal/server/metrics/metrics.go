@@ -12,8 +12,8 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/history"
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install/version"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -22,7 +22,6 @@ import (
 var (
 	answers    = []string{"allowed", "warned", "refused", "failed"}
 	conditions = []string{preflight.ConditionType, convergence.ConditionType}
-	ownerKinds = []string{capi.KCP.Kind, capi.MD.Kind}
 	effects    = []history.Effect{history.Initial, history.InPlace, history.Rollout}
 	causes     = map[preflight.Verdict][]preflight.Cause{
 		preflight.Admitted: {""},
@@ -79,10 +78,10 @@ func New(registerer prometheus.Registerer, expiry func() time.Time) *Metrics {
 	for _, condition := range conditions {
 		m.ConditionErrors.WithLabelValues(condition)
 	}
-	for _, kind := range ownerKinds {
+	for _, kind := range kinds.All() {
 		for _, effect := range effects {
-			m.revisions.WithLabelValues(kind, string(effect), "false")
-			m.revisions.WithLabelValues(kind, string(effect), "true")
+			m.revisions.WithLabelValues(kind.Kind, string(effect), "false")
+			m.revisions.WithLabelValues(kind.Kind, string(effect), "true")
 		}
 	}
 	return m
@@ -98,7 +97,7 @@ func (m *Metrics) AddWebhook(path string) {
 // CountRevision counts a revision of an owner. The kind comes from a request,
 // which anyone who reaches the port can send, so others are left out.
 func (m *Metrics) CountRevision(kind string, effect history.Effect, unobserved bool) {
-	if slices.Contains(ownerKinds, kind) {
+	if slices.ContainsFunc(kinds.All(), func(known *kinds.Kind) bool { return known.Kind == kind }) {
 		m.revisions.WithLabelValues(kind, string(effect), strconv.FormatBool(unobserved)).Inc()
 	}
 }

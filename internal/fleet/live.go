@@ -1,0 +1,130 @@
+package fleet
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// Live is a View that asks the API server.
+type Live struct{ client.Reader }
+
+// ClusterOf implements View.
+func (l Live) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
+	return claimOf(owner).clusterIn(ctx, l)
+}
+
+func (l Live) cluster(ctx context.Context, key client.ObjectKey) (*clusterv1.Cluster, error) {
+	cluster := &clusterv1.Cluster{}
+	if err := l.Get(ctx, key, cluster); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return cluster, nil
+}
+
+func (l Live) clustersWithControlPlane(ctx context.Context, namespace string, controlPlane capi.Ref) (found []*clusterv1.Cluster, _ error) {
+	var clusters clusterv1.ClusterList
+	err := l.List(ctx, &clusters, client.InNamespace(namespace))
+	for i := range clusters.Items {
+		if clusters.Items[i].Spec.ControlPlaneRef == controlPlane {
+			found = append(found, &clusters.Items[i])
+		}
+	}
+	return found, err
+}
+
+// pageSize bounds the memory of a search in a crowded namespace: a decoded owner takes some 50 KiB.
+const pageSize = 200
+
+// OwnersOf implements View. The API server cannot select by reference, so it reads the whole namespace.
+func (l Live) OwnersOf(ctx context.Context, namespace string, template capi.Ref) (owners []*Owner, _ error) {
+	for _, kind := range kinds.All() {
+		for next, more := "", true; more; more = next != "" {
+			page := capi.NewList(kind.GroupVersionKind)
+			if err := l.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next)); ignoreNotInstalled(err) != nil {
+				return nil, err
+			}
+			for i := range page.Items {
+				if slices.Contains(capi.TemplateRefs(&page.Items[i]), template) {
+					owners = append(owners, NewOwner(&page.Items[i]))
+				}
+			}
+			next = page.GetContinue()
+		}
+	}
+	return owners, nil
+}
+
+// ClustersOfClass implements View.
+func (l Live) ClustersOfClass(ctx context.Context, class client.ObjectKey) ([]client.ObjectKey, error) {
+	var clusters clusterv1.ClusterList
+	err := l.List(ctx, &clusters, client.UnsafeDisableDeepCopy)
+	var users []client.ObjectKey
+	for i := range clusters.Items {
+		if cluster := &clusters.Items[i]; cluster.Spec.Topology.IsDefined() && cluster.GetClassKey() == class {
+			users = append(users, client.ObjectKeyFromObject(cluster))
+		}
+	}
+	slices.SortFunc(users, func(a, b client.ObjectKey) int { return strings.Compare(a.String(), b.String()) })
+	return users, err
+}
+
+// Owners lists the owners of every kind, control planes first.
+func (l Live) Owners(ctx context.Context, options ...client.ListOption) (owners []*unstructured.Unstructured, _ error) {
+	for _, kind := range kinds.All() {
+		found, err := l.ownersOfKind(ctx, kind, options...)
+		if err != nil {
+			return nil, err
+		}
+		owners = append(owners, found...)
+	}
+	return owners, nil
+}
+
+func (l Live) ownersOfKind(ctx context.Context, kind *kinds.Kind, options ...client.ListOption) (owners []*unstructured.Unstructured, _ error) {
+	list := capi.NewList(kind.GroupVersionKind)
+	err := l.List(ctx, list, options...)
+	for i := range list.Items {
+		owners = append(owners, &list.Items[i])
+	}
+	return owners, ignoreNotInstalled(err)
+}
+
+// ignoreNotInstalled is for the error of a list: a management cluster need not have every kind that we know.
+func ignoreNotInstalled(err error) error {
+	if meta.IsNoMatchError(err) {
+		return nil
+	}
+	return client.IgnoreNotFound(err)
+}
+
+// Members returns the owners that belong to a Cluster, its control plane first.
+func (l Live) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]*unstructured.Unstructured, error) {
+	var candidates []*unstructured.Unstructured
+	if ref := cluster.Spec.ControlPlaneRef; kinds.Preferred(ref.GroupKind()) != nil {
+		if controlPlane, err := capi.GetRef(ctx, l, cluster.Namespace, ref); err == nil {
+			candidates = append(candidates, controlPlane)
+		} else if ignoreNotInstalled(err) != nil {
+			return nil, err
+		}
+	}
+	// Cluster API puts this label on a pool when it is written, and on a control plane when it adopts it.
+	for _, kind := range kinds.All() {
+		labelled, err := l.ownersOfKind(ctx, kind, client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name})
+		// Without the right to list control planes, only one that the Cluster has given up is missed.
+		if err != nil && (kind.Role != kinds.ControlPlane || !apierrors.IsForbidden(err)) {
+			return nil, err
+		}
+		candidates = append(candidates, labelled...)
+	}
+	return membersAmong(ctx, l, cluster, candidates, claimOf)
+}

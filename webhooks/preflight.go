@@ -1,0 +1,100 @@
+package webhooks
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// write is a request that needs probes.
+type write struct {
+	policy.Write
+	user   string
+	dryRun bool
+}
+
+// judge probes the clones that a write bears on.
+type judge func(context.Context, write) (answer, error)
+
+// preflight has a request judged, unless it is exempt or changes none of the fields that end up in a clone.
+func (g *guard) preflight(ctx context.Context, r admission.Request, judge judge, cloned ...kinds.Path) (admission.Response, error) {
+	allowed := answer{}.response(r)
+	if policy.Exempt(namedManager(r), isDryRun(r), g.GitOpsManagers) || leavesAlone(r, cloned) {
+		return allowed, nil
+	}
+	object, errObject := decode(r.Object, r.Namespace)
+	old, errOld := decode(r.OldObject, r.Namespace)
+	if err := cmp.Or(errObject, errOld); err != nil || object.GetDeletionTimestamp() != nil {
+		return allowed, err
+	}
+	w := write{policy.Write{Object: object, Old: old, ServerMode: policy.Mode(g.Mode)}, r.UserInfo.Username, isDryRun(r)}
+	var err error
+	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Cache, r.Namespace); err != nil {
+		return allowed, err
+	}
+	setting := w.Setting()
+	if setting.Mode == policy.Off {
+		return allowed, nil
+	}
+	a, err := g.updates.judge(ctx, w, judge)
+	a.warnings = slices.Concat(setting.Mistakes, a.warnings)
+	return a.response(r), err
+}
+
+func namespaceLabels(ctx context.Context, reader client.Reader, name string) (map[string]string, error) {
+	namespace := capi.Metadata(capi.Namespace)
+	if err := reader.Get(ctx, client.ObjectKey{Name: name}, namespace); client.IgnoreNotFound(err) != nil {
+		return nil, fmt.Errorf("reading the namespace: %w", err)
+	}
+	return namespace.Labels, nil
+}
+
+// excuse reads the namespace live: what excuses a write is often done a moment before it.
+func (g *guard) excuse(ctx context.Context, w policy.Write) (_ string, err error) {
+	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Live, w.Object.GetNamespace()); err != nil {
+		return "", err
+	}
+	return w.Excuse(), nil
+}
+
+// decide says what the findings on one owner's clones do to a write. Before is
+// the subject as it is without the write, and nil on creation.
+func (g *guard) decide(ctx context.Context, w policy.Write, before *preflight.Subject, after preflight.Result) (_ policy.Decision, err error) {
+	if after.Verdict() != preflight.Denied {
+		return policy.Decision{}, nil
+	}
+	findings := policy.Findings{After: after}
+	if w.Cluster, err = g.Live.ClusterOf(ctx, cmp.Or(w.Owner, w.Object)); err != nil {
+		return policy.Decision{}, fmt.Errorf("reading the Cluster: %w", err)
+	}
+	if findings.Excuse, err = g.excuse(ctx, w); err != nil {
+		return policy.Decision{}, err
+	}
+	if before != nil {
+		findings.Published, findings.Before = policy.Current(before.Owner, preflight.ConditionType), policy.Probing(ctx, g.Checker.Check, *before)
+	}
+	return policy.Decide(findings), nil
+}
+
+// clusterOf asks the API server only for a Cluster that the cache lacks.
+func (g *guard) clusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
+	cluster, err := g.Cache.ClusterOf(ctx, owner)
+	if cluster == nil {
+		cluster, err = g.Live.ClusterOf(ctx, owner)
+	}
+	if err != nil {
+		return nil, fmt.Errorf("reading the Cluster: %w", err)
+	}
+	return cluster, nil
+}
