@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"runtime/debug"
 	"slices"
+	"strings"
 	"sync"
 	"time"
 
@@ -161,11 +162,11 @@ func (c *Checker) probe(ctx context.Context, s Subject, clone clone, object *uns
 	switch {
 	case first.Cause == Timeout && clone.Role == Infrastructure && ctx.Err() == nil && !c.clusterExists(ctx, s):
 		return clone.unchecked(WaitsForCluster, first.Detail+", and the provider's webhook may be waiting for the Cluster and its infrastructure, which do not exist yet")
-	case first.Cause != ByWebhook:
+	case first.Cause != ByWebhook && !strings.HasPrefix(first.Detail, lookUpFailed):
 		return first
 	}
 	second := c.probeOnce(probing, s, clone, object)
-	if second.Cause == Timeout {
+	if second.Cause == Timeout && first.Cause == ByWebhook {
 		return clone.unchecked(Timeout, "no time was left to confirm this denial: "+first.Detail)
 	}
 	return second

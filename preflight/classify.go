@@ -21,6 +21,8 @@ var readsCaller = regexp.MustCompile(`\b(userInfo|authorizer|dryRun)\b`)
 // policyRemoved is no verdict: the probe is to be sent again.
 const policyRemoved Cause = "PolicyRemoved"
 
+const lookUpFailed = "the webhook could not look something up"
+
 // classify decides whether the answer to a probe holds for the real clone too.
 func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *unstructured.Unstructured, err error) Finding {
 	r, recognised := parseRefusal(err)
@@ -64,7 +66,7 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 	case r.tellsOfFailure():
 		// A port would rewrite the condition each time that it is judged.
 		r.words = port.ReplaceAllString(r.words, "$1")
-		return doubt(Failed, "the webhook could not look something up")
+		return doubt(Failed, lookUpFailed)
 	default:
 		return clone.denied(r.by, r.String(), r.fields)
 	}

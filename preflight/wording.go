@@ -35,7 +35,8 @@ func (r refusal) tellsOfFailure() bool {
 // missesSomething reports whether a webhook may have looked in vain for the Cluster, or for something that comes with it.
 func (r refusal) missesSomething() bool {
 	words := r.unquoted()
-	return r.by == ByWebhook && absence.MatchString(words) && (r.fields == nil || strings.Contains(strings.ToLower(words), "cluster"))
+	return r.by == ByWebhook && absence.MatchString(words) && !failedConnection.MatchString(words) &&
+		(r.fields == nil || strings.Contains(strings.ToLower(words), "cluster"))
 }
 
 const maxFields = 20

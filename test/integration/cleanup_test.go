@@ -41,7 +41,7 @@ type outline struct {
 }
 
 func (s *sandbox) outlines() (all []outline) {
-	for _, kind := range cleanup.Kinds {
+	for _, kind := range cleanup.Kinds() {
 		for _, object := range s.list(kind) {
 			status, _, _ := unstructured.NestedMap(object.Object, "status")
 			o := outline{

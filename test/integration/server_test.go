@@ -178,14 +178,28 @@ func TestAReplicaThatIsToldToStopGoesUnreadyAndKeepsAnswering(t *testing.T) {
 func TestABurstOfAppliesWaitsOnNoRateLimitOfOurs(t *testing.T) {
 	s := alone(t)
 	s.given(shop().with(mdTemplate, badKey).only(mdTemplate, configTemplate))
-	owner := shop().get(md)
+	s.given(manifests{copyOf(mdTemplate, "sound")})
+	outcomes := make([]*outcome, 200)
 	var group sync.WaitGroup
-	for range 200 {
-		group.Go(func() { s.create(owner, client.DryRunAll) })
+	for i := range outcomes {
+		group.Go(func() {
+			outcomes[i] = s.create(copyOf(md, md.name, pointMD([]string{"sound", mdTemplate.name}[i%2])), client.DryRunAll)
+		})
 	}
 	group.Wait()
 
-	s.create(owner).refused("sshKeyName")
-	assert.Greater(t, s.metric(`capiguard_admission_answers_total{`, `/preflight/owners`), 1.0)
+	// How many get a verdict in time is for the benchmark to say. None may get a wrong one, or lose it in silence.
+	for i, o := range outcomes {
+		switch {
+		case i%2 == 0:
+			assert.NoError(t, o.err)
+		case o.err != nil:
+			assert.ErrorContains(t, o.err, "sshKeyName")
+		default:
+			assert.Regexp(t, "not checked|without a check", strings.Join(o.warnings, "\n"))
+		}
+	}
+	assert.True(t, slices.ContainsFunc(outcomes, func(o *outcome) bool { return o.err != nil }), "those that came first are refused")
+	s.create(shop().get(md)).refused("sshKeyName")
 	assert.NotContains(t, string(must(os.ReadFile(env.Server.Log))), "client-side throttling")
 }
