@@ -1,6 +1,5 @@
 .DEFAULT_GOAL := help
 
-CONTROLLER_GEN := go tool -modfile=hack/tools/go.mod controller-gen
 ACTIONLINT := go tool -modfile=hack/tools/go.mod actionlint
 GOLANGCI_LINT ?= golangci-lint
 IMG ?= capiguard:latest
@@ -103,17 +102,9 @@ lint: ## Run go vet, golangci-lint and actionlint.
 
 .PHONY: generate
 generate: ## Write the generated files in config/ and charts/.
-	$(call generate,config)
-	go run ./hack/chart-files charts/capiguard/files
+	go run ./hack/generate
 
 .PHONY: verify
 verify: ## Fail if a generated file or a go.mod is out of date.
-	$(call generate,bin/generated)
-	diff -u config/rbac/role.yaml bin/generated/rbac/role.yaml
-	diff -u config/webhook/manifests.yaml bin/generated/webhook/manifests.yaml
-	go run ./hack/chart-files bin/generated/chart
-	diff -ru charts/capiguard/files bin/generated/chart
+	go run ./hack/generate -verify
 	for module in $$(dirname $$(git ls-files '*go.mod')); do (cd $$module && go mod tidy -diff) || exit 1; done
-
-generate = $(CONTROLLER_GEN) rbac:roleName=capiguard webhook 'paths={./webhooks,./controllers,./internal/server}' \
-	output:rbac:dir=$(1)/rbac output:webhook:dir=$(1)/webhook

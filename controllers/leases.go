@@ -17,8 +17,6 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,resourceNames=controller-leader-election-capi;kubeadm-control-plane-manager-leader-election-capi,verbs=list;watch
-
 // leaseWatch follows the Leases of Cluster API's managers. One expires with no
 // event at all, so it looks at them by the clock.
 type leaseWatch struct {

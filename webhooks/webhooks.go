@@ -34,18 +34,6 @@ type Options struct {
 	Self ping.Server
 }
 
-// The mutating configuration's name must sort after Cluster API's "capi-" ones,
-// so that we see their defaults.
-//
-// +kubebuilder:webhookconfiguration:mutating=true,name=capiguard
-// +kubebuilder:webhookconfiguration:mutating=false,name=capiguard
-
-// +kubebuilder:webhook:name=history.capiguard.io,path=/history,mutating=true,reinvocationPolicy=IfNeeded,groups=cluster.x-k8s.io;controlplane.cluster.x-k8s.io,versions=v1beta2,resources=machinedeployments;kubeadmcontrolplanes,verbs=create;update,matchPolicy=Equivalent,failurePolicy=ignore,sideEffects=None,timeoutSeconds=3,admissionReviewVersions=v1,serviceName=capiguard,serviceNamespace=capiguard-system
-// +kubebuilder:webhook:name=owners.preflight.capiguard.io,path=/preflight/owners,mutating=false,groups=cluster.x-k8s.io;controlplane.cluster.x-k8s.io,versions=v1beta2,resources=machinedeployments;kubeadmcontrolplanes,verbs=create;update,matchPolicy=Equivalent,failurePolicy=ignore,sideEffects=None,timeoutSeconds=5,admissionReviewVersions=v1,serviceName=capiguard,serviceNamespace=capiguard-system
-// +kubebuilder:webhook:name=templates.preflight.capiguard.io,path=/preflight/templates,mutating=false,groups=infrastructure.cluster.x-k8s.io;bootstrap.cluster.x-k8s.io,versions=*,resources=*,verbs=create;update,matchPolicy=Equivalent,failurePolicy=ignore,sideEffects=NoneOnDryRun,timeoutSeconds=5,admissionReviewVersions=v1,serviceName=capiguard,serviceNamespace=capiguard-system
-// +kubebuilder:webhook:name=clusters.preflight.capiguard.io,path=/preflight/clusters,mutating=false,groups=cluster.x-k8s.io,versions=v1beta2,resources=clusters,verbs=create;update,matchPolicy=Equivalent,failurePolicy=ignore,sideEffects=None,timeoutSeconds=5,admissionReviewVersions=v1,serviceName=capiguard,serviceNamespace=capiguard-system
-// +kubebuilder:webhook:name=clusterclasses.preflight.capiguard.io,path=/preflight/clusterclasses,mutating=false,groups=cluster.x-k8s.io,versions=v1beta2,resources=clusterclasses,verbs=create;update,matchPolicy=Equivalent,failurePolicy=ignore,sideEffects=None,timeoutSeconds=5,admissionReviewVersions=v1,serviceName=capiguard,serviceNamespace=capiguard-system
-
 // Handlers returns the handler for each path.
 func Handlers(options Options) map[string]http.Handler {
 	g := &guard{options, &updates{live: options.Live, attempts: cache.NewExpiring()}}

@@ -1,29 +1,46 @@
-# RBAC has no verb for a dry run, so our account holds "create" on machines.
-# This policy refuses its real writes, but for status, Events and its Lease.
-# It does the same for the accounts that config/ci binds.
+# Code generated from internal/install/shipped and config/ci/role.yaml by make generate. DO NOT EDIT.
+---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy
 metadata:
   name: capiguard-dry-run-only
 spec:
   failurePolicy: Fail
+  matchConditions:
+  - expression: |-
+      request.userInfo.?username.orValue('') == "system:serviceaccount:capiguard-system:capiguard" && request.?subResource.orValue('') != 'status' ||
+      request.userInfo.?groups.orValue([]).exists(group, group in ['system:serviceaccounts:capiguard-ci', 'capiguard:ci'])
+    name: is-our-account-or-one-for-ci
   matchConstraints:
     resourceRules:
-      - {apiGroups: ["*"], apiVersions: ["*"], operations: ["*"], resources: ["*/*"]}
-    excludeResourceRules:
-      - {apiGroups: ["*"], apiVersions: ["*"], operations: [UPDATE], resources: ["*/status"]}
-      - {apiGroups: ["", events.k8s.io], apiVersions: ["*"], operations: [CREATE, UPDATE], resources: [events]}
-  matchConditions:
-    - name: is-our-account-or-one-for-ci
-      expression: >-
-        request.userInfo.?username.orValue('') == 'system:serviceaccount:capiguard-system:capiguard' ||
-        request.userInfo.?groups.orValue([]).exists(group, group in ['system:serviceaccounts:capiguard-ci', 'capiguard:ci'])
+    - apiGroups:
+      - bootstrap.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - '*'
+    - apiGroups:
+      - infrastructure.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - '*'
+    - apiGroups:
+      - cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - machines
   validations:
-    - expression: >-
-        request.?dryRun.orValue(false) ||
-        request.resource.group == 'coordination.k8s.io' && request.namespace == 'capiguard-system' && request.name == 'capiguard'
-      message: this account may only dry-run
-      reason: Forbidden
+  - expression: request.?dryRun.orValue(false)
+    message: this account may only dry-run
+    reason: Forbidden
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicyBinding
@@ -31,4 +48,5 @@ metadata:
   name: capiguard-dry-run-only
 spec:
   policyName: capiguard-dry-run-only
-  validationActions: [Deny]
+  validationActions:
+  - Deny

@@ -1,9 +1,44 @@
+# Code generated from internal/install/shipped by make generate. DO NOT EDIT.
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: capiguard
 rules:
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusterclasses
+  - clusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - '*'
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - '*'
+  verbs:
+  - create
+  - get
+  - list
+  - watch
 - apiGroups:
   - ""
   resources:
@@ -20,6 +55,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - admissionregistration.k8s.io
   resources:
   - mutatingwebhookconfigurations
@@ -31,13 +74,11 @@ rules:
   - list
   - watch
 - apiGroups:
-  - apiextensions.k8s.io
+  - events.k8s.io
   resources:
-  - customresourcedefinitions
+  - events
   verbs:
-  - get
-  - list
-  - watch
+  - create
 - apiGroups:
   - authentication.k8s.io
   resources:
@@ -51,54 +92,21 @@ rules:
   verbs:
   - create
 - apiGroups:
-  - bootstrap.cluster.x-k8s.io
-  - infrastructure.cluster.x-k8s.io
+  - controlplane.cluster.x-k8s.io
   resources:
-  - '*'
+  - kubeadmcontrolplanes
   verbs:
-  - create
   - get
   - list
   - watch
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - clusterclasses
-  - clusters
   - machinedeployments
   verbs:
   - get
   - list
   - watch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - clusters/status
-  - machinedeployments/status
-  verbs:
-  - patch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - machines
-  verbs:
-  - create
-  - list
-  - watch
-- apiGroups:
-  - controlplane.cluster.x-k8s.io
-  resources:
-  - '*'
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - controlplane.cluster.x-k8s.io
-  resources:
-  - kubeadmcontrolplanes/status
-  verbs:
-  - patch
 - apiGroups:
   - coordination.k8s.io
   resourceNames:
@@ -110,11 +118,29 @@ rules:
   - list
   - watch
 - apiGroups:
-  - events.k8s.io
+  - cluster.x-k8s.io
   resources:
-  - events
+  - machines
   verbs:
   - create
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters/status
+  verbs:
+  - patch
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - kubeadmcontrolplanes/status
+  verbs:
+  - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedeployments/status
+  verbs:
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

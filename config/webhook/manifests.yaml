@@ -1,3 +1,4 @@
+# Code generated from internal/install/shipped by make generate. DO NOT EDIT.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
@@ -12,12 +13,22 @@ webhooks:
       namespace: capiguard-system
       path: /history
   failurePolicy: Ignore
+  matchConditions:
+  - expression: |-
+      oldObject == null ||
+      request.requestKind.version != request.kind.version ||
+      object.spec.exists(f, !(f in ['replicas']) && object.spec[?f] != oldObject.spec[?f]) ||
+      oldObject.spec.exists(f, !(f in object.spec)) ||
+      ['capiguard.io/history', 'capiguard.io/revision'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a]) ||
+      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,') ||
+      object.metadata.annotations.map(a, a == 'capiguard.io/history' ? 0 : size(a) + size(bytes(object.metadata.annotations[a]))).sum() > 12288 ||
+      !request.?dryRun.orValue(false) && !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,"generation":' + string(oldObject.metadata.generation) + ',')
+    name: may-change-the-history
   matchPolicy: Equivalent
   name: history.capiguard.io
   reinvocationPolicy: IfNeeded
   rules:
   - apiGroups:
-    - cluster.x-k8s.io
     - controlplane.cluster.x-k8s.io
     apiVersions:
     - v1beta2
@@ -25,8 +36,16 @@ webhooks:
     - CREATE
     - UPDATE
     resources:
-    - machinedeployments
     - kubeadmcontrolplanes
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinedeployments
   sideEffects: None
   timeoutSeconds: 3
 ---
@@ -35,6 +54,107 @@ kind: ValidatingWebhookConfiguration
 metadata:
   name: capiguard
 webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /preflight/owners
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |-
+      oldObject == null ||
+      object.?spec.?kubeadmConfigSpec != oldObject.?spec.?kubeadmConfigSpec ||
+      object.?spec.?machineNaming != oldObject.?spec.?machineNaming ||
+      object.?spec.?machineTemplate != oldObject.?spec.?machineTemplate ||
+      object.?spec.?template != oldObject.?spec.?template ||
+      object.?spec.?version != oldObject.?spec.?version
+    name: changes-a-clone
+  matchPolicy: Equivalent
+  name: owners.preflight.capiguard.io
+  rules:
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - kubeadmcontrolplanes
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinedeployments
+  sideEffects: None
+  timeoutSeconds: 5
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /preflight/templates
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |-
+      request.kind.kind.endsWith('MachineTemplate') ||
+      request.kind.kind.endsWith('ConfigTemplate')
+    name: is-a-template-for-machines
+  - expression: |-
+      oldObject == null ||
+      object.?spec.?template != oldObject.?spec.?template
+    name: changes-a-clone
+  matchPolicy: Equivalent
+  name: templates.preflight.capiguard.io
+  rules:
+  - apiGroups:
+    - bootstrap.cluster.x-k8s.io
+    - infrastructure.cluster.x-k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - '*'
+  sideEffects: NoneOnDryRun
+  timeoutSeconds: 5
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /preflight/clusters
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: object.?spec.?topology.hasValue()
+    name: has-a-topology
+  - expression: |-
+      oldObject == null ||
+      object.?spec.?topology != oldObject.?spec.?topology
+    name: changes-a-topology
+  matchPolicy: Equivalent
+  name: clusters.preflight.capiguard.io
+  rules:
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - clusters
+  sideEffects: None
+  timeoutSeconds: 5
 - admissionReviewVersions:
   - v1
   clientConfig:
@@ -56,73 +176,4 @@ webhooks:
     resources:
     - clusterclasses
   sideEffects: None
-  timeoutSeconds: 5
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: capiguard
-      namespace: capiguard-system
-      path: /preflight/clusters
-  failurePolicy: Ignore
-  matchPolicy: Equivalent
-  name: clusters.preflight.capiguard.io
-  rules:
-  - apiGroups:
-    - cluster.x-k8s.io
-    apiVersions:
-    - v1beta2
-    operations:
-    - CREATE
-    - UPDATE
-    resources:
-    - clusters
-  sideEffects: None
-  timeoutSeconds: 5
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: capiguard
-      namespace: capiguard-system
-      path: /preflight/owners
-  failurePolicy: Ignore
-  matchPolicy: Equivalent
-  name: owners.preflight.capiguard.io
-  rules:
-  - apiGroups:
-    - cluster.x-k8s.io
-    - controlplane.cluster.x-k8s.io
-    apiVersions:
-    - v1beta2
-    operations:
-    - CREATE
-    - UPDATE
-    resources:
-    - machinedeployments
-    - kubeadmcontrolplanes
-  sideEffects: None
-  timeoutSeconds: 5
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: capiguard
-      namespace: capiguard-system
-      path: /preflight/templates
-  failurePolicy: Ignore
-  matchPolicy: Equivalent
-  name: templates.preflight.capiguard.io
-  rules:
-  - apiGroups:
-    - infrastructure.cluster.x-k8s.io
-    - bootstrap.cluster.x-k8s.io
-    apiVersions:
-    - '*'
-    operations:
-    - CREATE
-    - UPDATE
-    resources:
-    - '*'
-  sideEffects: NoneOnDryRun
   timeoutSeconds: 5

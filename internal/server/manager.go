@@ -19,14 +19,6 @@ import (
 	"github.com/capiguard/capiguard/internal/fleet"
 )
 
-// For leader election, and for checking who asks for metrics.
-//
-// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,verbs=create,namespace=capiguard-system
-// +kubebuilder:rbac:groups=coordination.k8s.io,resources=leases,resourceNames=capiguard,verbs=get;update,namespace=capiguard-system
-// +kubebuilder:rbac:groups="",resources=events,verbs=create;patch,namespace=capiguard-system
-// +kubebuilder:rbac:groups=authentication.k8s.io,resources=tokenreviews,verbs=create
-// +kubebuilder:rbac:groups=authorization.k8s.io,resources=subjectaccessreviews,verbs=create
-
 func newManager(config *rest.Config, cert *certs.Serving, o *options) (ctrl.Manager, error) {
 	host, port, err := splitAddress(o.webhookAddr)
 	if err != nil {

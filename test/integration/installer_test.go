@@ -15,10 +15,8 @@ import (
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	appsv1 "k8s.io/api/apps/v1"
-	coordinationv1 "k8s.io/api/coordination/v1"
 	corev1 "k8s.io/api/core/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/intstr"
@@ -236,7 +234,7 @@ func (s installer) awaitWebhooks() {
 	s.eventually("the install is at work", func(c *assert.CollectT) {
 		require.ErrorContains(c, s.tryFault().err, "preflight.capiguard.io")
 		require.True(c, s.recorded())
-		lease := &coordinationv1.Lease{ObjectMeta: metav1.ObjectMeta{Namespace: installNamespace, GenerateName: "not-ours-"}}
-		assert.ErrorContains(c, account.Create(s.t.Context(), lease), "may only dry-run")
+		config := parse(`{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfig, metadata: {namespace: default, generateName: real-}, spec: {format: cloud-config}}`)[0]
+		assert.ErrorContains(c, account.Create(s.t.Context(), config), "may only dry-run")
 	})
 }

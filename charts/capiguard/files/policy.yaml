@@ -9,42 +9,38 @@ metadata:
 spec:
   failurePolicy: Fail
   matchConditions:
-  - expression: request.userInfo.?username.orValue('') == 'system:serviceaccount:capiguard-system:capiguard'
-      || request.userInfo.?groups.orValue([]).exists(group, group in ['system:serviceaccounts:capiguard-ci',
-      'capiguard:ci'])
+  - expression: |-
+      request.userInfo.?username.orValue('') == "system:serviceaccount:capiguard-system:capiguard" && request.?subResource.orValue('') != 'status' ||
+      request.userInfo.?groups.orValue([]).exists(group, group in ['system:serviceaccounts:capiguard-ci', 'capiguard:ci'])
     name: is-our-account-or-one-for-ci
   matchConstraints:
-    excludeResourceRules:
+    resourceRules:
     - apiGroups:
-      - '*'
-      apiVersions:
-      - '*'
-      operations:
-      - UPDATE
-      resources:
-      - '*/status'
-    - apiGroups:
-      - ""
-      - events.k8s.io
+      - bootstrap.cluster.x-k8s.io
       apiVersions:
       - '*'
       operations:
       - CREATE
-      - UPDATE
       resources:
-      - events
-    resourceRules:
-    - apiGroups:
       - '*'
+    - apiGroups:
+      - infrastructure.cluster.x-k8s.io
       apiVersions:
       - '*'
       operations:
-      - '*'
+      - CREATE
       resources:
-      - '*/*'
+      - '*'
+    - apiGroups:
+      - cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - machines
   validations:
-  - expression: request.?dryRun.orValue(false) || request.resource.group == 'coordination.k8s.io'
-      && request.namespace == 'capiguard-system' && request.name == 'capiguard'
+  - expression: request.?dryRun.orValue(false)
     message: this account may only dry-run
     reason: Forbidden
 ---

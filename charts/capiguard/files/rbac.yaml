@@ -47,6 +47,40 @@ metadata:
   name: capiguard
 rules:
 - apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusterclasses
+  - clusters
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machines
+  verbs:
+  - list
+  - watch
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - '*'
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - bootstrap.cluster.x-k8s.io
+  - infrastructure.cluster.x-k8s.io
+  resources:
+  - '*'
+  verbs:
+  - create
+  - get
+  - list
+  - watch
+- apiGroups:
   - ""
   resources:
   - namespaces
@@ -62,6 +96,14 @@ rules:
   - list
   - watch
 - apiGroups:
+  - apiextensions.k8s.io
+  resources:
+  - customresourcedefinitions
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - admissionregistration.k8s.io
   resources:
   - mutatingwebhookconfigurations
@@ -73,13 +115,11 @@ rules:
   - list
   - watch
 - apiGroups:
-  - apiextensions.k8s.io
+  - events.k8s.io
   resources:
-  - customresourcedefinitions
+  - events
   verbs:
-  - get
-  - list
-  - watch
+  - create
 - apiGroups:
   - authentication.k8s.io
   resources:
@@ -93,54 +133,21 @@ rules:
   verbs:
   - create
 - apiGroups:
-  - bootstrap.cluster.x-k8s.io
-  - infrastructure.cluster.x-k8s.io
+  - controlplane.cluster.x-k8s.io
   resources:
-  - '*'
+  - kubeadmcontrolplanes
   verbs:
-  - create
   - get
   - list
   - watch
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - clusterclasses
-  - clusters
   - machinedeployments
   verbs:
   - get
   - list
   - watch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - clusters/status
-  - machinedeployments/status
-  verbs:
-  - patch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
-  - machines
-  verbs:
-  - create
-  - list
-  - watch
-- apiGroups:
-  - controlplane.cluster.x-k8s.io
-  resources:
-  - '*'
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - controlplane.cluster.x-k8s.io
-  resources:
-  - kubeadmcontrolplanes/status
-  verbs:
-  - patch
 - apiGroups:
   - coordination.k8s.io
   resourceNames:
@@ -152,11 +159,29 @@ rules:
   - list
   - watch
 - apiGroups:
-  - events.k8s.io
+  - cluster.x-k8s.io
   resources:
-  - events
+  - machines
   verbs:
   - create
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - clusters/status
+  verbs:
+  - patch
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - kubeadmcontrolplanes/status
+  verbs:
+  - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedeployments/status
+  verbs:
+  - patch
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: Role

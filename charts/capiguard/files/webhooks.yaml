@@ -18,22 +18,21 @@ webhooks:
       path: /history
   failurePolicy: Ignore
   matchConditions:
-  - expression: 'oldObject == null || request.requestKind.version != request.kind.version
-      || object.spec.exists(f, f != ''replicas'' && object.spec[?f] != oldObject.spec[?f])
-      || oldObject.spec.exists(f, !(f in object.spec)) || [''capiguard.io/history'',
-      ''capiguard.io/revision''].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])
-      || !oldObject.metadata.?annotations[?''capiguard.io/history''].orValue('''').startsWith(''{"v":1,'')
-      || object.metadata.annotations.map(a, a == ''capiguard.io/history'' ? 0 : size(a)
-      + size(bytes(object.metadata.annotations[a]))).sum() > 12288 || !request.?dryRun.orValue(false)
-      && !oldObject.metadata.annotations[''capiguard.io/history''].startsWith(''{"v":1,"generation":''
-      + string(oldObject.metadata.generation) + '','')'
+  - expression: |-
+      oldObject == null ||
+      request.requestKind.version != request.kind.version ||
+      object.spec.exists(f, !(f in ['replicas']) && object.spec[?f] != oldObject.spec[?f]) ||
+      oldObject.spec.exists(f, !(f in object.spec)) ||
+      ['capiguard.io/history', 'capiguard.io/revision'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a]) ||
+      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,') ||
+      object.metadata.annotations.map(a, a == 'capiguard.io/history' ? 0 : size(a) + size(bytes(object.metadata.annotations[a]))).sum() > 12288 ||
+      !request.?dryRun.orValue(false) && !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,"generation":' + string(oldObject.metadata.generation) + ',')
     name: may-change-the-history
   matchPolicy: Equivalent
   name: history.capiguard.io
   reinvocationPolicy: IfNeeded
   rules:
   - apiGroups:
-    - cluster.x-k8s.io
     - controlplane.cluster.x-k8s.io
     apiVersions:
     - v1beta2
@@ -41,8 +40,16 @@ webhooks:
     - CREATE
     - UPDATE
     resources:
-    - machinedeployments
     - kubeadmcontrolplanes
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinedeployments
   sideEffects: None
   timeoutSeconds: 3
 ---
@@ -64,14 +71,18 @@ webhooks:
       path: /preflight/owners
   failurePolicy: Ignore
   matchConditions:
-  - expression: oldObject == null || ['template', 'machineTemplate', 'machineNaming',
-      'version', 'kubeadmConfigSpec'].exists(f, object.spec[?f] != oldObject.spec[?f])
+  - expression: |-
+      oldObject == null ||
+      object.?spec.?kubeadmConfigSpec != oldObject.?spec.?kubeadmConfigSpec ||
+      object.?spec.?machineNaming != oldObject.?spec.?machineNaming ||
+      object.?spec.?machineTemplate != oldObject.?spec.?machineTemplate ||
+      object.?spec.?template != oldObject.?spec.?template ||
+      object.?spec.?version != oldObject.?spec.?version
     name: changes-a-clone
   matchPolicy: Equivalent
   name: owners.preflight.capiguard.io
   rules:
   - apiGroups:
-    - cluster.x-k8s.io
     - controlplane.cluster.x-k8s.io
     apiVersions:
     - v1beta2
@@ -79,8 +90,16 @@ webhooks:
     - CREATE
     - UPDATE
     resources:
-    - machinedeployments
     - kubeadmcontrolplanes
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinedeployments
   sideEffects: None
   timeoutSeconds: 5
 - admissionReviewVersions:
@@ -92,16 +111,20 @@ webhooks:
       path: /preflight/templates
   failurePolicy: Ignore
   matchConditions:
-  - expression: request.kind.kind.endsWith('MachineTemplate') || request.kind.kind.endsWith('ConfigTemplate')
+  - expression: |-
+      request.kind.kind.endsWith('MachineTemplate') ||
+      request.kind.kind.endsWith('ConfigTemplate')
     name: is-a-template-for-machines
-  - expression: oldObject == null || object.?spec.?template != oldObject.?spec.?template
+  - expression: |-
+      oldObject == null ||
+      object.?spec.?template != oldObject.?spec.?template
     name: changes-a-clone
   matchPolicy: Equivalent
   name: templates.preflight.capiguard.io
   rules:
   - apiGroups:
-    - infrastructure.cluster.x-k8s.io
     - bootstrap.cluster.x-k8s.io
+    - infrastructure.cluster.x-k8s.io
     apiVersions:
     - '*'
     operations:
@@ -120,8 +143,11 @@ webhooks:
       path: /preflight/clusters
   failurePolicy: Ignore
   matchConditions:
-  - expression: object.?spec.?topology.hasValue() && (oldObject == null || object.spec.?topology
-      != oldObject.?spec.?topology)
+  - expression: object.?spec.?topology.hasValue()
+    name: has-a-topology
+  - expression: |-
+      oldObject == null ||
+      object.?spec.?topology != oldObject.?spec.?topology
     name: changes-a-topology
   matchPolicy: Equivalent
   name: clusters.preflight.capiguard.io

@@ -1,0 +1,91 @@
+package shipped
+
+import (
+	"slices"
+
+	rbacv1 "k8s.io/api/rbac/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/install"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// Account is the server's user name.
+const Account = "system:serviceaccount:" + install.Namespace + ":" + install.Name
+
+// CIGroups are those that config/ci binds.
+var CIGroups = []string{"system:serviceaccounts:capiguard-ci", "capiguard:ci"}
+
+var (
+	read   = []string{"get", "list", "watch"}
+	follow = []string{"list", "watch"}
+	create = []string{"create"}
+)
+
+// Allow is a rule for resources of one API group.
+func Allow(verbs []string, group string, resources ...string) rbacv1.PolicyRule {
+	return rbacv1.PolicyRule{Verbs: verbs, APIGroups: []string{group}, Resources: resources}
+}
+
+func named(rule rbacv1.PolicyRule, names ...string) rbacv1.PolicyRule {
+	rule.ResourceNames = names
+	return rule
+}
+
+// ClusterRights are the server's in every namespace. A right to write that is
+// added here is held to dry runs: see [DryRunRules].
+func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
+	core := clusterv1.GroupVersion.Group
+	rules := []rbacv1.PolicyRule{
+		Allow(read, core, "clusterclasses", "clusters"),
+		Allow(follow, core, "machines"),
+		// Any control plane, and the template for one that a class names.
+		Allow(read, "controlplane.cluster.x-k8s.io", "*"),
+		{Verbs: slices.Concat(create, read), APIGroups: ProviderGroups, Resources: []string{"*"}},
+
+		// What can change a verdict.
+		Allow(read, "", "namespaces"),
+		Allow(follow, "", "resourcequotas"),
+		Allow(read, "apiextensions.k8s.io", "customresourcedefinitions"),
+		Allow(read, "admissionregistration.k8s.io",
+			"mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings", "validatingwebhookconfigurations"),
+
+		Allow(create, "events.k8s.io", "events"),
+		// To check who asks for metrics.
+		Allow(create, "authentication.k8s.io", "tokenreviews"),
+		Allow(create, "authorization.k8s.io", "subjectaccessreviews"),
+	}
+	leases := sets.New[string]()
+	for _, kind := range owners {
+		rules = append(rules, Allow(read, kind.Group, kind.Resource))
+		leases.Insert(kind.Lease)
+	}
+	// A rule with no names would be for every Lease.
+	if leases.Delete("").Len() > 0 {
+		rules = append(rules, named(Allow(follow, "coordination.k8s.io", "leases"), sets.List(leases)...))
+	}
+	return append(rules, CoreWrites(owners)...)
+}
+
+// CoreWrites are the rights to probe Machines and to write conditions. The server starts without them, so doctor checks them.
+func CoreWrites(owners []*kinds.Kind) []rbacv1.PolicyRule {
+	patch := []string{"patch"}
+	rules := []rbacv1.PolicyRule{
+		Allow(create, clusterv1.GroupVersion.Group, "machines"),
+		Allow(patch, clusterv1.GroupVersion.Group, "clusters/status"),
+	}
+	for _, kind := range owners {
+		rules = append(rules, Allow(patch, kind.Group, kind.Resource+"/status"))
+	}
+	return rules
+}
+
+// NamespaceRights are the server's in its own namespace, for leader election.
+func NamespaceRights() []rbacv1.PolicyRule {
+	return []rbacv1.PolicyRule{
+		Allow([]string{"create", "patch"}, "", "events"),
+		Allow(create, "coordination.k8s.io", "leases"),
+		named(Allow([]string{"get", "update"}, "coordination.k8s.io", "leases"), install.Name),
+	}
+}
