@@ -5,10 +5,15 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"log"
+	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	kustomize "sigs.k8s.io/kustomize/api/types"
 
 	"github.com/capiguard/capiguard/internal/cli/check"
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
@@ -19,111 +24,140 @@ import (
 
 type checkOptions struct {
 	sources           manifest.Sources
+	prune             bool
 	all               bool
 	ignoreDenialsFrom []string
 	standInNamespace  string
-	failOn, output    *choice
 }
 
 func newCheck(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "check (-f PATH | -k DIR | md/NAME | kcp/NAME | cluster/NAME | -A)",
+		Use:   "check (-f PATH | -k DIR | md/NAME | kcp/NAME | cluster/NAME | -n NAMESPACE | -A)",
 		Short: "Find out whether machines could be created, from files or as things are",
-		Long: `Dry-run the objects that Cluster API would create for each machine. Nothing is stored.
+		Long: `Say what applying the input would do, and what is wrong with it. The input, and the
+objects that Cluster API would create for each machine, are dry-run. Nothing is stored.
 
 Objects in the input win over live ones, and see each other, which they do not
 under kubectl apply --dry-run=server.`,
-		Example: `  kubectl capiguard check -f clusters/ -R -o github
-  kubectl capiguard check -k overlays/prod --fail-on=rollout
-  kubectl capiguard check -A`,
+		Example: `  kubectl capiguard check -f clusters/ -R --base origin/main -o github
+  kubectl capiguard check -k overlays/prod --fail-on=rollout,delete
+  kubectl capiguard check -A --problems-only`,
 	}
 	o := checkOptions{sources: manifest.Sources{Stdin: s.stdin}}
 	flags := cmd.Flags()
 	flags.StringSliceVarP(&o.sources.Paths, "filename", "f", nil, "A file, a folder, or - for standard input. May be repeated.")
 	flags.BoolVarP(&o.sources.Recursive, "recursive", "R", false, "Read the folders below those given with -f too.")
-	flags.StringVarP(&o.sources.Kustomization, "kustomize", "k", "", "A kustomization to build.")
-	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Check every live owner.")
+	flags.StringArrayVarP(&o.sources.Kustomizations, "kustomize", "k", nil, "A kustomization to build. May be repeated.")
+	restrictor := addChoice(cmd, "load-restrictor", "", "Whether a kustomization may read files outside its folder. By default it may not.",
+		kustomize.LoadRestrictionsRootOnly.String(), kustomize.LoadRestrictionsNone.String())
+	flags.StringVar(&o.sources.BaseRevision, "base", "", "A Git revision. Check only the clusters that the input's change since its merge base with HEAD reaches.")
+	flags.BoolVar(&o.prune, "prune", true, "With --base, count the objects that the input no longer has as deleted.")
+	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Check every live cluster.")
 	flags.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil, "Webhooks and policies, by name, whose refusal counts as unchecked.")
 	flags.StringVar(&o.standInNamespace, "stand-in-namespace", "", "Where to probe for a namespace that does not exist yet. By default, one with the same labels.")
-	o.failOn = addChoice(cmd, "fail-on", "", "Also exit 1 on this.", "rollout")
-	o.output = addOutput(cmd, "text", "json", "junit", "markdown", "github")
+	failOn := addFailOn(cmd)
+	problemsOnly := flags.Bool("problems-only", false, "Leave out the objects that are admitted with no finding.")
+	output := addOutput(cmd, reportFormats...)
+	var reports reportFiles
+	flags.Var(&reports, "report", "Also write the report to a file, in one of the formats of -o. May be repeated.")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		o.sources.LoadAnywhere = restrictor.value == kustomize.LoadRestrictionsNone.String()
+		o.sources.Kustomizations = slices.DeleteFunc(o.sources.Kustomizations, func(dir string) bool { return dir == "" })
+		if err := o.validate(flags, args, *s.flags.Namespace); err != nil {
+			return err
+		}
 		outcome, err := s.check(cmd.Context(), o, args)
 		if err != nil {
 			return err
 		}
-		write := map[string]func(io.Writer) error{
-			"": outcome.Text, "text": outcome.Text, "junit": outcome.JUnit, "markdown": outcome.Markdown, "github": outcome.GitHub,
-			"json": func(w io.Writer) error { return printData(w, "json", outcome) },
-		}[o.output.value]
-		if err := write(s.stdout); err != nil {
+		if outcome.FailOn(failOn.words); *problemsOnly {
+			outcome.KeepProblems()
+		}
+		if err := errors.Join(printReport(s.stdout, output.value, outcome), reports.write(outcome)); err != nil {
 			return err
 		}
-		switch {
-		case outcome.Count(report.Invalid) > 0:
-			return exit(exitUnusable)
-		case outcome.Count(report.Error) > 0:
-			return exit(exitRefused)
-		case outcome.Count(report.Unchecked) > 0:
-			return exit(exitUnchecked)
-		default:
-			return nil
-		}
+		return exitFor(outcome)
 	}
 	return cmd
 }
 
+func (o checkOptions) hasFiles() bool { return len(o.sources.Paths)+len(o.sources.Kustomizations) > 0 }
+
+func (o checkOptions) validate(flags *pflag.FlagSet, args []string, namespace string) error {
+	// An empty -f or -k, as from a variable that is not set, must not turn into a check of the namespace.
+	wholeNamespace := namespace != "" && !flags.Changed("filename") && !flags.Changed("kustomize")
+	switch live := o.all || len(args) > 0 || wholeNamespace; {
+	case len(o.sources.Paths) > 0 && len(args) > 0:
+		return fmt.Errorf("unexpected argument %q: give -f before each file, or name their folder", args[0])
+	case o.hasFiles() == live, o.all && len(args) > 0:
+		return errors.New("give one of: files (-f, -k), an object such as cluster/NAME, -n NAMESPACE, or -A")
+	case flags.Changed("base") && (live || o.sources.BaseRevision == ""):
+		return errors.New("--base needs a Git revision, and files (-f, -k) to read there")
+	case flags.Changed("prune") && o.prune && !flags.Changed("base"):
+		return errors.New("--prune needs --base, to know what the input had before")
+	default:
+		return nil
+	}
+}
+
 func (s *session) check(ctx context.Context, o checkOptions, args []string) (*report.Report, error) {
-	files := o.sources.Paths != nil || o.sources.Kustomization != ""
-	if o.sources.Paths != nil && len(args) > 0 {
-		return nil, fmt.Errorf("unexpected argument %q: give -f before each file, or name their folder", args[0])
-	}
-	if files == (o.all || len(args) > 0) || o.all && len(args) > 0 {
-		return nil, errors.New("give one of: files (-f, -k), an object such as cluster/NAME, or -A")
-	}
 	bar := &progressBar{}
 	if isTerminal(s.stderr) {
 		defer bar.show(s.stderr)()
 	}
-	o.sources.Progress = func(done, total int) { bar.set("parsing KiB", done>>10, total>>10) }
-	var input *manifest.Input
-	var live []*unstructured.Unstructured
-	var err error
-	if files {
-		if input, err = manifest.Read(o.sources); err == nil && input.Problems == nil {
-			err = s.connect()
-		}
-	} else {
-		live, err = s.liveOwners(ctx, o.all, args)
+	if o.hasFiles() {
+		return s.checkFiles(ctx, o, bar)
 	}
+	live, err := s.liveOwners(ctx, o.all, args)
 	if apierrors.IsForbidden(err) {
 		return check.Unread(err), nil
 	} else if err != nil {
 		return nil, err
 	}
-	if files && input.Problems != nil {
-		return check.Unreadable(input), nil
-	}
-
-	reader := memo.Client(s.client)
-	run := check.Run{
-		Client: reader, Prober: s.prober(ctx, reader, o.ignoreDenialsFrom), Namespace: s.namespace, Strict: s.namespaceGiven,
-		StandInNamespace: o.standInNamespace, FailOnRollout: o.failOn.value == "rollout", Progress: bar.set,
-	}
-	if files {
-		return run.Files(ctx, input), nil
-	}
-	return run.Live(ctx, live), nil
+	return s.newRun(ctx, o, bar).Live(ctx, live), nil
 }
 
-// liveOwners returns every owner if all is set, or else those of the object in args.
+func (s *session) checkFiles(ctx context.Context, o checkOptions, bar *progressBar) (outcome *report.Report, err error) {
+	log.SetOutput(io.Discard) // Kustomize logs users' text there as it is.
+	o.sources.Progress = func(done, total int) { bar.set("parsing KiB", done>>10, total>>10) }
+	input, err := manifest.Read(o.sources)
+	if err != nil {
+		return nil, err
+	}
+	if input.Problems != nil {
+		outcome = check.Unreadable(input)
+	} else if err := s.connect(); apierrors.IsForbidden(err) {
+		outcome = check.Unread(err)
+	} else if err != nil {
+		return nil, err
+	} else {
+		outcome = s.newRun(ctx, o, bar).Input(ctx, input, o.prune)
+	}
+	for _, file := range input.Skipped {
+		outcome.Skip(report.SkippedFile, file)
+	}
+	return outcome, nil
+}
+
+func (s *session) newRun(ctx context.Context, o checkOptions, bar *progressBar) *check.Run {
+	reader := memo.Client(s.client)
+	return &check.Run{
+		Client: reader, Prober: s.prober(ctx, reader, o.ignoreDenialsFrom), Namespace: s.namespace, Strict: s.namespaceGiven,
+		StandInNamespace: o.standInNamespace, Progress: bar.set,
+	}
+}
+
+// liveOwners returns those of the object in args. With no object, it returns all in the namespace, or in every namespace.
 func (s *session) liveOwners(ctx context.Context, all bool, args []string) ([]*unstructured.Unstructured, error) {
-	if all {
+	if len(args) == 0 {
 		if err := s.connect(); err != nil {
 			return nil, err
 		}
-		return fleet.Live{Reader: s.client}.Owners(ctx)
+		if all {
+			return fleet.Live{Reader: s.client}.Owners(ctx)
+		}
+		return fleet.Live{Reader: s.client}.Owners(ctx, client.InNamespace(s.namespace))
 	}
 	t, err := parseOnlyTarget(args, ownersAndClusters)
 	if err != nil {

@@ -78,7 +78,7 @@ func TestCheckReadsFilesFoldersAndKustomizations(t *testing.T) {
 	s.checkIn(files, "-f", "fleet").exits(1, "AWSMachineTemplate shop-cp is neither")
 	s.checkIn(files, "-f", "fleet", "-R").exits(1, denial, "1 admitted, 1 denied")
 	s.checkIn(files, "-f", "fleet/owners.yaml", "-f", "fleet/templates/aws.yml").exits(1, denial)
-	s.checkIn(files, "-k", "prod").exits(1, "prod (built):", "| sshKeyName: old-laptop")
+	s.checkIn(files, "-k", "prod").exits(1, fmt.Sprintf("prod/key.yaml:%d: ", lineOf(verbatim(files["prod/key.yaml"]), "old-laptop")), "| sshKeyName: old-laptop")
 }
 
 func TestCheckNamesTheLineOfInputThatItCannotUse(t *testing.T) {

@@ -34,7 +34,6 @@ type Run struct {
 	Strict    bool
 	// StandInNamespace takes the probes for a namespace that does not exist yet.
 	StandInNamespace string
-	FailOnRollout    bool
 	// Reach limits which live objects the input draws into the check.
 	Reach Reach
 	// Progress is told when a stage starts, and of each step in it.

@@ -39,11 +39,6 @@ func (n *namespace) preview(ctx context.Context, o *report.Object, live, written
 			o.Change.Effect, o.Change.Machines = string(history.Rollout), &count
 		}
 	}
-	if n.FailOnRollout && o.Change.Effect == string(history.Rollout) {
-		o.Findings = append(o.Findings, report.Finding{
-			Severity: report.Error, Reason: "Rollout", Message: "this change starts a rollout, and --fail-on=rollout is set", Location: o.Location,
-		})
-	}
 }
 
 const notPreviewed = "the change was not previewed"

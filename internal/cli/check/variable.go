@@ -5,31 +5,91 @@ import (
 	"regexp"
 	"slices"
 	"strings"
+	"unicode"
 
+	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/consistency"
 )
 
-var (
-	variable = regexp.MustCompile(`\$\{[A-Za-z_]\w*[^}]*\}`)
-	// inScript matches the fields in which ${NAME} is a shell's or systemd's own.
-	inScript = regexp.MustCompile(`^(content|additionalConfig|userData|\w+Commands)$`)
-)
+const reasonVariable = "UnsubstitutedVariable"
 
-// unsubstituted returns a finding for each ${VARIABLE} in g that a complaint
+// scriptField matches the names of the fields in which ${NAME} is a shell's or systemd's own.
+var scriptField = regexp.MustCompile(`^(content|additionalConfig|\w*([cC]ommands?|[sS]cripts?|[uU]serData))$`)
+
+// variableIn returns the first ${VARIABLE} in a field that is no script, or "".
+func variableIn(f field) string {
+	value, _ := f.value.(string)
+	name := manifest.Variable.FindString(value)
+	if name == "" || slices.ContainsFunc(f.path, scriptField.MatchString) {
+		return ""
+	}
+	return name
+}
+
+// unsubstituted returns a finding for each ${VARIABLE} in an object that a complaint
 // is about: it quotes the value, or names its field.
-func unsubstituted(g *inputObject, complaint string, named []string) (findings []report.Finding) {
-	for _, f := range slices.Concat(g.fieldsUnder("metadata"), g.fieldsUnder("spec")) {
-		value, _ := f.value.(string)
-		name := variable.FindString(value)
-		if name == "" || slices.ContainsFunc(f.path, inScript.MatchString) {
+func unsubstituted(in *inputObject, complaint string, named []string) (findings []report.Finding) {
+	for _, f := range slices.Concat(in.fieldsUnder("metadata"), in.fieldsUnder("spec")) {
+		name := variableIn(f)
+		if name == "" {
 			continue
 		}
-		if strings.Contains(complaint, value) || f.mentionedIn(complaint) || slices.ContainsFunc(named, func(path string) bool { return f.sharedSuffix(path) > 1 }) {
+		if strings.Contains(complaint, f.value.(string)) || f.mentionedIn(complaint) || slices.ContainsFunc(named, func(path string) bool { return f.sharedSuffix(path) > 1 }) {
 			findings = append(findings, report.Finding{
-				Severity: report.Invalid, Reason: "UnsubstitutedVariable", Location: g.locate(f.path...),
-				Message: fmt.Sprintf("%s has not been substituted, which makes %s invalid; fill it in first, with clusterctl generate or envsubst", name, strings.Join(f.path, ".")),
+				Severity: report.Invalid, Reason: reasonVariable, Location: in.locate(f.path...),
+				Message: fmt.Sprintf("%s has not been substituted, which makes %s invalid; fill it in first, %s", name, strings.Join(f.path, "."), manifest.FillInAdvice),
 			})
 		}
+	}
+	return findings
+}
+
+// warnOfVariables adds a warning for each ${VARIABLE} that admission lets through.
+func (r *Run) warnOfVariables(out *report.Report, input []*manifest.Document) {
+	if out.Count(report.Invalid) > 0 {
+		return // One variable that is refused is enough to show that none was filled in.
+	}
+	for _, d := range input {
+		key := r.keyOf(d.Object)
+		if !key.inClusterAPI() || consistency.Ignores(d.Object, reasonVariable) {
+			continue
+		}
+		for _, warning := range variableWarnings(&inputObject{document: d}) {
+			if i := slices.IndexFunc(out.Objects, func(o report.Object) bool {
+				return o.Kind == key.Kind && o.Namespace == key.namespace && o.Name == key.Name
+			}); i >= 0 {
+				out.Objects[i].Findings = append(out.Objects[i].Findings, warning)
+			} else {
+				warning.Message = key.Kind + " " + key.Name + ": " + warning.Message
+				out.Findings = append(out.Findings, warning)
+			}
+		}
+	}
+}
+
+func variableWarnings(in *inputObject) (findings []report.Finding) {
+	fields := in.fieldsUnder("spec")
+	// Templates for Flatcar run envsubst over kubeadm's configuration on the machine.
+	filledOnMachine := slices.ContainsFunc(fields, func(f field) bool {
+		value, _ := f.value.(string)
+		return strings.Contains(value, "envsubst")
+	})
+	for _, f := range fields {
+		name := variableIn(f)
+		if name == "" {
+			continue
+		}
+		// A class's patch or variable can hold a script under any name, so text with spaces passes for one. $${NAME} is Flux's escape.
+		value := f.value.(string)
+		if strings.ContainsFunc(manifest.Variable.ReplaceAllString(value, ""), unicode.IsSpace) || strings.Contains(value, "$"+name) ||
+			filledOnMachine && slices.ContainsFunc(f.path, func(step string) bool { return strings.HasSuffix(step, "Configuration") || step == "patches" }) {
+			continue
+		}
+		findings = append(findings, report.Finding{
+			Severity: report.Warning, Reason: reasonVariable, Location: in.locate(f.path...),
+			Message: fmt.Sprintf("%s has not been substituted in %s, so what was checked is not what will be applied; fill it in first, %s", name, strings.Join(f.path, "."), manifest.FillInAdvice),
+		})
 	}
 	return findings
 }

@@ -20,11 +20,14 @@ import (
 
 // Document is one object of the input.
 type Document struct {
+	// Object must not be changed: documents with the same text share it.
 	Object *unstructured.Unstructured
 
 	chunk *chunk
 	// within is the path to the object, if the chunk holds a List.
 	within []string
+	// origin is set for an object that Kustomize built from a local file.
+	origin *origin
 }
 
 // chunk is the text between two separators. kubectl's decoder gives its
@@ -34,8 +37,10 @@ type chunk struct {
 	text []byte
 	// firstLine is the number in the file of the text's first line.
 	firstLine int
-	tree      func() (*yaml.Node, error)
-	lines     func() []string
+	// onlyAt stands for every line of a text whose lines are not the file's, such as a quoted string.
+	onlyAt *Location
+	tree   func() (*yaml.Node, error)
+	lines  func() []string
 }
 
 func newChunk(f *file, text []byte, firstLine int) *chunk {
@@ -85,19 +90,28 @@ func (c *chunk) cutJSON() (value, rest *chunk) {
 	return newChunk(c.file, c.text[:end], c.firstLine), newChunk(c.file, c.text[end:], c.firstLine+bytes.Count(c.text[:end], []byte("\n")))
 }
 
-func (in *Input) decode(f *file, advance func(size int)) {
+// parsedChunk has a value, a problem, or neither if the chunk is empty.
+type parsedChunk struct {
+	chunk   *chunk
+	value   any
+	problem *Problem
+}
+
+// parse calls advance with the size of each chunk that it has finished.
+func (r *reader) parse(f *file, advance func(size int)) (parts []parsedChunk) {
 	chunks, problem := f.chunks()
 	for _, c := range chunks {
 		value, rest := c.cutJSON()
 		for ; value != nil; value, rest = rest.cutJSON() {
-			in.decodeChunk(value)
+			parts = append(parts, r.parseChunk(value))
 		}
-		in.decodeChunk(rest)
+		parts = append(parts, r.parseChunk(rest))
 		advance(len(c.text))
 	}
 	if problem != nil {
-		in.Problems = append(in.Problems, *problem)
+		parts = append(parts, parsedChunk{chunk: newChunk(f, nil, problem.Line), problem: problem})
 	}
+	return parts
 }
 
 var (
@@ -105,23 +119,27 @@ var (
 	topLevelKind = regexp.MustCompile(`(?m)(?:^|\r)kind:`)
 )
 
-func (in *Input) decodeChunk(c *chunk) {
-	value, err := in.valueOf(c)
-	if err != nil {
-		in.Problems = append(in.Problems, c.problem(err))
-	} else if kinds := topLevelKind.FindAllIndex(c.text, 2); len(kinds) > 1 {
-		in.Problems = append(in.Problems, Problem{c.atOffset(kinds[1][0]), `a second object starts with no line of "---" before it, so kubectl would drop one of the two`})
-	} else if value != nil {
-		in.add(c, nil, value)
+func (r *reader) parseChunk(c *chunk) parsedChunk {
+	if err := r.limitAliases(c); err != nil {
+		return parsedChunk{chunk: c, problem: &Problem{c.start(), err.Error()}}
 	}
+	if value, parsed := r.values[string(c.text)]; parsed {
+		return parsedChunk{chunk: c, value: value}
+	}
+	value, err := valueOf(c.text)
+	if err != nil {
+		return parsedChunk{chunk: c, problem: new(c.withVariableHint(c.problem(err)))}
+	}
+	if kinds := topLevelKind.FindAllIndex(c.text, 2); len(kinds) > 1 {
+		return parsedChunk{chunk: c, problem: &Problem{c.atOffset(kinds[1][0]), `a second object starts with no line of "---" before it, so kubectl would drop one of the two`}}
+	}
+	r.values[string(c.text)] = value
+	return parsedChunk{chunk: c, value: value}
 }
 
-func (in *Input) valueOf(c *chunk) (value any, err error) {
-	if err := in.limitAliases(c); err != nil {
-		return nil, err
-	}
+func valueOf(text []byte) (value any, err error) {
 	var raw json.RawMessage
-	if err := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(c.text), 4096).Decode(&raw); err != nil && !errors.Is(err, io.EOF) {
+	if err := utilyaml.NewYAMLOrJSONDecoder(bytes.NewReader(text), 4096).Decode(&raw); err != nil && !errors.Is(err, io.EOF) {
 		return nil, err
 	}
 	if raw != nil {
@@ -131,6 +149,41 @@ func (in *Input) valueOf(c *chunk) (value any, err error) {
 		err = errTooDeep
 	}
 	return value, err
+}
+
+// decode adds a file's objects and problems to the input, or skips the file.
+func (r *reader) decode(f *file, advance func(size int)) {
+	if f.isHelmTemplate() {
+		r.Skipped = append(r.Skipped, f.name)
+		return
+	}
+	parts := r.parse(f, advance)
+	var found Input
+	found.addAll(parts)
+	if found.Documents == nil && found.Problems != nil && f.isForeign(parts) {
+		r.Skipped = append(r.Skipped, f.name)
+		return
+	}
+	if f.built {
+		assignOrigins(found.Documents, f.origins)
+	}
+	r.Documents, r.Problems = append(r.Documents, found.Documents...), append(r.Problems, found.Problems...)
+}
+
+func objectsIn(parts []parsedChunk) []*Document {
+	var found Input
+	found.addAll(parts)
+	return found.Documents
+}
+
+func (in *Input) addAll(parts []parsedChunk) {
+	for _, part := range parts {
+		if part.problem != nil {
+			in.Problems = append(in.Problems, *part.problem)
+		} else if part.value != nil {
+			in.add(part.chunk, nil, part.value)
+		}
+	}
 }
 
 func (in *Input) add(c *chunk, within []string, value any) {

@@ -60,6 +60,10 @@ func read(t testing.TB, text string) *Input {
 // inFolder makes the working directory a new one that holds files.
 func inFolder(t *testing.T, files map[string]string) {
 	t.Chdir(t.TempDir())
+	write(t, files)
+}
+
+func write(t *testing.T, files map[string]string) {
 	for name, content := range files {
 		require.NoError(t, os.MkdirAll(filepath.Dir(name), 0o700))
 		require.NoError(t, os.WriteFile(name, []byte(content), 0o600))

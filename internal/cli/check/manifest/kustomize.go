@@ -2,60 +2,143 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"fmt"
+	"path/filepath"
+	"strings"
 
 	"sigs.k8s.io/kustomize/api/krusty"
+	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
 )
 
-func (in *Input) build(dir string) (*file, error) {
-	disk := &limitedDisk{FileSystem: filesys.MakeFsOnDisk()}
-	resources, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(disk, dir)
-	if disk.refusal != nil {
-		return nil, disk.refusal // Kustomize would go on to say that the file is no folder.
-	} else if err != nil {
-		return nil, err
-	}
-	output, err := resources.AsYaml()
-	if err != nil {
-		return nil, err
-	}
-	f, err := in.load(dir, bytes.NewReader(output))
-	if err == nil {
-		f.built = true
-	}
-	return f, err
-}
-
-// limitedDisk holds a kustomization's files to our limits. Kustomize has none,
-// and expands every alias before we see its output.
-type limitedDisk struct {
+// build is one run of Kustomize, and the file system that it sees. That holds
+// its files to our limits: it has none, and expands every alias before we see its output.
+type build struct {
+	// FileSystem is the disk. Beyond the methods below, Kustomize uses it only to remove its clones of remote bases.
 	filesys.FileSystem
-	read    Input
+	// reader has limits of its own, since every overlay reads a shared base again.
+	reader *reader
+	// namesFrom is the folder that the files' names are relative to, or "" if they are absolute.
+	namesFrom string
+	// read are the files by their real paths.
+	read    map[string]*file
+	last    *file
 	refusal error
 }
 
-func (d *limitedDisk) ReadFile(path string) ([]byte, error) {
-	if !d.Exists(path) || d.IsDir(path) {
-		return d.FileSystem.ReadFile(path)
+func (r *reader) loadKustomization(dir string) error {
+	b := &build{FileSystem: filesys.MakeFsOnDisk(), reader: &reader{files: r.files, commit: r.commit, values: r.values}, read: map[string]*file{}}
+	if !filepath.IsAbs(dir) {
+		b.namesFrom, _ = disk{}.RealPath(".")
 	}
-	if err := d.admit(path); err != nil {
-		d.refusal = err
-		return nil, err
+	output, err := b.run(dir, r.LoadAnywhere)
+	if err != nil {
+		if problems := b.syntaxProblems(err); problems != nil {
+			r.Problems = append(r.Problems, problems...)
+			return nil
+		}
+		return fmt.Errorf("building %s: %w", dir, err)
 	}
-	return d.FileSystem.ReadFile(path)
-}
-
-func (d *limitedDisk) admit(path string) error {
-	f, err := d.read.loadPath(path, nil)
+	f, _, err := r.load(dir, bytes.NewReader(output))
 	if err != nil {
 		return err
 	}
-	chunks, _ := f.chunks() // It may be no YAML at all, but data for a ConfigMap.
-	for _, c := range chunks {
-		if err := d.read.limitAliases(c); err != nil {
-			return fmt.Errorf("%s: %w", c.start(), err)
+	f.built, f.origins = true, b.trace(dir, nil)
+	r.loaded = append(r.loaded, f)
+	return nil
+}
+
+func (b *build) run(dir string, loadAnywhere bool) (_ []byte, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("the Kustomize library crashed on it: %v", cause)
+		}
+	}()
+	options := krusty.MakeDefaultOptions()
+	if loadAnywhere {
+		options.LoadRestrictions = types.LoadRestrictionsNone
+	}
+	resources, err := krusty.MakeKustomizer(options).Run(b, dir)
+	switch {
+	case b.refusal != nil:
+		return nil, b.refusal // Kustomize would go on to say that the file is no folder.
+	case err != nil && strings.Contains(err.Error(), "is not in or below"):
+		return nil, fmt.Errorf("%w\nTo allow files outside a kustomization's folder, as Flux does, add --load-restrictor=%s", err, types.LoadRestrictionsNone)
+	case err != nil:
+		return nil, err
+	}
+	return resources.AsYaml()
+}
+
+// syntaxProblems has the lines of the broken YAML that stopped a build, if that is what did.
+func (b *build) syntaxProblems(failure error) (problems []Problem) {
+	if b.refusal != nil || b.last == nil || !strings.Contains(failure.Error(), "yaml: ") {
+		return nil
+	}
+	for _, part := range b.reader.parse(b.last, func(int) {}) {
+		if part.problem != nil {
+			problems = append(problems, *part.problem)
 		}
 	}
-	return nil
+	return problems
+}
+
+func (b *build) IsDir(path string) bool {
+	mode, _ := b.reader.files.Type(path)
+	return mode.IsDir()
+}
+
+func (b *build) Exists(path string) bool {
+	_, err := b.reader.files.Type(path)
+	return err == nil
+}
+
+func (b *build) CleanedAbs(path string) (dir filesys.ConfirmedDir, name string, err error) {
+	if path, err = b.reader.files.RealPath(path); err != nil {
+		return "", "", err
+	}
+	if b.IsDir(path) {
+		return filesys.ConfirmedDir(path), "", nil
+	}
+	return filesys.ConfirmedDir(filepath.Dir(path)), filepath.Base(path), nil
+}
+
+func (b *build) ReadFile(path string) ([]byte, error) {
+	dir, name, err := b.CleanedAbs(path)
+	if err != nil {
+		return nil, err
+	} else if name == "" {
+		return nil, fmt.Errorf("%s is a folder", path)
+	}
+	content, err := b.readWithinLimits(dir.Join(name))
+	b.refusal = cmp.Or(b.refusal, err)
+	return content, err
+}
+
+func (b *build) readWithinLimits(realPath string) ([]byte, error) {
+	name := realPath
+	if relative, err := filepath.Rel(b.namesFrom, realPath); err == nil {
+		name = relative
+	}
+	if mode, _ := b.reader.files.Type(realPath); !mode.IsRegular() {
+		return nil, fmt.Errorf("%s is a pipe, a socket or a device, and not a file", name)
+	}
+	source, err := b.reader.files.Open(realPath)
+	if err != nil {
+		return nil, err
+	}
+	defer source.Close()
+	f, content, err := b.reader.load(name, source)
+	if err != nil {
+		return nil, err
+	}
+	chunks, _ := f.chunks() // It may be no YAML at all, but data for a ConfigMap.
+	for _, c := range chunks {
+		if err := b.reader.limitAliases(c); err != nil {
+			return nil, fmt.Errorf("%s: %w", c.start(), err)
+		}
+	}
+	b.read[realPath], b.last = f, f
+	return content, nil
 }

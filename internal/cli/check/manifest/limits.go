@@ -44,7 +44,7 @@ func deeperThan(value any, levels int) bool {
 
 // limitAliases measures what a chunk's aliases add, without expanding them. The
 // decoder's own limit counts values, and lets one long text be repeated at will.
-func (in *Input) limitAliases(c *chunk) error {
+func (r *reader) limitAliases(c *chunk) error {
 	if !anchor.Match(c.text) {
 		return nil
 	}
@@ -56,7 +56,7 @@ func (in *Input) limitAliases(c *chunk) error {
 	var measure func(*yaml.Node) int
 	measure = func(node *yaml.Node) int {
 		if node.Kind == yaml.AliasNode {
-			in.aliased = min(in.aliased+sizes[node.Alias], MaxAliased+1)
+			r.aliased = min(r.aliased+sizes[node.Alias], MaxAliased+1)
 			return sizes[node.Alias]
 		}
 		size := nodeSize + len(node.Value)
@@ -68,9 +68,9 @@ func (in *Input) limitAliases(c *chunk) error {
 		}
 		return size
 	}
-	before := in.aliased
-	if measure(root); in.aliased > MaxAliased {
-		in.aliased = before
+	before := r.aliased
+	if measure(root); r.aliased > MaxAliased {
+		r.aliased = before
 		return errTooAliased
 	}
 	return nil

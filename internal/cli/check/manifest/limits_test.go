@@ -86,11 +86,11 @@ func TestTheLimitOnSizeIsForAllFilesTogether(t *testing.T) {
 
 func TestAKustomizationIsHeldToTheLimitsBeforeItIsBuilt(t *testing.T) {
 	inFolder(t, map[string]string{"kustomization.yaml": "resources: [a.yaml]", "a.yaml": pool + echoes(300)})
-	_, err := Read(Sources{Kustomization: "."})
+	_, err := Read(Sources{Kustomizations: []string{"."}})
 	require.ErrorIs(t, err, errTooAliased)
 	require.ErrorContains(t, err, "a.yaml:1")
 
 	require.NoError(t, os.Truncate("a.yaml", MaxSize))
-	_, err = Read(Sources{Kustomization: "."})
+	_, err = Read(Sources{Kustomizations: []string{"."}})
 	assert.ErrorIs(t, err, errTooLarge)
 }

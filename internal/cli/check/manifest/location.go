@@ -20,13 +20,19 @@ type Location struct {
 	Text string `json:"text,omitempty"`
 	// Built says that File is a kustomization, and Line is in its output.
 	Built bool `json:"built,omitempty"`
+	// Commit is set for a line of the base, and not of the file as it is now.
+	Commit string `json:"commit,omitempty"`
 }
 
 func (l Location) String() string {
+	file := l.File
 	if l.Built {
-		return fmt.Sprintf("%s (built):%d", l.File, l.Line)
+		file += " (built)"
 	}
-	return fmt.Sprintf("%s:%d", l.File, l.Line)
+	if l.Commit != "" {
+		file += " (at " + l.Commit + ")"
+	}
+	return fmt.Sprintf("%s:%d", file, l.Line)
 }
 
 // maxLine keeps a minified file out of a report.
@@ -36,7 +42,14 @@ const maxLine = 160
 func (c *chunk) at(line int) Location {
 	lines := c.lines()
 	line = min(max(line, 1), len(lines))
-	return Location{File: c.file.name, Line: c.firstLine + line - 1, Text: text.Clip(strings.TrimSpace(lines[line-1]), maxLine), Built: c.file.built}
+	return c.location(line, lines[line-1])
+}
+
+func (c *chunk) location(number int, line string) Location {
+	if c.onlyAt != nil {
+		return *c.onlyAt
+	}
+	return Location{File: c.file.name, Line: c.firstLine + number - 1, Text: text.Clip(strings.TrimSpace(line), maxLine), Built: c.file.built, Commit: c.file.commit}
 }
 
 // atOffset is the line that holds a byte of the chunk.
@@ -50,7 +63,7 @@ func (c *chunk) start() Location {
 	for line := range strings.Lines(string(c.text)) {
 		number++
 		if line = strings.TrimSpace(line); line != "" && line[0] != '#' && !strings.HasPrefix(line, "---") {
-			return Location{File: c.file.name, Line: c.firstLine + number - 1, Text: text.Clip(line, maxLine), Built: c.file.built}
+			return c.location(number, line)
 		}
 	}
 	return c.at(1)
@@ -58,6 +71,9 @@ func (c *chunk) start() Location {
 
 // Location is where the object starts.
 func (d *Document) Location() Location {
+	if d.origin != nil {
+		return d.origin.resource.Location()
+	}
 	if d.within != nil {
 		if where, found := d.Locate(); found {
 			return where
@@ -68,17 +84,35 @@ func (d *Document) Location() Location {
 
 // Locate finds a field. An item of a list is named by its index.
 func (d *Document) Locate(path ...string) (Location, bool) {
-	root, err := d.chunk.tree()
-	if err != nil || len(root.Content) == 0 {
-		return Location{}, false
+	if d.origin == nil {
+		return d.chunk.locate(slices.Concat(d.within, path))
 	}
-	node, line := root.Content[0], root.Content[0].Line
-	for _, name := range slices.Concat(d.within, path) {
+	if value, exists := valueAt(d.Object.Object, path...); exists {
+		return d.origin.locate(path, value), true
+	}
+	return Location{}, false
+}
+
+func (c *chunk) locate(path []string) (Location, bool) {
+	if node, line := c.find(path); node != nil {
+		return c.at(line), true
+	}
+	return Location{}, false
+}
+
+// find returns the value at a path, or nil, and the chunk's line that has its key.
+func (c *chunk) find(path []string) (node *yaml.Node, line int) {
+	root, err := c.tree()
+	if err != nil || len(root.Content) == 0 {
+		return nil, 0
+	}
+	node, line = root.Content[0], root.Content[0].Line
+	for _, name := range path {
 		if node, line = member(node, name, MaxDepth); node == nil {
-			return Location{}, false
+			break
 		}
 	}
-	return d.chunk.at(line), true
+	return node, line
 }
 
 // member follows aliases and merge keys to where a value is written.

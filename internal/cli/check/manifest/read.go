@@ -5,11 +5,6 @@ package manifest
 import (
 	"fmt"
 	"io"
-	"io/fs"
-	"os"
-	"path/filepath"
-	"slices"
-	"strings"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -25,9 +20,13 @@ type Sources struct {
 	// Paths are files, folders, and "-" for Stdin.
 	Paths     []string
 	Recursive bool
-	// Kustomization is a folder to build.
-	Kustomization string
-	Stdin         io.Reader
+	// Kustomizations are folders to build.
+	Kustomizations []string
+	// LoadAnywhere lets a kustomization read files outside its folder.
+	LoadAnywhere bool
+	// BaseRevision, if set, has the same sources also read at its merge base with HEAD.
+	BaseRevision string
+	Stdin        io.Reader
 	// Progress, if set, is told how many bytes have been parsed.
 	Progress func(done, total int)
 }
@@ -36,10 +35,12 @@ type Sources struct {
 type Input struct {
 	Documents []*Document
 	Problems  []Problem
-	// Deleted are the objects that an earlier version of the input had, and that will be pruned.
+	// Skipped are the files in folders that are no manifests.
+	Skipped []string
+	// Base is the input as it was at the merge base, if Sources asked for that.
+	Base *Input
+	// Deleted are the objects that Base has and Documents lack, and that will be pruned. Package check works them out.
 	Deleted []*Document
-
-	size, aliased int
 }
 
 // Problem is a part of the input that cannot be used.
@@ -48,101 +49,109 @@ type Problem struct {
 	Message string
 }
 
+// reader reads one version of the sources.
+type reader struct {
+	Sources
+	Input
+	files fileSystem
+	// commit is the short name of the commit that files are from, if they are not from the disk.
+	commit string
+	// values are by the text that they were parsed from. Nearly all of a base is text that has been parsed already.
+	values map[string]any
+
+	loaded []*file
+	// size and aliased count towards the limits.
+	size, aliased int
+}
+
 // Read returns an error only for a source that cannot be read at all.
 func Read(sources Sources) (*Input, error) {
-	files, err := expand(sources.Paths, sources.Recursive)
-	if err != nil {
-		return nil, err
+	r := &reader{Sources: sources, files: disk{}, values: map[string]any{}}
+	if sources.BaseRevision != "" {
+		return r.readWithBase()
 	}
-	in := &Input{}
+	return r.read()
+}
+
+func (r *reader) read() (*Input, error) {
 	// Everything is loaded first, so that too much is refused before any time goes into parsing.
-	var loaded []*file
-	for _, path := range files {
-		f, err := in.loadPath(path, sources.Stdin)
-		if err != nil {
+	for _, path := range r.Paths {
+		if err := r.loadPath(path); err != nil {
 			return nil, err
 		}
-		loaded = append(loaded, f)
 	}
-	if dir := sources.Kustomization; dir != "" {
-		f, err := in.build(dir)
-		if err != nil {
-			return nil, fmt.Errorf("building %s: %w", dir, err)
+	for _, dir := range r.Kustomizations {
+		if err := r.loadKustomization(dir); err != nil {
+			return nil, err
 		}
-		loaded = append(loaded, f)
 	}
+	return r.decodeLoaded(), nil
+}
+
+func (r *reader) decodeLoaded() *Input {
 	done, total := 0, 0
-	for _, f := range loaded {
+	for _, f := range r.loaded {
 		total += len(f.text)
 	}
-	for _, f := range loaded {
-		in.decode(f, func(size int) {
-			if done += size; sources.Progress != nil {
-				sources.Progress(done, total)
+	for _, f := range r.loaded {
+		r.decode(f, func(size int) {
+			if done += size; r.Progress != nil {
+				r.Progress(done, total)
 			}
 		})
 	}
-	return in, nil
-}
-
-// expand replaces each folder by its manifests, in order of name.
-func expand(paths []string, recursive bool) (files []string, err error) {
-	for _, root := range paths {
-		if info, err := os.Stat(root); root == "-" || err != nil || !info.IsDir() {
-			files = append(files, root)
-			continue
-		}
-		// The separator has a link to a folder followed.
-		root = filepath.Clean(root) + string(filepath.Separator)
-		if err := filepath.WalkDir(root, func(path string, entry fs.DirEntry, err error) error {
-			if err != nil {
-				return err
-			}
-			// Hidden ones are other tools' settings, such as .github and .gitlab-ci.yml.
-			switch hidden := strings.HasPrefix(entry.Name(), "."); {
-			case entry.IsDir() && path != root && (!recursive || hidden):
-				return filepath.SkipDir
-			case !entry.IsDir() && !hidden && slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(path))):
-				files = append(files, path)
-			}
-			return nil
-		}); err != nil {
-			return nil, err
-		}
-	}
-	return files, nil
+	return new(r.Input)
 }
 
 // file is a source as UTF-8 text.
 type file struct {
-	name string
-	text []byte
-	// built says that its lines are those of a kustomization's output.
-	built bool
+	name, commit string
+	text         []byte
+	// inFolder says that the user named only its folder, and inChartTemplates that this is a Helm chart's.
+	inFolder, inChartTemplates bool
+	// built says that it is a kustomization's output, and origins are what that was made from.
+	built   bool
+	origins []*origin
 }
 
-func (in *Input) loadPath(path string, stdin io.Reader) (*file, error) {
+// loadPath opens whatever is named outright, be it a pipe.
+func (r *reader) loadPath(path string) (err error) {
+	var f *file
 	if path == "-" {
-		return in.load("<stdin>", stdin)
+		f, _, err = r.load("<stdin>", r.Stdin)
+	} else if mode, _ := r.files.Type(path); mode.IsDir() {
+		return r.loadFolder(path, false)
+	} else {
+		f, err = r.loadFile(path)
 	}
-	source, err := os.Open(path)
+	if err == nil {
+		r.loaded = append(r.loaded, f)
+	}
+	return err
+}
+
+func (r *reader) loadFile(path string) (*file, error) {
+	source, err := r.files.Open(path)
 	if err != nil {
 		return nil, err
 	}
 	defer source.Close()
-	return in.load(path, source)
+	f, _, err := r.load(path, source)
+	return f, err
 }
 
-func (in *Input) load(name string, source io.Reader) (*file, error) {
-	content, err := io.ReadAll(io.LimitReader(source, int64(MaxSize-in.size)+1))
-	if in.size += len(content); err == nil && in.size > MaxSize {
+// load also returns the bytes as they were.
+func (r *reader) load(name string, source io.Reader) (f *file, raw []byte, err error) {
+	f = &file{name: name, commit: r.commit}
+	raw, err = io.ReadAll(io.LimitReader(source, int64(MaxSize-r.size)+1))
+	if r.size += len(raw); err == nil && r.size > MaxSize {
 		err = errTooLarge
 	}
 	if err == nil {
-		content, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), content)
+		f.text, _, err = transform.Bytes(unicode.BOMOverride(transform.Nop), raw)
 	}
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", name, err)
+		return nil, nil, fmt.Errorf("%s: %w", name, err)
 	}
-	return &file{name: name, text: content}, nil
+	return f, raw, nil
 }

@@ -18,11 +18,11 @@ func TestSourcesAreReadInAFixedOrder(t *testing.T) {
 		sources Sources
 		want    []string
 	}{
-		"a folder gives its own manifests":           {Sources{Paths: []string{"fleet/"}}, []string{"fleet/a.JSON:1", "fleet/b.yml:1"}},
-		"recursion leaves out what is hidden":        {Sources{Paths: []string{"fleet"}, Recursive: true}, []string{"fleet/a.JSON:1", "fleet/b.yml:1", "fleet/eu/c.yaml:2"}},
-		"the working directory is not hidden":        {Sources{Paths: []string{"fleet/eu/../eu/.", "."}}, []string{"fleet/eu/c.yaml:2"}},
-		"a file that is named may have any ending":   {Sources{Paths: []string{"pool.txt", "fleet/b.yml"}}, []string{"pool.txt:1", "fleet/b.yml:1"}},
-		"a kustomization's lines are marked as such": {Sources{Kustomization: "overlay"}, []string{"overlay (built):1"}},
+		"a folder gives its own manifests":         {Sources{Paths: []string{"fleet/"}}, []string{"fleet/a.JSON:1", "fleet/b.yml:1"}},
+		"recursion leaves out what is hidden":      {Sources{Paths: []string{"fleet"}, Recursive: true}, []string{"fleet/a.JSON:1", "fleet/b.yml:1", "fleet/eu/c.yaml:2"}},
+		"the working directory is not hidden":      {Sources{Paths: []string{"fleet/eu/../eu/.", "."}}, []string{"fleet/eu/c.yaml:2"}},
+		"a file that is named may have any ending": {Sources{Paths: []string{"pool.txt", "fleet/b.yml"}}, []string{"pool.txt:1", "fleet/b.yml:1"}},
+		"every kustomization is built":             {Sources{Kustomizations: []string{"overlay", "overlay/base"}}, []string{"overlay/base/pool.yaml:1", "overlay/base/pool.yaml:1"}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			in, err := Read(test.sources)
@@ -41,6 +41,6 @@ func TestAMissingSourceIsAnError(t *testing.T) {
 	inFolder(t, nil)
 	_, err := Read(Sources{Paths: []string{"gone.yaml"}})
 	require.ErrorIs(t, err, fs.ErrNotExist)
-	_, err = Read(Sources{Kustomization: "."})
+	_, err = Read(Sources{Kustomizations: []string{"."}})
 	assert.ErrorContains(t, err, "kustomization.yaml")
 }

@@ -1,12 +1,14 @@
 package manifest
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"regexp"
 	"strconv"
 	"strings"
 
+	"go.yaml.in/yaml/v3"
 	utilyaml "k8s.io/apimachinery/pkg/util/yaml"
 )
 
@@ -42,6 +44,28 @@ func (c *chunk) problem(err error) Problem {
 		return Problem{c.start(), "broken YAML: " + words}
 	}
 	return Problem{c.at(line), "broken YAML: " + words}
+}
+
+// Variable matches a ${VARIABLE} of clusterctl, Flux or envsubst, with any default that it has.
+var Variable = regexp.MustCompile(`\$\{[A-Za-z_]\w*(?:[^{}\n]|\{[^{}\n]*\})*\}`)
+
+// FillInAdvice ends a message about a variable.
+const FillInAdvice = "with clusterctl generate, flux envsubst or envsubst"
+
+// variableLine is a variable that stands for whole lines of YAML.
+var variableLine = regexp.MustCompile(`(?m)^[ \t]*` + Variable.String() + `[ \t]*$`)
+
+// withVariableHint tells if variables are the cause of a problem: the chunk parses with words in their place.
+func (c *chunk) withVariableHint(p Problem) Problem {
+	name := cmp.Or(Variable.FindString(p.Text), strings.TrimSpace(string(variableLine.Find(c.text))), string(Variable.Find(c.text)))
+	if name == "" || !strings.HasPrefix(p.Message, "broken") {
+		return p
+	}
+	// A parser of nodes expands no alias, so this needs no limit.
+	if yaml.Unmarshal(Variable.ReplaceAll(variableLine.ReplaceAll(c.text, nil), []byte("1")), new(yaml.Node)) == nil {
+		p.Message += "; " + name + " has not been substituted: fill in the variables first, " + FillInAdvice
+	}
+	return p
 }
 
 func parseYAMLError(err error) (line int, words string) {

@@ -3,12 +3,16 @@ package report
 import (
 	"fmt"
 	"io"
+	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/text"
 )
+
+// maxAnnotations is how many of each level GitHub shows for one step. The rest appear only in the log, without their file.
+const maxAnnotations = 10
 
 var (
 	githubData     = strings.NewReplacer("%", "%25", "\r", "%0D", "\n", "%0A")
@@ -18,24 +22,52 @@ var (
 // GitHub prints the report as workflow commands, which annotate a pull request.
 func (r *Report) GitHub(w io.Writer) error {
 	var out strings.Builder
-	annotate := func(level, title, message string, at *manifest.Location) {
-		properties := "title=" + githubProperty.Replace("capiguard: "+title)
-		switch {
+	printed := map[string]int{}
+	annotate := func(level, title string, at *manifest.Location, lines ...string) {
+		properties := "title=" + githubProperty.Replace(text.Escape("capiguard: "+title))
+		switch printed[level]++; {
 		case at == nil:
-		case at.Built || at.File == "<stdin>":
-			message = at.String() + ": " + message
+		case at.Built || at.Commit != "" || at.File == "<stdin>" || printed[level] > maxAnnotations:
+			lines[0] = at.String() + ": " + lines[0]
 		default:
-			properties = fmt.Sprintf("file=%s,line=%d,%s", githubProperty.Replace(text.Escape(filepath.ToSlash(filepath.Clean(at.File)))), at.Line, properties)
+			properties = fmt.Sprintf("file=%s,line=%d,%s", githubProperty.Replace(text.Escape(filepath.ToSlash(fromRepositoryRoot(at.File)))), at.Line, properties)
 		}
-		fmt.Fprintf(&out, "::%s %s::%s\n", level, properties, githubData.Replace(text.Escape(message)))
+		for i, line := range lines {
+			lines[i] = text.Escape(line)
+		}
+		fmt.Fprintf(&out, "::%s %s::%s\n", level, properties, githubData.Replace(strings.Join(lines, "\n")))
 	}
 	levels := map[Severity]string{Invalid: "error", Error: "error", Unchecked: "warning", Warning: "warning"}
-	r.each(func(title string, f Finding) { annotate(levels[f.Severity], f.Reason, sentence(title, f), f.Location) })
+	for _, f := range r.worstFirst() {
+		annotate(levels[f.Severity], f.Reason, f.Location, f.sentence())
+	}
 	for _, o := range r.Objects {
 		if o.Change.Matters() {
-			annotate("notice", "Change", o.Title()+": "+o.Change.String(), o.Location)
+			annotate("notice", "Change", o.Location, append([]string{o.Title() + ": " + o.Change.String()}, o.Change.Details()...)...)
 		}
 	}
-	_, err := io.WriteString(w, out.String()+r.summary()+"\n")
+	for _, level := range []string{"error", "warning", "notice"} {
+		if printed[level] > maxAnnotations {
+			fmt.Fprintf(&out, "GitHub annotates only the first %d of these %s. This log has them all.\n", maxAnnotations, text.Count(printed[level], level))
+		}
+	}
+	_, err := io.WriteString(w, out.String()+strings.Join(r.summary(text.Escape), "\n")+"\n")
 	return err
+}
+
+// fromRepositoryRoot is the path by which GitHub knows a file, also when check runs in a subfolder.
+func fromRepositoryRoot(file string) string {
+	if absolute, err := filepath.Abs(file); err == nil && exists(file) {
+		for dir := filepath.Dir(absolute); dir != filepath.Dir(dir); dir = filepath.Dir(dir) {
+			if exists(filepath.Join(dir, ".git")) {
+				return strings.TrimPrefix(absolute, dir+string(filepath.Separator))
+			}
+		}
+	}
+	return filepath.Clean(file)
+}
+
+func exists(path string) bool {
+	_, err := os.Lstat(path)
+	return err == nil
 }

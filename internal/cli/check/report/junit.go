@@ -1,6 +1,7 @@
 package report
 
 import (
+	"bytes"
 	"encoding/xml"
 	"io"
 	"strings"
@@ -12,7 +13,7 @@ import (
 
 // JUnit prints the report with a test case for each object.
 func (r *Report) JUnit(w io.Writer) error {
-	suite := junit.Testsuite{Name: "capiguard check", Time: "0"}
+	suite := junit.Testsuite{Name: "capiguard check", Time: "0", SystemOut: &junit.Output{Data: strings.Join(r.summary(text.ForXML), "\n")}}
 	if len(r.Findings) > 0 {
 		suite.AddTestcase(testcase("input", "the input as a whole", r.Findings, nil))
 	}
@@ -21,32 +22,40 @@ func (r *Report) JUnit(w io.Writer) error {
 	}
 	var suites junit.Testsuites
 	suites.AddSuite(suite)
-	if _, err := io.WriteString(w, xml.Header); err != nil {
+	encoded := bytes.NewBufferString(xml.Header)
+	if err := suites.WriteXML(encoded); err != nil {
 		return err
 	}
-	return suites.WriteXML(w)
+	escaped, err := text.EscapeXML(encoded.Bytes())
+	if err == nil {
+		_, err = w.Write(escaped)
+	}
+	return err
 }
 
 func testcase(class, name string, findings []Finding, change *Change) junit.Testcase {
 	results := map[Severity]*junit.Result{}
 	var output []string
 	if change != nil {
-		output = append(output, text.Escape(change.String()))
+		output = append(output, text.ForXML(change.String()))
+	}
+	for _, detail := range change.Details() {
+		output = append(output, text.ForXML(detail))
 	}
 	for _, f := range findings {
 		line := f.Message
 		if f.Location != nil {
 			line = f.Location.String() + ": " + line
 		}
-		if line = text.Escape(line); f.Severity == Warning {
+		if line = text.ForXML(line); f.Severity == Warning {
 			output = append(output, "warning: "+line)
 		} else if result := results[f.Severity]; result != nil {
 			result.Data += "\n" + line
 		} else {
-			results[f.Severity] = &junit.Result{Message: text.Escape(f.Message), Type: f.Reason, Data: line}
+			results[f.Severity] = &junit.Result{Message: text.ForXML(f.Message), Type: f.Reason, Data: line}
 		}
 	}
-	c := junit.Testcase{Classname: text.Escape(class), Name: text.Escape(name), Error: results[Invalid], Failure: results[Error]}
+	c := junit.Testcase{Classname: text.ForXML(class), Name: text.ForXML(name), Error: results[Invalid], Failure: results[Error]}
 	if unchecked := results[Unchecked]; c.Error == nil && c.Failure == nil {
 		c.Skipped = unchecked
 	} else if unchecked != nil {

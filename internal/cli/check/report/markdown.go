@@ -16,27 +16,31 @@ const maxComment = 60000
 // Markdown prints the report as a comment for a pull request.
 func (r *Report) Markdown(w io.Writer) error {
 	var findings, changes []string
-	r.each(func(title string, f Finding) {
-		item := fmt.Sprintf("- **%s** %s", f.Severity, code(sentence(title, f)))
+	for _, f := range r.worstFirst() {
+		item := fmt.Sprintf("- **%s** %s", f.Severity, code(f.sentence()))
 		if f.Location != nil {
 			if item += "\n  - at " + code(f.Location.String()); f.Location.Text != "" {
 				item += ": " + code(f.Location.Text)
 			}
 		}
 		findings = append(findings, item)
-	})
+	}
 	for _, o := range r.Objects {
 		if o.Change.Matters() {
-			changes = append(changes, "- "+code(o.Title())+" "+code(o.Change.String()))
+			item := "- " + code(o.Title()) + " " + code(o.Change.String())
+			for _, detail := range o.Change.Details() {
+				item += "\n  - " + code(detail)
+			}
+			changes = append(changes, item)
 		}
 	}
 
 	var out strings.Builder
-	out.WriteString("### capiguard check\n\n" + r.summary() + "\n")
+	out.WriteString("### capiguard check\n\n" + strings.Join(r.summary(code), "\n\n") + "\n")
 	for _, section := range []struct {
 		heading string
 		items   []string
-	}{{"Findings", findings}, {"Changes to live owners", changes}} {
+	}{{"Findings", findings}, {"Plan", changes}} {
 		for i, item := range section.items {
 			if i == 0 {
 				out.WriteString("\n#### " + section.heading + "\n\n")

@@ -3,10 +3,9 @@
 package report
 
 import (
-	"fmt"
+	"slices"
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
-	"github.com/capiguard/capiguard/internal/text"
 )
 
 // Severity says what a finding does to the exit code.
@@ -59,6 +58,8 @@ type Report struct {
 	// Findings are about the input as a whole.
 	Findings []Finding `json:"findings,omitempty"`
 	Objects  []Object  `json:"objects"`
+	// Hidden is the number of sound objects that were dropped from Objects.
+	Hidden int `json:"hidden,omitempty"`
 	// Skipped is what the run left out. It changes no exit code.
 	Skipped []Skipped `json:"skipped,omitempty"`
 	// Plan sums up the changes. It is nil for a check of what is live.
@@ -87,23 +88,35 @@ func (r *Report) each(visit func(title string, f Finding)) {
 	}
 }
 
-func (r *Report) summary() string {
-	if len(r.Objects) == 0 {
-		return "Nothing was checked."
-	}
-	verdicts := map[string]int{}
-	for _, o := range r.Objects {
-		verdicts[o.Verdict]++
-	}
-	return fmt.Sprintf("Checked %s: %d admitted, %d denied, %d unchecked; %s, %s.", text.Count(len(r.Objects), "object"),
-		verdicts["Admitted"], verdicts["Denied"], verdicts["Unchecked"],
-		text.Count(r.Count(Invalid)+r.Count(Error), "error"), text.Count(r.Count(Warning), "warning"))
+// titled is a finding with the title of its object, or "".
+type titled struct {
+	title string
+	Finding
 }
 
-// sentence is a finding's message with the object that it is about.
-func sentence(title string, f Finding) string {
-	if title == "" {
+// sentence is the message with the object that it is about.
+func (f titled) sentence() string {
+	if f.title == "" {
 		return f.Message
 	}
-	return title + ": " + f.Message
+	return f.title + ": " + f.Message
+}
+
+// worstFirst is for the formats that get cut short.
+func (r *Report) worstFirst() (findings []titled) {
+	for _, severity := range []Severity{Invalid, Error, Unchecked, Warning} {
+		r.each(func(title string, f Finding) {
+			if f.Severity == severity {
+				findings = append(findings, titled{title, f})
+			}
+		})
+	}
+	return findings
+}
+
+// KeepProblems drops the objects that are admitted with no finding. The summary goes on counting them.
+func (r *Report) KeepProblems() {
+	all := len(r.Objects)
+	r.Objects = slices.DeleteFunc(r.Objects, func(o Object) bool { return o.Verdict == "Admitted" && len(o.Findings) == 0 })
+	r.Hidden += all - len(r.Objects)
 }

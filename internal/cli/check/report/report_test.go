@@ -26,6 +26,12 @@ const (
 	spelt   = `a\r\n::error::b\x1b[2J\u009b\u202e\x00\ufffe` + markup
 )
 
+var (
+	shown = strings.NewReplacer("##[", "## [", "##vso[", "## vso[").Replace(spelt)
+	// XML can hold a change of direction, and a CI command, with character references.
+	inXML = strings.Replace(spelt, `\u202e`, "\u202e", 1)
+)
+
 func hostileReport() *Report {
 	at := &manifest.Location{File: hostile, Line: 7, Text: hostile}
 	return &Report{Objects: []Object{{
@@ -39,11 +45,11 @@ func printed(t *testing.T, format func(io.Writer) error) string {
 	var out bytes.Buffer
 	require.NoError(t, format(&out))
 	assert.NotRegexp(t, `[^\n\t\PC]`, out.String(), "no control character is printed")
+	assert.NotRegexp(t, `(?i)##(vso)?\[`, out.String(), "no CI command is printed")
 	return out.String()
 }
 
 func TestHostileTextStaysOnItsLineInText(t *testing.T) {
-	shown := strings.NewReplacer("##[", "## [", "##vso[", "## vso[").Replace(spelt)
 	assert.Equal(t, strings.ReplaceAll(`Denied     Pool shop/X: changes in place: X
   error: X:7: X
     7 | X
@@ -57,8 +63,8 @@ func TestHostileTextStaysInsideItsWorkflowCommand(t *testing.T) {
 	require.Len(t, lines, 4)
 	command := regexp.MustCompile(`^::error file=([^:,]*),line=7,title=[^:,]*::(.*)$`).FindStringSubmatch(lines[0])
 	require.NotNil(t, command, lines[0])
-	assert.Equal(t, strings.Replace(spelt, "//", "/", 1), unescape.Replace(command[1]), "the path is cleaned")
-	assert.Equal(t, "Pool shop/"+spelt+": "+spelt, unescape.Replace(command[2]))
+	assert.Equal(t, strings.Replace(shown, "//", "/", 1), unescape.Replace(command[1]), "the path is cleaned")
+	assert.Equal(t, "Pool shop/"+shown+": "+shown, unescape.Replace(command[2]))
 	assert.Regexp(t, `^::notice `, lines[1])
 }
 
@@ -66,10 +72,12 @@ func TestAnAnnotationNamesNoFileThatIsNotInTheRepository(t *testing.T) {
 	r := &Report{Findings: []Finding{
 		{Severity: Invalid, Reason: "A", Message: "a", Location: &manifest.Location{File: "<stdin>", Line: 1}},
 		{Severity: Unchecked, Reason: "B", Message: "b", Location: &manifest.Location{File: "prod", Line: 2, Built: true}},
+		{Severity: Warning, Reason: "D", Message: "d", Location: &manifest.Location{File: "gone.yaml", Line: 4, Commit: "abc1234"}},
 		{Severity: Warning, Reason: "C", Message: "c", Location: &manifest.Location{File: "./prod/c.yaml", Line: 3}},
 	}}
 	assert.Equal(t, `::error title=capiguard%3A A::<stdin>:1: a
 ::warning title=capiguard%3A B::prod (built):2: b
+::warning title=capiguard%3A D::gone.yaml (at abc1234):4: d
 ::warning file=prod/c.yaml,line=3,title=capiguard%3A C::c
 Nothing was checked.
 `, printed(t, r.GitHub))
@@ -85,9 +93,9 @@ func readJUnit(t *testing.T, r *Report) []junitreader.Test {
 func TestHostileTextReadsBackFromJUnit(t *testing.T) {
 	tests := readJUnit(t, hostileReport())
 	require.Len(t, tests, 1)
-	assert.Equal(t, "Pool shop/"+spelt, tests[0].Name)
-	assert.Equal(t, junitreader.Error{Message: spelt, Type: "MachineDenied", Body: spelt + ":7: " + spelt}, tests[0].Error)
-	assert.Equal(t, "changes in place: "+spelt, tests[0].SystemOut)
+	assert.Equal(t, "Pool shop/"+inXML, tests[0].Name)
+	assert.Equal(t, junitreader.Error{Message: inXML, Type: "MachineDenied", Body: inXML + ":7: " + inXML}, tests[0].Error)
+	assert.Equal(t, "changes in place: "+inXML, tests[0].SystemOut)
 }
 
 func TestEachSeverityHasItsStatusInJUnit(t *testing.T) {
@@ -120,7 +128,7 @@ func readMarkdown(t *testing.T, r *Report) (spans, kinds []string) {
 
 func TestHostileTextReadsBackFromMarkdown(t *testing.T) {
 	spans, kinds := readMarkdown(t, hostileReport())
-	assert.Equal(t, []string{"Pool shop/" + spelt + ": " + spelt, spelt + ":7", spelt, "Pool shop/" + spelt, "changes in place: " + spelt}, spans)
+	assert.Equal(t, []string{"Pool shop/" + shown + ": " + shown, shown + ":7", shown, "Pool shop/" + shown, "changes in place: " + shown}, spans)
 	assert.Equal(t, []string{"CodeSpan", "Document", "Emphasis", "Heading", "List", "ListItem", "Paragraph", "Text", "TextBlock"}, kinds)
 }
 

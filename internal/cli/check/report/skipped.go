@@ -2,11 +2,7 @@ package report
 
 import (
 	"cmp"
-	"fmt"
 	"slices"
-	"strings"
-
-	"github.com/capiguard/capiguard/internal/text"
 )
 
 // SkipReason says why something was left out.
@@ -44,46 +40,4 @@ func (r *Report) Skip(reason SkipReason, name string) {
 		r.Skipped = slices.Insert(r.Skipped, i, entry)
 	}
 	r.Skipped[i].Count++
-}
-
-// skipWordings are the sentences of the summary, in their order.
-var skipWordings = []struct {
-	reason    SkipReason
-	noun, why string
-	// named is how many names the sentence gives. JSON has them all.
-	named int
-}{
-	{SkippedRight, "check", "for lack of a right", 20},
-	{SkippedKind, "object", "whose kind is not judged", 50},
-	{SkippedFile, "file", "with no Kubernetes object", 10},
-	{SkippedRemoval, "removed object", "that will not be pruned", 10},
-	{SkippedCluster, "cluster", "that the change does not reach", 5},
-}
-
-// skippedSentences has one sentence for each reason that came up.
-func (r *Report) skippedSentences() (sentences []string) {
-	for _, wording := range skipWordings {
-		var names []string
-		total := 0
-		for _, entry := range r.Skipped {
-			switch {
-			case entry.Reason != wording.reason:
-			case entry.Reason == SkippedKind && entry.Count > 1:
-				names, total = append(names, fmt.Sprintf("%s (%d)", entry.Name, entry.Count)), total+entry.Count
-			default:
-				names, total = append(names, entry.Name), total+1
-			}
-		}
-		if more := len(names) - wording.named; more > 0 {
-			names = append(names[:wording.named], fmt.Sprintf("and %d more", more))
-		}
-		separator := ", "
-		if wording.reason == SkippedRight {
-			separator = "; " // A rule has commas of its own.
-		}
-		if total > 0 {
-			sentences = append(sentences, fmt.Sprintf("Skipped %s %s: %s", text.Count(total, wording.noun), wording.why, strings.Join(names, separator)))
-		}
-	}
-	return sentences
 }

@@ -11,10 +11,8 @@ import (
 // Text prints the report for people.
 func (r *Report) Text(w io.Writer) error {
 	var out strings.Builder
-	// A CI runner obeys "##[command]" or "##vso[command]" anywhere in a line, and "::command" at its start.
-	defuse := strings.NewReplacer("##[", "## [", "##vso[", "## vso[")
 	line := func(format string, args ...any) {
-		out.WriteString(defuse.Replace(text.Escape(fmt.Sprintf(format, args...))) + "\n")
+		out.WriteString(text.Escape(fmt.Sprintf(format, args...)) + "\n")
 	}
 	finding := func(indent string, f Finding) {
 		if f.Location == nil {
@@ -35,11 +33,16 @@ func (r *Report) Text(w io.Writer) error {
 		} else {
 			line("%-9s  %s: %s", o.Verdict, o.Title(), o.Change)
 		}
+		for _, detail := range o.Change.Details() {
+			line("    %s", detail)
+		}
 		for _, f := range o.Findings {
 			finding("  ", f)
 		}
 	}
-	line("%s", r.summary())
+	for _, sentence := range r.summary(text.Printable) {
+		line("%s", sentence)
+	}
 	_, err := io.WriteString(w, out.String())
 	return err
 }

@@ -1,0 +1,92 @@
+// Package git reads the files of an earlier commit through the git program. It
+// writes nothing: the work tree and the index stay as they are.
+package git
+
+import (
+	"bufio"
+	"bytes"
+	"errors"
+	"fmt"
+	"io"
+	"os/exec"
+	"strings"
+)
+
+// run returns what git printed. An error is in git's own words, if it has any.
+func run(dir string, args ...string) (string, error) {
+	cmd := exec.Command("git", args...)
+	cmd.Dir = dir
+	output, err := cmd.Output()
+	var exit *exec.ExitError
+	if errors.As(err, &exit) && len(exit.Stderr) > 0 {
+		err = errors.New(strings.TrimPrefix(string(bytes.TrimSpace(exit.Stderr)), "fatal: "))
+	}
+	return strings.TrimSuffix(string(output), "\n"), err
+}
+
+// MergeBase returns the files at the merge base of revision and HEAD, in the repository of the working directory.
+func MergeBase(revision string) (*Tree, error) {
+	root, err := run("", "rev-parse", "--show-toplevel")
+	if errors.Is(err, exec.ErrNotFound) {
+		return nil, errors.New("the git program is not on the PATH")
+	} else if err != nil {
+		return nil, fmt.Errorf("the working directory is not in a Git work tree that can be read: %w", err)
+	}
+	advice := ""
+	if shallow, _ := run(root, "rev-parse", "--is-shallow-repository"); shallow == "true" {
+		advice = ". This clone is shallow: fetch the history of both branches, with fetch-depth: 0 on GitHub or GIT_DEPTH: 0 on GitLab"
+	}
+	commit, err := run(root, "rev-parse", "--verify", "--quiet", "--end-of-options", revision+"^{commit}")
+	if err != nil {
+		if _, err := run(root, "rev-parse", "--verify", "--quiet", "--end-of-options", "origin/"+revision); err == nil {
+			advice = "; did you mean origin/" + revision + "?"
+		}
+		return nil, fmt.Errorf("the repository has no such revision%s", advice)
+	}
+	if commit, err = run(root, "merge-base", commit, "HEAD"); err != nil {
+		return nil, fmt.Errorf("it has no commit in common with HEAD%s", advice)
+	}
+	return newTree(root, commit)
+}
+
+// blobReader reads every file of one repository through one process.
+type blobReader struct {
+	cmd      *exec.Cmd
+	requests io.WriteCloser
+	answers  *bufio.Reader
+}
+
+func newBlobReader(dir string) (*blobReader, error) {
+	cmd := exec.Command("git", "cat-file", "--batch")
+	cmd.Dir = dir
+	requests, errIn := cmd.StdinPipe()
+	answers, errOut := cmd.StdoutPipe()
+	if err := errors.Join(errIn, errOut); err != nil {
+		return nil, err
+	}
+	return &blobReader{cmd, requests, bufio.NewReader(answers)}, cmd.Start()
+}
+
+// open returns a blob, which must be closed before the next is opened.
+func (b *blobReader) open(id string) (io.ReadCloser, error) {
+	_, errRequest := fmt.Fprintln(b.requests, id)
+	header, errAnswer := b.answers.ReadString('\n')
+	content := &blob{io.LimitedReader{R: b.answers}}
+	if _, err := fmt.Sscanf(header, id+" blob %d", &content.N); errors.Join(errRequest, errAnswer, err) != nil {
+		return nil, fmt.Errorf("git could not read the object %s", id)
+	}
+	return content, nil
+}
+
+func (b *blobReader) close() {
+	_ = b.requests.Close()
+	_ = b.cmd.Wait() // Each read has reported its own error.
+}
+
+type blob struct{ io.LimitedReader }
+
+// Close passes over what was not read, and the newline that git puts after a blob.
+func (b *blob) Close() error {
+	_, err := io.CopyN(io.Discard, b.R, b.N+1)
+	return err
+}

@@ -1,0 +1,99 @@
+package report
+
+import (
+	"fmt"
+	"io"
+	"os"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/capiguard/capiguard/internal/cli/check/manifest"
+)
+
+func TestEveryFormatNamesWhatWasSkipped(t *testing.T) {
+	r := &Report{Plan: &Totals{}}
+	for _, kind := range []string{"Secret", "ConfigMap", "ConfigMap"} {
+		r.Skip(SkippedKind, kind)
+	}
+	for i := range 7 {
+		r.Skip(SkippedCluster, fmt.Sprint("a/c", i))
+	}
+	r.Skip(SkippedRight, "get secrets")
+	r.Skip(SkippedRight, "get secrets")
+	r.Skip(SkippedFile, hostile)
+	for name, format := range map[string]func(io.Writer) error{"text": r.Text, "github": r.GitHub, "junit": r.JUnit, "markdown": r.Markdown} {
+		out := strings.ReplaceAll(printed(t, format), "`", "")
+		for _, sentence := range []string{
+			"Skipped 1 check for lack of a right: get secrets",
+			"Skipped 3 objects whose kind is not judged: ConfigMap (2), Secret",
+			"Skipped 1 file with no manifest: ",
+			"Skipped 7 clusters that the change does not reach: a/c0, a/c1, a/c2, a/c3, a/c4, and 2 more",
+			r.Plan.String(),
+		} {
+			assert.Contains(t, out, sentence, name)
+		}
+	}
+}
+
+func pool(name string, change *Change, findings ...Finding) Object {
+	return Object{Kind: "Pool", Namespace: "a", Name: name, Verdict: "Admitted", Change: change, Findings: findings}
+}
+
+func TestTheSummaryCountsTheObjectsThatAreHidden(t *testing.T) {
+	r := &Report{Objects: []Object{pool("sound", nil), pool("odd", nil, Finding{Severity: Warning, Message: "why"})}}
+	r.KeepProblems()
+	assert.Equal(t, "Admitted   Pool a/odd\n  warning: why\nChecked 2 objects: 2 admitted, 0 denied, 0 unchecked; 0 errors, 1 warning.\n", printed(t, r.Text))
+}
+
+func TestFailOnMakesErrorsOfWhatItNames(t *testing.T) {
+	for words, want := range map[string][]string{
+		"":                     nil,
+		"rollout":              {"Rollout"},
+		"delete":               {"Delete"},
+		"warning":              {"BaseUnreadable", "Paused"},
+		"Paused,rollout":       {"Rollout", "Paused"},
+		"Timeout":              {"Timeout"},
+		"Downgrade":            nil,
+		"warning,Paused,Quota": {"BaseUnreadable", "Paused"},
+	} {
+		r := &Report{Findings: []Finding{{Severity: Warning, Reason: "BaseUnreadable"}}, Objects: []Object{
+			pool("rolled", &Change{Effect: "Rollout"}), pool("deleted", &Change{Action: Delete}), pool("edited", &Change{Effect: "InPlace"}),
+			pool("paused", nil, Finding{Severity: Warning, Reason: "Paused"}, Finding{Severity: Unchecked, Reason: "Timeout"}),
+		}}
+		r.FailOn(strings.Split(words, ","))
+		var got []string
+		r.each(func(_ string, f Finding) {
+			if f.Severity == Error {
+				got = append(got, f.Reason)
+				assert.Contains(t, f.Message, "--fail-on=")
+			}
+		})
+		assert.Equal(t, want, got, words)
+	}
+}
+
+func TestGitHubGetsErrorsFirstAndIsToldOfItsLimit(t *testing.T) {
+	at := &manifest.Location{File: "a.yaml", Line: 3}
+	r := &Report{Findings: slices.Repeat([]Finding{{Severity: Warning, Message: "w", Location: at}}, 10)}
+	r.Objects = slices.Repeat([]Object{pool("p", nil, Finding{Severity: Error, Message: "e", Location: at})}, 11)
+	lines := strings.Split(printed(t, r.GitHub), "\n")
+	require.Len(t, lines, 24)
+	assert.Regexp(t, `^::error file=a.yaml,line=3,`, lines[9])
+	assert.Regexp(t, `^::error title=.*::a.yaml:3: Pool a/p: e$`, lines[10], "the log shows only the message")
+	assert.Regexp(t, `^::warning file=`, lines[20])
+	assert.Equal(t, "GitHub annotates only the first 10 of these 11 errors. This log has them all.", lines[21])
+}
+
+func TestAnAnnotationFromASubfolderHasThePathInTheRepository(t *testing.T) {
+	t.Chdir(t.TempDir())
+	require.NoError(t, os.MkdirAll(".git", 0o700))
+	require.NoError(t, os.MkdirAll("clusters/prod", 0o700))
+	require.NoError(t, os.WriteFile("clusters/a.yaml", nil, 0o600))
+	t.Chdir("clusters/prod")
+	r := &Report{Findings: []Finding{{Severity: Error, Location: &manifest.Location{File: "../a.yaml", Line: 3}}}}
+	assert.Contains(t, printed(t, r.GitHub), "::error file=clusters/a.yaml,line=3,")
+}
