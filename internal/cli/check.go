@@ -11,15 +11,13 @@ import (
 	"github.com/spf13/cobra"
 	"github.com/spf13/pflag"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kustomize "sigs.k8s.io/kustomize/api/types"
 
 	"github.com/capiguard/capiguard/internal/cli/check"
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/cli/memo"
-	"github.com/capiguard/capiguard/internal/fleet"
 )
 
 type checkOptions struct {
@@ -109,13 +107,11 @@ func (s *session) check(ctx context.Context, o checkOptions, args []string) (*re
 	if o.hasFiles() {
 		return s.checkFiles(ctx, o, bar)
 	}
-	live, err := s.liveOwners(ctx, o.all, args)
+	outcome, err := s.checkLive(ctx, o, args, bar)
 	if apierrors.IsForbidden(err) {
 		return check.Unread(err), nil
-	} else if err != nil {
-		return nil, err
 	}
-	return s.newRun(ctx, o, bar).Live(ctx, live), nil
+	return outcome, err
 }
 
 func (s *session) checkFiles(ctx context.Context, o checkOptions, bar *progressBar) (outcome *report.Report, err error) {
@@ -148,16 +144,17 @@ func (s *session) newRun(ctx context.Context, o checkOptions, bar *progressBar) 
 	}
 }
 
-// liveOwners returns those of the object in args. With no object, it returns all in the namespace, or in every namespace.
-func (s *session) liveOwners(ctx context.Context, all bool, args []string) ([]*unstructured.Unstructured, error) {
+// checkLive checks the object in args. With none, it checks the namespace, or every namespace.
+func (s *session) checkLive(ctx context.Context, o checkOptions, args []string, bar *progressBar) (*report.Report, error) {
 	if len(args) == 0 {
 		if err := s.connect(); err != nil {
 			return nil, err
 		}
-		if all {
-			return fleet.Live{Reader: s.client}.Owners(ctx)
+		namespace := s.namespace
+		if o.all {
+			namespace = metav1.NamespaceAll
 		}
-		return fleet.Live{Reader: s.client}.Owners(ctx, client.InNamespace(s.namespace))
+		return s.newRun(ctx, o, bar).LiveIn(ctx, namespace)
 	}
 	t, err := parseOnlyTarget(args, ownersAndClusters)
 	if err != nil {
@@ -167,5 +164,9 @@ func (s *session) liveOwners(ctx context.Context, all bool, args []string) ([]*u
 	if err != nil {
 		return nil, err
 	}
-	return s.ownersIn(ctx, object)
+	owners, err := s.ownersIn(ctx, object)
+	if err != nil {
+		return nil, err
+	}
+	return s.newRun(ctx, o, bar).Live(ctx, owners), nil
 }

@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -10,7 +11,8 @@ import (
 	"time"
 )
 
-// check times the plugin beside kubectl, on files of which nothing is stored.
+// check times the plugin beside kubectl, on files of which nothing is stored,
+// and then beside itself, with a base from which one cluster differs.
 func (b *bench) check(ctx context.Context) (err error) {
 	const rounds = 2
 	clusters := b.Fleets[len(b.Fleets)-1]
@@ -28,6 +30,9 @@ func (b *bench) check(ctx context.Context) (err error) {
 			return err
 		}
 	}
+	if err := commitAndEditOne(ctx, dir); err != nil {
+		return err
+	}
 	// With our webhooks, kubectl would be slowed by our own probes.
 	if err := errors.Join(b.createNamespace(ctx, checked), b.setInstalled(ctx, false)); err != nil {
 		return err
@@ -36,6 +41,7 @@ func (b *bench) check(ctx context.Context) (err error) {
 	program := func(path string, args ...string) work {
 		return func(ctx context.Context) error {
 			cmd := exec.CommandContext(ctx, path, append(args, "--namespace", string(checked), "--kubeconfig", b.Kubeconfig(), "--cache-dir", filepath.Join(dir, ".cache"))...)
+			cmd.Dir = dir
 			if output, err := cmd.CombinedOutput(); err != nil {
 				return fmt.Errorf("%s: %w: %.2000s", cmd, err, output)
 			}
@@ -46,11 +52,12 @@ func (b *bench) check(ctx context.Context) (err error) {
 	kubectl := func(path string) work {
 		return program(b.Kubectl(), "apply", "--dry-run=server", "-f", filepath.Join(dir, path))
 	}
-	var c comparison
+	plugin := filepath.Join(filepath.Dir(b.Kubectl()), "kubectl-capiguard")
+	var c, withBase comparison
 	for i := range rounds {
-		var ours, some, one sample
+		var ours, changed, some, one sample
 		if err := errors.Join(
-			ours.take(ctx, 1, program(filepath.Join(filepath.Dir(b.Kubectl()), "kubectl-capiguard"), "check", "-R", "-f", dir)),
+			ours.take(ctx, 1, program(plugin, "check", "-R", "-f", dir)), changed.take(ctx, 3, program(plugin, "check", "-R", "-f", dir, "--base", "HEAD")),
 			some.take(ctx, 1, kubectl("0")), one.take(ctx, 1, kubectl("0/c0.yaml")),
 		); err != nil {
 			return err
@@ -58,8 +65,32 @@ func (b *bench) check(ctx context.Context) (err error) {
 		// kubectl sends one object at a time, so each further cluster takes as long. Its start counts once.
 		each := (some[0] - one[0]) / time.Duration(max(sampled-1, 1))
 		c.add(ours, sample{some[0] + each*time.Duration(clusters-sampled)})
+		withBase.add(changed, ours)
 		b.progress.reach(i+1, rounds)
 	}
-	b.report.Rows = append(b.report.Rows, c.row(fmt.Sprintf("`check` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .5))
+	b.report.Rows = append(b.report.Rows,
+		c.row(fmt.Sprintf("`check` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .5),
+		withBase.row(fmt.Sprintf("`check --base`, with 1 cluster of %d changed", clusters), "A whole `check`", .5, .1))
 	return nil
+}
+
+// commitAndEditOne makes dir a repository, and then scales the pools of the first cluster in its work tree.
+func commitAndEditOne(ctx context.Context, dir string) error {
+	for _, args := range [][]string{{"init"}, {"add", "."}, {"-c", "user.name=bench", "-c", "user.email=bench@example.com", "commit", "-m", "Add the fleet"}} {
+		cmd := exec.CommandContext(ctx, "git", args...)
+		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull)
+		if output, err := cmd.CombinedOutput(); err != nil {
+			return fmt.Errorf("%s: %w: %s", cmd, err, output)
+		}
+	}
+	path := filepath.Join(dir, "0", "c0.yaml")
+	before, err := os.ReadFile(path)
+	if err != nil {
+		return err
+	}
+	after := bytes.ReplaceAll(before, []byte("replicas: 2"), []byte("replicas: 4"))
+	if bytes.Equal(before, after) {
+		return errors.New("the example has no pool of 2 replicas to change")
+	}
+	return os.WriteFile(path, after, 0o600)
 }
