@@ -40,13 +40,19 @@ type Topology struct {
 
 // Render returns the control plane and the pools that Cluster API's topology
 // controller would make, at the version that the topology asks for. It leaves
-// out machine pools, and a control plane that is not kubeadm's.
+// out machine pools, and a control plane of a kind that capiguard does not know.
 //
 // A class's templates and CEL rules are programs, so they run in a child process
 // that can be stopped: see [ErrRunaway]. The child is the caller's own
 // executable, started again. This package takes it over in an init function, so
 // main never runs there, but the init functions of other packages may.
 func (c *Checker) Render(ctx context.Context, t Topology) ([]Part, error) {
+	rendering, err := c.RenderAll(ctx, t)
+	return rendering.Parts, err
+}
+
+// RenderAll is [Checker.Render], with the objects that make no Machines too.
+func (c *Checker) RenderAll(ctx context.Context, t Topology) (Rendering, error) {
 	// The answer names the patch that took too long, so it must come before the caller stops waiting.
 	timeout := c.options.Timeout
 	if deadline, ok := ctx.Deadline(); ok {
@@ -58,13 +64,13 @@ func (c *Checker) Render(ctx context.Context, t Topology) ([]Part, error) {
 	// Discovery takes no context, so a read can outlive it.
 	in, err := untilDone(ctx, func() (renderInput, error) { return c.readClass(ctx, t) })
 	if err != nil {
-		return nil, err
+		return Rendering{}, err
 	}
 	state, err := render(ctx, in)
 	if err != nil {
-		return nil, err
+		return Rendering{}, err
 	}
-	return partsOf(ctx, state, t.Owners)
+	return renderingOf(ctx, state, t.Owners)
 }
 
 // untilDone returns when work does or ctx ends, whichever is first.
