@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/cluster-api/controlplane/kubeadm/pkg/desiredstate"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -41,7 +42,7 @@ func TestProbesAreNamedAsRealMachinesAre(t *testing.T) {
 			assert.Equal(t, test.want, clones["Machine"].Get("spec.infrastructureRef.name").Str)
 			assert.Equal(t, test.want, clones["Machine"].Get("spec.bootstrap.configRef.name").Str)
 
-			if capi.IsKCP(test.owner) {
+			if capi.KindOf(test.owner) == kinds.KubeadmControlPlane {
 				upstream, err := desiredstate.ComputeDesiredMachine(must(capi.Typed[controlplanev1.KubeadmControlPlane](test.owner)), cluster(), "", nil)
 				require.NoError(t, err)
 				assert.Len(t, upstream.Name, len(test.want))

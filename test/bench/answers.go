@@ -66,7 +66,7 @@ func (b *bench) answers(ctx context.Context) error {
 func reviewOf(md *unstructured.Unstructured, patch []byte) ([]byte, error) {
 	old, errOld := json.Marshal(md)
 	object, errObject := jsonpatch.MergePatch(old, patch)
-	kind := metav1.GroupVersionKind(capi.MD)
+	kind := metav1.GroupVersionKind(poolKind)
 	resource := metav1.GroupVersionResource{Group: kind.Group, Version: kind.Version, Resource: capi.Resource(kind.Kind)}
 	// The API server sends an object's members in order, which a merge does not keep.
 	sorted := &unstructured.Unstructured{}

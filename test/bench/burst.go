@@ -10,6 +10,7 @@ import (
 	"strings"
 	"sync/atomic"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -61,7 +62,7 @@ func (b *bench) burst(ctx context.Context) error {
 				return err
 			}
 			creations[i] = func(ctx context.Context) error {
-				r, err := send(ctx, b.admin, http.MethodPost, b.url(s, capi.MD), pool)
+				r, err := send(ctx, b.admin, http.MethodPost, b.url(s, poolKind), pool)
 				answers.count(r, i%2 == 0)
 				return err
 			}
@@ -82,7 +83,7 @@ func (b *bench) burst(ctx context.Context) error {
 
 // empty removes the owners in a namespace, so that no controller goes on with them.
 func (b *bench) empty(ctx context.Context, s subject) error {
-	for _, kind := range capi.OwnerKinds {
+	for _, kind := range []schema.GroupVersionKind{controlPlaneKind, poolKind} {
 		held := capi.NewList(kind)
 		if err := errors.Join(b.Client.DeleteAllOf(ctx, capi.New(kind), client.InNamespace(s)), b.Client.List(ctx, held, client.InNamespace(s))); err != nil {
 			return err

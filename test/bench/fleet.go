@@ -12,7 +12,6 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/test/lab"
 	"github.com/capiguard/capiguard/test/lab/proc"
 )
@@ -73,7 +72,7 @@ func (b *bench) latency(ctx context.Context, size *Size) error {
 	}
 	var sound, refused []work
 	for _, s := range []subject{alone, crowded} {
-		if err := expect(b.admin, http.MethodPost, b.url(s, capi.MD), waiting, http.StatusCreated, "")(ctx); err != nil {
+		if err := expect(b.admin, http.MethodPost, b.url(s, poolKind), waiting, http.StatusCreated, "")(ctx); err != nil {
 			return err
 		}
 		sound = append(sound, b.patching(s, "workers", "&dryRun=All", relabel))
@@ -93,7 +92,7 @@ func (b *bench) latency(ctx context.Context, size *Size) error {
 	}
 	size.Bare, size.Alone, size.Crowded = took[0], Latency{took[1], took[2]}, Latency{took[3], took[4]}
 	for _, s := range []subject{alone, crowded} {
-		if err := expect(b.admin, http.MethodDelete, b.url(s, capi.MD)+"/"+name, nil, http.StatusOK, "")(ctx); err != nil {
+		if err := expect(b.admin, http.MethodDelete, b.url(s, poolKind)+"/"+name, nil, http.StatusOK, "")(ctx); err != nil {
 			return err
 		}
 	}

@@ -13,12 +13,16 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/test/lab"
 )
+
+var poolKind, controlPlaneKind = kinds.MachineDeployment.GroupVersionKind, kinds.KubeadmControlPlane.GroupVersionKind
 
 // ownersPerCluster is a control plane and three pools.
 const ownersPerCluster = 4
@@ -53,7 +57,7 @@ func (b *bench) createSubject(ctx context.Context, s subject) error {
 	}
 	for _, owners := range []bool{false, true} {
 		for _, object := range objects {
-			if slices.Contains(capi.OwnerKinds, object.GroupVersionKind()) != owners {
+			if slices.Contains([]schema.GroupVersionKind{controlPlaneKind, poolKind}, object.GroupVersionKind()) != owners {
 				continue
 			}
 			object.SetNamespace(string(s))
@@ -70,7 +74,7 @@ func (b *bench) createNamespace(ctx context.Context, name subject) error {
 }
 
 func (s subject) pool(name string) *unstructured.Unstructured {
-	md := capi.New(capi.MD)
+	md := capi.New(poolKind)
 	md.SetNamespace(string(s))
 	md.SetName("shop-" + name)
 	return md
@@ -119,7 +123,7 @@ func (b *bench) poolOn(name, template string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	md := objects[slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == capi.MD.Kind })]
+	md := objects[slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == poolKind.Kind })]
 	md.SetName(name)
 	// The subject is paused, and nothing in a paused Cluster is refused.
 	if err := unstructured.SetNestedField(md.Object, "elsewhere", "spec", "clusterName"); err != nil {

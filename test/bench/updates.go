@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/history"
-	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // updates times whole writes through the API server, with our webhook configurations and without.
@@ -86,7 +85,7 @@ func (b *bench) setInstalled(ctx context.Context, installed bool) error {
 	// History puts back its annotation, and preflight warns of a kind that does not exist.
 	canary := []byte(`{"metadata":{"annotations":{"` + history.RevisionAnnotation + `":"canary"}},"spec":{"template":{"spec":{"infrastructureRef":{"kind":"NoSuchMachineTemplate"}}}}}`)
 	return until(ctx, "the API server has loaded the webhook configurations", 10*time.Millisecond, func(ctx context.Context) (bool, error) {
-		r, err := send(ctx, b.admin, http.MethodPatch, b.url(timed, capi.MD)+"/shop-workers?dryRun=All", canary)
+		r, err := send(ctx, b.admin, http.MethodPatch, b.url(timed, poolKind)+"/shop-workers?dryRun=All", canary)
 		return r.status == http.StatusOK && installed != bytes.Contains(r.body, []byte("canary")) && installed == (r.warnings != ""), err
 	})
 }

@@ -163,7 +163,7 @@ func (s *sandbox) record(kind schema.GroupVersionKind) func() []sighting {
 // journal is every version of a control plane and of its Machines.
 type journal struct{ controlPlane, machines func() []sighting }
 
-func (s *sandbox) journal() journal { return journal{s.record(capi.KCP), s.record(capi.Machine)} }
+func (s *sandbox) journal() journal { return journal{s.record(kcp.kind), s.record(capi.Machine)} }
 
 // audit waits until the journal ends in True, checks each state of the condition
 // against the objects as they were when it was written, and returns the states, one a line.

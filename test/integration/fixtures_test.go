@@ -16,6 +16,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -42,9 +43,9 @@ func bootstrapKind(kind string) schema.GroupVersionKind {
 var (
 	cluster        = id{capi.Cluster, "shop"}
 	awsCluster     = id{awsKind("AWSCluster"), "shop"}
-	kcp            = id{capi.KCP, "shop-cp"}
+	kcp            = id{kinds.KubeadmControlPlane.GroupVersionKind, "shop-cp"}
 	kcpTemplate    = id{awsKind("AWSMachineTemplate"), "shop-cp"}
-	md             = id{capi.MD, "shop-workers"}
+	md             = id{kinds.MachineDeployment.GroupVersionKind, "shop-workers"}
 	mdTemplate     = id{awsKind("AWSMachineTemplate"), "shop-workers"}
 	configTemplate = id{bootstrapKind("KubeadmConfigTemplate"), "shop-workers"}
 )

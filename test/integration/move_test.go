@@ -62,7 +62,7 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 	s.run(move).exits(0, "Allowed because Cluster shop is paused")
 
 	assert.InDelta(t, earlier, refusals(), 0, "clusterctl retries, so it could hide a refusal")
-	assert.Empty(t, s.list(capi.KCP))
+	assert.Empty(t, s.list(kcp.kind))
 	for owner, annotations := range before {
 		moved := s.object(owner)
 		s.eventually("the target judges "+owner.name, func(c *assert.CollectT) {

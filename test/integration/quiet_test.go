@@ -9,6 +9,7 @@ import (
 	"github.com/drone/envsubst/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
@@ -45,9 +46,9 @@ func TestASoundClusterRaisesNoAlarm(t *testing.T) {
 func (s *sandbox) pool() (pool id) {
 	s.t.Helper()
 	s.eventually("the topology controller has made the pool", func(c *assert.CollectT) {
-		pools := s.list(capi.MD)
+		pools := s.list(md.kind)
 		require.Len(c, pools, 1)
-		pool = id{capi.MD, pools[0].GetName()}
+		pool = id{md.kind, pools[0].GetName()}
 	})
 	return pool
 }
@@ -57,7 +58,7 @@ func TestTheTopologyControllerDoesNotLoop(t *testing.T) {
 	s.kubectl(example("topology.yaml"), "apply").exits(0)
 	pool := s.pool()
 	s.await(depot, admissible, "True", "Admitted")
-	controlPlane := id{capi.KCP, capi.String(s.get(depot), "spec", "controlPlaneRef", "name")}
+	controlPlane := id{kcp.kind, capi.String(s.get(depot), "spec", "controlPlaneRef", "name")}
 
 	// A controller that saw a difference would log a patch at each of these reconciles.
 	patches := func() (count int) {
@@ -110,7 +111,7 @@ func TestTheProvidersPublishedTemplatesApplyUnchanged(t *testing.T) {
 				assert.NotContains(t, s.kubectl(file, "apply").exits(0).stderr, "capiguard")
 				s.await(cluster, admissible, "True", "Admitted")
 			}
-			for _, kind := range capi.OwnerKinds {
+			for _, kind := range []schema.GroupVersionKind{kcp.kind, md.kind} {
 				for _, owner := range s.list(kind) {
 					assert.Len(t, s.history(id{kind, owner.GetName()}).Revisions, 1, owner.GetName())
 				}

@@ -22,7 +22,7 @@ func (s *sandbox) mayReadClusters(user string) {
 ---
 {apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %[1]s}, roleRef: {kind: Role, name: %[1]s}, subjects: [{kind: User, name: %[1]s}]}
 `, user)))
-	s.grant(user, "get", capi.KCP.Group, "kubeadmcontrolplanes")
+	s.grant(user, "get", kcp.kind.Group, "kubeadmcontrolplanes")
 }
 
 func TestStatusOfALivingCluster(t *testing.T) {

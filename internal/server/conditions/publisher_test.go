@@ -24,7 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
-	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/internal/server/metrics"
 )
@@ -81,7 +81,7 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 
 			var errs []error
 			for range 2 {
-				errs = append(errs, publisher.Publish(t.Context(), conditions.Target{Kind: capi.MD, Object: pool, Conditions: test.has}, judged("False", "no", 0)[0]))
+				errs = append(errs, publisher.Publish(t.Context(), conditions.Target{Kind: kinds.MachineDeployment.GroupVersionKind, Object: pool, Conditions: test.has}, judged("False", "no", 0)[0]))
 			}
 			require.ErrorIs(t, errors.Join(errs...), test.wantErr)
 
@@ -91,7 +91,7 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 			assert.Equal(t, test.events, told)
 			assert.InDelta(t, test.counted, testutil.ToFloat64(gauge), 0)
 
-			publisher.Forget(capi.MD, client.ObjectKeyFromObject(pool), "MachinesAdmissible")
+			publisher.Forget(kinds.MachineDeployment.GroupVersionKind, client.ObjectKeyFromObject(pool), "MachinesAdmissible")
 			assert.Zero(t, testutil.ToFloat64(gauge))
 		}
 		t.Run(test.name, func(t *testing.T) { synctest.Test(t, run) })
@@ -124,7 +124,7 @@ func TestEventsThatHangHoldUpNoConditionAndAreBounded(t *testing.T) {
 		start := time.Now()
 		for i := range 1100 {
 			pool := &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(i)}}
-			require.NoError(t, publisher.Publish(t.Context(), conditions.Target{Kind: capi.MD, Object: pool}, metav1.Condition{Type: "MachinesAdmissible", Status: "True"}))
+			require.NoError(t, publisher.Publish(t.Context(), conditions.Target{Kind: kinds.MachineDeployment.GroupVersionKind, Object: pool}, metav1.Condition{Type: "MachinesAdmissible", Status: "True"}))
 		}
 		synctest.Wait()
 		assert.Zero(t, time.Since(start))
