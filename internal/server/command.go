@@ -74,7 +74,7 @@ func (o *options) flags() cliflag.NamedFlagSets {
 
 	f := groups.FlagSet("preflight")
 	f.Var(&o.mode, "preflight", "What a denied clone does to a write, unless the object or its namespace says otherwise: enforce, warn or off.")
-	f.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil, "Webhooks and policies, by name, whose refusal of a probe counts as Unchecked.")
+	f.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil, "Webhooks, admission policies, Kyverno policies and Gatekeeper constraints, by name, whose refusal of a probe counts as Unchecked.")
 	f.StringSliceVar(&o.gitOpsManagers, "gitops-managers", nil, "Field managers whose dry runs are not judged, besides those of Flux and Argo CD.")
 	f.IntVar(&o.maxProbes, "max-probes-in-flight", 64, "How many probes admission may have on their way at once.")
 	f.Float64Var(&o.backgroundRate, "background-rate", 25, "How many owners a second may be probed for their condition.")
