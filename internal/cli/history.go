@@ -6,7 +6,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"regexp"
 	"slices"
 	"strings"
 	"time"
@@ -18,6 +17,7 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/undo"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -60,7 +60,7 @@ func (s *session) listRevisions(ctx context.Context, object *unstructured.Unstru
 	}
 	timeline, all := object.GroupVersionKind() == capi.Cluster, []revision{}
 	if len(members) == 0 {
-		say(s.stderr, "%s has no KubeadmControlPlane and no MachineDeployment", capi.Short(object))
+		say(s.stderr, "%s has no control plane or workers of a kind that has a history", capi.Short(object))
 	}
 	for _, owner := range members {
 		h, err := historyOf(owner)
@@ -125,10 +125,15 @@ func (r revision) who() string {
 	return cmp.Or(r.User, "<unknown>")
 }
 
-// commonPrefix is the part of a field's path that says nothing in a table.
-var commonPrefix = regexp.MustCompile(`^spec\.((template|machineTemplate)\.(spec|metadata)\.)?`)
-
-func shortField(field string) string { return commonPrefix.ReplaceAllString(field, "") }
+// shortField leaves out the part of a field's path that says nothing in a table.
+func (r revision) shortField(field string) string {
+	for _, prefix := range []kinds.Path{r.kind.MachineTemplate.Child("spec"), r.kind.MachineTemplate.Child("metadata"), "spec"} {
+		if short, found := strings.CutPrefix(field, string(prefix)+"."); found {
+			return short
+		}
+	}
+	return field
+}
 
 // changed names what a revision changed: all of it with values if wide, or else the
 // first few. What replaces Machines comes first, so that it is never cut off.
@@ -136,10 +141,10 @@ func (r revision) changed(wide bool) string {
 	const few = 3
 	var fields, inPlace []string
 	for _, field := range r.AlsoChanged {
-		fields = append(fields, shortField(field))
+		fields = append(fields, r.shortField(field))
 	}
 	for _, c := range r.Changes {
-		field := shortField(c.Field)
+		field := r.shortField(c.Field)
 		if wide {
 			field += ": " + c.values()
 		}

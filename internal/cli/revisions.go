@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -12,6 +13,7 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/undo"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // revision is an entry of a history as -o json prints it.
@@ -33,6 +35,7 @@ type revision struct {
 
 	// object is the owner as one types it.
 	object string
+	kind   *kinds.Kind
 }
 
 type change struct {
@@ -49,7 +52,7 @@ func historyOf(owner *unstructured.Unstructured) (*history.History, error) {
 	h, err := history.Read(encoded)
 	switch name := capi.Short(owner); {
 	case errors.Is(err, history.ErrNone) && owner.GetAnnotations()[history.RevisionAnnotation] != "":
-		return nil, undo.Refusal(name + " has no history, only a revision number: the object leaves no room for one")
+		return nil, undo.Refusal(name + " has no history, only a revision number: the object is too large for one")
 	case errors.Is(err, history.ErrNone):
 		return nil, undo.Refusal(name + " has no history yet: capiguard's server starts one at the object's next write")
 	case errors.Is(err, history.ErrUnreadable):
@@ -69,7 +72,7 @@ func revisionsOf(owner *unstructured.Unstructured, h *history.History) ([]revisi
 	var revisions []revision
 	for _, e := range slices.Backward(h.Revisions) {
 		r := revision{
-			Kind: owner.GetKind(), Namespace: owner.GetNamespace(), Name: owner.GetName(), object: capi.Short(owner),
+			Kind: owner.GetKind(), Namespace: owner.GetNamespace(), Name: owner.GetName(), object: capi.Short(owner), kind: capi.KindOf(owner),
 			Revision: e.Revision, Time: e.Time, User: e.User, Manager: e.Manager, Cause: e.Cause,
 			Effect: e.Effect, Unobserved: e.Unobserved, AlsoChanged: e.AlsoChanged,
 		}
@@ -81,10 +84,14 @@ func revisionsOf(owner *unstructured.Unstructured, h *history.History) ([]revisi
 	return revisions, nil
 }
 
-// byTime puts a change that is not on record yet last: it is the latest that is known.
+// byTime puts the state in which an object was found first, and a change that
+// is not on record yet last. Neither has a time.
 func byTime(a, b revision) int {
-	if a.Time.IsZero() || b.Time.IsZero() {
-		return b.Time.Compare(a.Time)
+	isPending := func(r revision) int {
+		if r.Time.IsZero() && r.Unobserved {
+			return 1
+		}
+		return 0
 	}
-	return a.Time.Compare(b.Time)
+	return cmp.Or(isPending(a)-isPending(b), a.Time.Compare(b.Time))
 }

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -58,20 +59,20 @@ func (s *session) undo(ctx context.Context, owner *unstructured.Unstructured, op
 	if err != nil {
 		return err
 	}
-	plan, err := undo.Prepare(ctx, s.client, s.checker(ctx, s.client, nil), owner, h, options)
+	plan, err := undo.Prepare(ctx, s.client, s.prober(ctx, s.client, nil), owner, h, options)
 	if err != nil {
 		return err
 	}
 	// With -o, standard output is the manifest alone.
-	story := s.stdout
+	messages := s.stdout
 	if output.isData() {
-		story = s.stderr
+		messages = s.stderr
 	}
 	outcome := "rolled back"
 	if len(plan.Changes) == 0 {
-		say(story, "%s skipped: it already matches revision %d", capi.Short(owner), plan.To)
+		say(messages, "%s skipped: it already matches revision %d", capi.Short(owner), plan.To)
 	} else {
-		if err := s.tell(story, owner, h, plan); err != nil {
+		if err := s.describeUndo(messages, owner, h, plan); err != nil {
 			return err
 		}
 		if dryRun != "client" {
@@ -80,7 +81,7 @@ func (s *session) undo(ctx context.Context, owner *unstructured.Unstructured, op
 			}
 		}
 		outcome += map[string]string{"client": " (dry run)", "server": " (server dry run)"}[dryRun]
-		say(story, "%s %s", capi.Short(owner), outcome)
+		say(messages, "%s %s", capi.Short(owner), outcome)
 	}
 	if output.isData() {
 		return printData(s.stdout, output.value, plan.Manifest())
@@ -90,7 +91,7 @@ func (s *session) undo(ctx context.Context, owner *unstructured.Unstructured, op
 
 func (s *session) write(ctx context.Context, plan *undo.Plan, dryRun bool) error {
 	config := rest.CopyConfig(s.config)
-	config.WarningHandlerWithContext = &relay{session: s, plan: plan, told: sets.New[string]()}
+	config.WarningHandlerWithContext = &warningRelay{session: s, plan: plan, told: sets.New[string]()}
 	c, err := client.New(config, client.Options{Scheme: s.client.Scheme(), Mapper: s.client.RESTMapper()})
 	if err != nil {
 		return err
@@ -106,22 +107,22 @@ func (s *session) write(ctx context.Context, plan *undo.Plan, dryRun bool) error
 	}
 }
 
-// relay passes on the API server's warnings about a write, each once.
-type relay struct {
+// warningRelay passes on the API server's warnings about a write, each once.
+type warningRelay struct {
 	*session
 	plan *undo.Plan
 	told sets.Set[string]
 }
 
-func (r *relay) HandleWarningHeaderWithContext(_ context.Context, _ int, _, warning string) {
+func (r *warningRelay) HandleWarningHeaderWithContext(_ context.Context, _ int, _, warning string) {
 	if !r.told.Has(warning) && !r.plan.Repeats(warning) {
 		r.told.Insert(warning)
 		r.warn("%s", warning)
 	}
 }
 
-// tell says where an undo goes, what it changes, and what that does to Machines.
-func (s *session) tell(w io.Writer, owner *unstructured.Unstructured, h *history.History, plan *undo.Plan) error {
+// describeUndo says where an undo goes, what it changes, and what that does to Machines.
+func (s *session) describeUndo(w io.Writer, owner *unstructured.Unstructured, h *history.History, plan *undo.Plan) error {
 	through := ""
 	if plan.Before != owner {
 		through = ", through the topology of " + capi.Short(plan.Before)
@@ -141,14 +142,16 @@ func (s *session) tell(w io.Writer, owner *unstructured.Unstructured, h *history
 		return err
 	}
 
-	switch {
-	case !plan.Rollout():
-		say(w, "No machine will be replaced: the change is made in place.")
-	case capi.String(&unstructured.Unstructured{Object: fields}, "spec", "rollout", "strategy", "type") == "OnDelete":
-		say(w, "Machines will be replaced, each when you delete it: the strategy is OnDelete.")
-	default:
-		say(w, "Machines will be replaced, except any that already match.")
+	effect := "Machines will be replaced, except any that already match."
+	if !plan.Rollout() {
+		effect = "No machine will be replaced: the change is made in place."
+	} else if capi.KindOf(owner).RolloutStrategy.Child("type").In(fields) == "OnDelete" {
+		effect = "Machines will be replaced, each when you delete it: the strategy is OnDelete."
 	}
+	if plan.Paused != "" {
+		effect = "Nothing happens while " + plan.Paused + " is paused. After that, " + strings.ToLower(effect[:1]) + effect[1:]
+	}
+	say(w, "%s", effect)
 	for _, warning := range plan.Warnings {
 		s.warn("%s", warning)
 	}

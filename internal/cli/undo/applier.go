@@ -2,30 +2,45 @@ package undo
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"path"
-	"regexp"
 	"slices"
 
-	"github.com/tidwall/gjson"
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// definingField tells who applies a whole object from a tool that applies a few
+// holdsDefiningField tells who applies a whole object from a tool that applies a few
 // fields, such as the replicas. That tool's next apply would remove what we gave it.
-var definingField = regexp.MustCompile(`"f:(clusterName|infrastructureRef|kubeadmConfigSpec|class|classRef)"`)
+// It goes by a field's own name, since its path depends on the API version of the file.
+func holdsDefiningField(entry metav1.ManagedFieldsEntry, object *unstructured.Unstructured) bool {
+	defining := []kinds.Path{"spec.topology.class", "spec.topology.classRef"}
+	if kind := capi.KindOf(object); kind != nil {
+		defining = []kinds.Path{kind.ClusterName, kind.InfrastructureRef, kind.InlineBootstrap}
+	}
+	for held := range capi.HeldFields(entry).WithPrefix(fieldpath.FieldNameElement("spec")).All() {
+		for _, field := range defining {
+			names := field.Names()
+			if slices.ContainsFunc(held, fieldpath.FieldNameElement(names[len(names)-1]).Equals) {
+				return true
+			}
+		}
+	}
+	return false
+}
 
 // applierOf returns the entry of the user or tool that last applied the object server-side, or nil.
 func applierOf(object *unstructured.Unstructured) *metav1.ManagedFieldsEntry {
 	// The API server sorts them by time.
 	for _, entry := range slices.Backward(object.GetManagedFields()) {
-		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Manager != capi.TopologyManager &&
-			definingField.MatchString(capi.ManagedFields(entry).Get("f:spec").Raw) {
+		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Manager != capi.TopologyManager && holdsDefiningField(entry, object) {
 			return &entry
 		}
 	}
@@ -38,8 +53,10 @@ func lastApplied(object *unstructured.Unstructured) string {
 
 // isApplied reports whether a member of the spec comes from the user's file.
 func isApplied(object *unstructured.Unstructured, member string) bool {
+	var file struct{ Spec map[string]json.RawMessage }
+	_ = json.Unmarshal([]byte(lastApplied(object)), &file) // An object that is applied server-side has none.
 	applier := applierOf(object)
-	return applier != nil && capi.ManagedFields(*applier).Get("f:spec.f:"+member).Exists() || gjson.Get(lastApplied(object), "spec."+member).Exists()
+	return file.Spec[member] != nil || applier != nil && capi.Holds(*applier, "spec", member)
 }
 
 // updateLastApplied adds the undo to what kubectl believes it applied last, in

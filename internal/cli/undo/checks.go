@@ -3,97 +3,50 @@ package undo
 import (
 	"context"
 	"slices"
-	"strings"
-	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
 func (p *planner) checkSelector(context.Context) error {
-	if capi.IsKCP(p.owner) {
+	fields, selects := p.kind.Selector.In(p.restored.Object).(map[string]any)
+	if !selects {
 		return nil
 	}
-	md, err := capi.Typed[clusterv1.MachineDeployment](p.restored)
-	if err != nil {
-		return refuse("revision %d is not a valid MachineDeployment: %v", p.Plan.To, err)
+	var typed metav1.LabelSelector
+	if err := runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &typed); err != nil {
+		return err
 	}
-	selector, err := metav1.LabelSelectorAsSelector(&md.Spec.Selector)
+	selector, err := metav1.LabelSelectorAsSelector(&typed)
 	if err != nil {
 		return err
 	}
-	if !selector.Matches(labels.Set(md.Spec.Template.Labels)) {
-		return refuse("the labels of revision %d (%s) do not match the selector %s, which has changed since",
-			p.Plan.To, labels.Set(md.Spec.Template.Labels), selector)
-	}
-	return nil
-}
-
-func (p *planner) checkTemplates(ctx context.Context) error {
-	for _, ref := range capi.TemplateRefs(p.restored) {
-		template, err := p.template(ctx, ref)
-		inUse := slices.Contains(capi.TemplateRefs(p.owner), ref)
-		switch {
-		case (apierrors.IsNotFound(err) || meta.IsNoMatchError(err)) && !inUse:
-			return refuse("%s %s, which revision %d uses, no longer exists; create it again first", ref.Kind, ref.Name, p.Plan.To)
-		case err != nil: // The check of the clones reports it.
-		case inUse && p.InPlaceOnly:
-		default:
-			if change := p.changeSinceRevision(template); change != "" {
-				p.warn("%s was %s after revision %d, so new machines may differ from those of that time", capi.Title(template), change, p.Plan.To)
-			}
-		}
-	}
-	return nil
-}
-
-// template reads in any version, since the one that Cluster API uses is known
-// only to a caller who may read CRDs.
-func (p *planner) template(ctx context.Context, ref capi.Ref) (*unstructured.Unstructured, error) {
-	mapping, err := p.client.RESTMapper().RESTMapping(ref.GroupKind())
+	machineLabels, _, err := unstructured.NestedStringMap(p.restored.Object, p.kind.MachineTemplate.Child("metadata.labels").Names()...)
 	if err != nil {
-		return nil, err
+		return refuse("revision %d is not a valid %s: %v", p.Plan.To, p.kind.Kind, err)
 	}
-	template := capi.New(mapping.GroupVersionKind)
-	return template, p.client.Get(ctx, client.ObjectKey{Namespace: p.owner.GetNamespace(), Name: ref.Name}, template)
+	if !selector.Matches(labels.Set(machineLabels)) {
+		return refuse("the labels of revision %d (%s) do not match the selector %s, which has changed since", p.Plan.To, labels.Set(machineLabels), selector)
+	}
+	return nil
 }
 
-// applyWindow is how long after its owner a template of the same file may arrive.
-const applyWindow = time.Minute
-
-// changeSinceRevision is "recreated", "edited" or "". Templates have no
-// history, so it goes by their times, which are whole seconds.
-func (p *planner) changeSinceRevision(template *unstructured.Unstructured) string {
-	revision, _ := p.history.Entry(p.Plan.To)
-	next, _ := p.history.Entry(p.Plan.To + 1)
-	created := template.GetCreationTimestamp().Time
-	if created.After(revision.Time) && (created.Sub(revision.Time) > applyWindow || !next.Time.IsZero() && !created.Before(next.Time)) {
-		return "recreated"
-	}
-	written := created
-	for _, entry := range template.GetManagedFields() {
-		if entry.Time != nil && entry.Time.After(written) && capi.ManagedFields(entry).Get("f:spec").Exists() {
-			written = entry.Time.Time
-		}
-	}
-	// An edit that only removes a field leaves no time behind.
-	if template.GetGeneration() > 1 && (!written.Before(revision.Time) || written.Equal(created)) {
-		return "edited"
-	}
-	return ""
-}
-
+// checkClones refuses an undo whose Machines are denied, if the webhook would.
 func (p *planner) checkClones(ctx context.Context) error {
-	result := p.checker.Check(ctx, preflight.Subject{Owner: p.restored, Cluster: p.cluster})
+	subject := preflight.Subject{Owner: p.restored, Cluster: p.cluster}
+	result := p.prober.Check(ctx, subject)
 	unchecked := result.With(preflight.Unchecked)
 	for _, f := range unchecked.Where(func(f preflight.Finding) bool { return f.Cause != preflight.NoRights }).Distinct() {
 		p.warn("%s", f)
@@ -101,52 +54,65 @@ func (p *planner) checkClones(ctx context.Context) error {
 	if slices.ContainsFunc(unchecked, func(f preflight.Finding) bool { return f.Cause == preflight.NoRights }) {
 		p.warn("you lack the rights to try the machines of revision %d; capiguard's server tries them at the write, if it is running", p.Plan.To)
 	}
-	p.findings = result.Where(func(f preflight.Finding) bool { return f.Verdict != preflight.Admitted })
-	if denied := result.With(preflight.Denied); len(denied) > 0 {
-		if !p.Force {
-			return refuse("at revision %d, %s could not create machines: %s. --force undoes it anyway", p.Plan.To, capi.Title(p.owner), denied)
-		}
-		p.warn("%s will not be able to create machines: %s", capi.Title(p.owner), denied)
+	for _, f := range result.Where(func(f preflight.Finding) bool { return f.Verdict != preflight.Admitted }) {
+		p.findings = append(p.findings, f.String())
+	}
+
+	write := policy.Write{Object: p.After, Old: p.Before, Cluster: p.cluster}
+	decision := p.prober.Decide(ctx, write, subject, &preflight.Subject{Owner: p.owner, Cluster: p.cluster}, result)
+	if decision.Refuses() && p.isExcusedOutOfSight(ctx) {
+		decision.Excuse = "a dry run of this undo is admitted, and you may not read the namespace or the Cluster to see why"
+	}
+	switch {
+	case decision.Refuses():
+		return refuse("at revision %d, %s could not create machines: %s. --force undoes it anyway", p.Plan.To, capi.Title(p.owner), decision.Denied)
+	case len(decision.Denied) > 0:
+		p.warn("%s will not be able to create machines: %s. Allowed because %s", capi.Title(p.owner), decision.Denied, decision.Excuse)
 	}
 	return nil
 }
 
-func (p *planner) warnOfSkew(ctx context.Context) {
-	if !slices.ContainsFunc(p.Changes, func(c history.Change) bool { return c.Field() == "spec.template.spec.version" }) {
-		return
+// isExcusedOutOfSight asks the webhook itself, for a caller who cannot see the namespace's mode or the Cluster's pause.
+func (p *planner) isExcusedOutOfSight(ctx context.Context) bool {
+	errNamespace := p.client.Get(ctx, client.ObjectKey{Name: p.owner.GetNamespace()}, capi.Metadata(capi.Namespace))
+	if !apierrors.IsForbidden(errNamespace) && !apierrors.IsForbidden(p.errCluster) {
+		return false
 	}
-	if skew := capi.Skew(p.restored, capi.ControlPlaneVersion(ctx, p.client, p.cluster)); skew != "" {
-		p.warn("%s", skew)
+	_, err := patch(ctx, client.NewDryRunClient(p.client), p.Before, p.After, FieldManager)
+	return err == nil || apierrors.IsConflict(err) // After a conflict, the real write tells.
+}
+
+// warnOfInconsistency gives the warnings of admission before the write is made. A rule that the caller lacks the rights for is left to admission.
+func (p *planner) warnOfInconsistency(ctx context.Context) {
+	for _, f := range consistency.Write(ctx, fleet.Objects(p.client), p.owner, p.restored).Findings {
+		if f.Reason != consistency.Paused {
+			p.findings = append(p.findings, f.String())
+			p.warn("%s", f)
+		}
 	}
 }
 
 func (p *planner) warnOfPause() {
-	if capi.ClusterPaused(p.cluster) {
-		p.warn("Cluster %s is paused, so the undo will reach no machine until it is resumed", p.cluster.Name)
-	} else if capi.HasPausedAnnotation(p.owner) {
-		p.warn("%s is paused, so the undo will reach no machine until it is resumed", capi.Title(p.owner))
+	p.findings = append(p.findings, string(consistency.Paused)+": ")
+	p.Paused = capi.PausedObject(p.owner, p.cluster)
+	if p.Paused == "" && p.errCluster != nil && meta.IsStatusConditionTrue(capi.Conditions(p.owner), clusterv1.PausedCondition) {
+		p.Paused = "its Cluster"
 	}
-}
-
-// gitOpsTools are known by their labels and annotations, or by their field managers.
-var gitOpsTools = []struct {
-	name           string
-	keys, managers []string
-}{
-	{"Flux", []string{"kustomize.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/name"}, []string{"kustomize-controller", "helm-controller"}},
-	{"Argo CD", []string{"argocd.argoproj.io/tracking-id", "argocd.argoproj.io/instance"}, []string{"argocd-controller", "argocd-application-controller"}},
+	switch {
+	case p.Paused == "":
+	// Unlike every other pause, the one in an owner's spec lets changes in place through.
+	case !p.Rollout() && !capi.ClusterPaused(p.cluster) && !capi.HasPausedAnnotation(p.owner) && capi.OwnerPaused(p.owner):
+		p.warn("%s is paused, but %s holds back only rollouts, and not this undo", p.Paused, p.kind.Paused)
+		p.Paused = ""
+	default:
+		p.warn("%s is paused, so the undo will reach no machine until it is resumed", p.Paused)
+	}
 }
 
 func (p *planner) warnOfGitOps() {
-	object := p.Before
-	if strings.EqualFold(object.GetAnnotations()["kustomize.toolkit.fluxcd.io/reconcile"], "disabled") {
-		return
-	}
-	for _, tool := range gitOpsTools {
-		marked := slices.ContainsFunc(tool.keys, func(key string) bool { return object.GetLabels()[key]+object.GetAnnotations()[key] != "" })
-		managed := slices.ContainsFunc(object.GetManagedFields(), func(e metav1.ManagedFieldsEntry) bool { return slices.Contains(tool.managers, e.Manager) })
-		if marked || managed {
-			p.warn("%s manages %s and will revert this undo; commit what --dry-run -o yaml prints", tool.name, capi.Short(object))
+	for _, tool := range policy.GitOpsTools {
+		if tool.Reverts(p.Before) {
+			p.warn("%s manages %s and will revert this undo; commit what --dry-run -o yaml prints", tool.Name, capi.Short(p.Before))
 		}
 	}
 }

@@ -1,23 +1,25 @@
 package undo
 
 import (
-	"encoding/json"
 	"reflect"
 	"slices"
-	"strings"
 
-	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
+	"sigs.k8s.io/structured-merge-diff/v6/value"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // configuration is what a manager would apply to turn before into after: all
-// that it holds now, lest that be removed, and all that changes. The library
-// for this needs the schema, which a caller may not be allowed to read.
+// that it holds now, lest that be removed, and all that changes.
+//
+// The library's ExtractItems needs the schema, which a caller may not be allowed
+// to read. Without one it takes every list for atomic, and the applier would
+// gain the items of other managers, to delete them at its next apply.
 func configuration(manager metav1.ManagedFieldsEntry, before, after *unstructured.Unstructured) *unstructured.Unstructured {
-	applied := &unstructured.Unstructured{Object: selectMembers(capi.ManagedFields(manager).Map(), before.Object, after.DeepCopy().Object)}
+	applied := &unstructured.Unstructured{Object: selectMembers(capi.HeldFields(manager), before.Object, after.DeepCopy().Object)}
 	applied.SetGroupVersionKind(before.GroupVersionKind())
 	applied.SetNamespace(before.GetNamespace())
 	applied.SetName(before.GetName())
@@ -25,73 +27,56 @@ func configuration(manager metav1.ManagedFieldsEntry, before, after *unstructure
 	return applied
 }
 
-// held is one level of a managed fields tree. Its keys start with f: for a
-// member of an object, and with k: or v: for an item of a list.
-type held = map[string]gjson.Result
-
-func selectMembers(fields held, before, after map[string]any) map[string]any {
+// selectMembers returns the members of after that are held, or differ from before.
+func selectMembers(held *fieldpath.Set, before, after map[string]any) map[string]any {
 	selected := map[string]any{}
-	for name, value := range after {
-		tree, holds := fields["f:"+name]
-		if !holds && reflect.DeepEqual(before[name], value) {
-			continue
-		}
-		below := tree.Map()
-		switch value := value.(type) {
-		case map[string]any:
-			// An object that is held with nothing below it is atomic.
-			if old, _ := before[name].(map[string]any); !holds || len(below) > 0 {
-				if members := selectMembers(below, old, value); len(members) > 0 {
-					selected[name] = members
-				}
-				continue
+	for name, member := range after {
+		step := fieldpath.FieldNameElement(name)
+		below := held.WithPrefix(step)
+		heldWhole := below.Empty() && held.Members.Has(step)
+		object, isObject := member.(map[string]any)
+		list, isList := member.([]any)
+		switch {
+		case isObject && !heldWhole:
+			old, _ := before[name].(map[string]any)
+			if members := selectMembers(below, old, object); len(members) > 0 {
+				selected[name] = members
 			}
-		case []any:
-			if old, _ := before[name].([]any); len(below) > 0 {
-				selected[name] = selectItems(below, old, value)
-				continue
-			}
+		case isList && !below.Empty():
+			old, _ := before[name].([]any)
+			selected[name] = selectItems(below, old, list)
+		case heldWhole || !reflect.DeepEqual(before[name], member):
+			selected[name] = member
 		}
-		selected[name] = value
 	}
 	return selected
 }
 
-func selectItems(items held, before, after []any) []any {
-	var selected []any
+// selectItems is selectMembers for a list whose items are held one by one.
+func selectItems(held *fieldpath.Set, before, after []any) (selected []any) {
+	steps := slices.AppendSeq(slices.Collect(held.Children.All()), held.Members.All())
 	for _, item := range after {
-		keep := !slices.ContainsFunc(before, func(old any) bool { return reflect.DeepEqual(old, item) })
-		for key, tree := range items {
-			if value, isSet := strings.CutPrefix(key, "v:"); isSet && value == jsonOf(item) {
-				keep = true
-			} else if identity, isMap := strings.CutPrefix(key, "k:"); isMap && identifies(identity, item) {
-				var old map[string]any
-				if i := slices.IndexFunc(before, func(old any) bool { return identifies(identity, old) }); i >= 0 {
-					old = before[i].(map[string]any)
-				}
-				keep, item = true, selectMembers(tree.Map(), old, item.(map[string]any))
-				break
+		i := slices.IndexFunc(steps, func(step fieldpath.PathElement) bool { return leadsTo(step, item) })
+		if members, isObject := item.(map[string]any); isObject && i >= 0 && steps[i].Key != nil {
+			var old map[string]any
+			if j := slices.IndexFunc(before, func(old any) bool { return leadsTo(steps[i], old) }); j >= 0 {
+				old, _ = before[j].(map[string]any)
 			}
-		}
-		if keep {
+			selected = append(selected, selectMembers(held.WithPrefix(steps[i]), old, members))
+		} else if i >= 0 || !slices.ContainsFunc(before, func(old any) bool { return reflect.DeepEqual(old, item) }) {
 			selected = append(selected, item)
 		}
 	}
 	return selected
 }
 
-// identifies reports whether an item has the key fields in identity, a JSON object.
-func identifies(identity string, item any) bool {
-	members, isObject := item.(map[string]any)
-	for name, value := range gjson.Parse(identity).Map() {
-		if value.Raw != jsonOf(members[name]) {
-			return false
-		}
+// leadsTo reports whether a step into a list names an item, by its value or by its keys.
+func leadsTo(step fieldpath.PathElement, item any) bool {
+	if step.Value != nil {
+		return value.Equals(*step.Value, value.NewValueInterface(item))
 	}
-	return isObject
-}
-
-func jsonOf(value any) string {
-	text, _ := json.Marshal(value) // It was decoded from JSON.
-	return string(text)
+	members, _ := item.(map[string]any)
+	return step.Key != nil && !slices.ContainsFunc(*step.Key, func(key value.Field) bool {
+		return !value.Equals(key.Value, value.NewValueInterface(members[key.Name]))
+	})
 }

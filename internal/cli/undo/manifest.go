@@ -9,6 +9,7 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/policy"
 )
 
 // Manifest is the undone object as it belongs in Git: without what the API
@@ -17,10 +18,8 @@ func (p *Plan) Manifest() *unstructured.Unstructured {
 	manifest := capi.New(p.After.GroupVersionKind())
 	manifest.SetNamespace(p.After.GetNamespace())
 	manifest.SetName(p.After.GetName())
-	manifest.SetLabels(without(p.After.GetLabels(), clusterv1.ClusterNameLabel, clusterv1.ClusterTopologyOwnedLabel,
-		"kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace"))
-	manifest.SetAnnotations(without(p.After.GetAnnotations(), history.Annotation, history.RevisionAnnotation,
-		corev1.LastAppliedConfigAnnotation, "argocd.argoproj.io/tracking-id",
+	manifest.SetLabels(without(p.After.GetLabels(), clusterv1.ClusterNameLabel, clusterv1.ClusterTopologyOwnedLabel))
+	manifest.SetAnnotations(without(p.After.GetAnnotations(), history.Annotation, history.RevisionAnnotation, corev1.LastAppliedConfigAnnotation,
 		// Cluster API's controllers keep their progress in these.
 		clusterv1.RevisionAnnotation, clusterv1.ClusterTopologyUpgradeStepAnnotation, controlplanev1.RemediationInProgressAnnotation,
 		runtimev1.PendingHooksAnnotation, runtimev1.OkToDeleteAnnotation))
@@ -35,7 +34,11 @@ func (p *Plan) Manifest() *unstructured.Unstructured {
 	return manifest
 }
 
+// without removes keys from labels or annotations, and those by which GitOps tools track an object.
 func without(values map[string]string, keys ...string) map[string]string {
+	for _, tool := range policy.GitOpsTools {
+		keys = append(keys, tool.TrackingKeys...)
+	}
 	for _, key := range keys {
 		delete(values, key)
 	}

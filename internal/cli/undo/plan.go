@@ -15,8 +15,9 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/probe"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/preflight"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Refusal is an undo that cannot or should not be done.
@@ -45,13 +46,16 @@ type Plan struct {
 	Before, After *unstructured.Unstructured
 	Warnings      []string
 
-	// findings are those that Warnings tell of.
-	findings preflight.Result
+	// Paused names what keeps the undo from reaching any Machine, or is "".
+	Paused string
+
+	// findings are those that Warnings tell of, in the words that the server would use.
+	findings []string
 }
 
 // Repeats reports whether a warning from the API server only says again what Warnings do.
 func (p *Plan) Repeats(warning string) bool {
-	return slices.ContainsFunc(p.findings, func(f preflight.Finding) bool { return strings.Contains(warning, f.String()) })
+	return slices.ContainsFunc(p.findings, func(finding string) bool { return strings.Contains(warning, finding) })
 }
 
 // Rollout reports whether Machines will become out of date.
@@ -64,11 +68,14 @@ type planner struct {
 	Plan
 	Options
 	client  client.Client
-	checker *preflight.Checker
+	prober  *probe.Prober
+	kind    *kinds.Kind
 	history *history.History
 	// owner is as it is, and restored as it will be.
 	owner, restored *unstructured.Unstructured
-	cluster         *clusterv1.Cluster
+	// cluster is nil if there is none, or if errCluster says why it could not be read.
+	cluster    *clusterv1.Cluster
+	errCluster error
 	// leftOut says what differs from the revision and stays as it is.
 	leftOut []string
 
@@ -76,8 +83,8 @@ type planner struct {
 }
 
 // Prepare plans an undo, or returns a Refusal. It writes nothing.
-func Prepare(ctx context.Context, c client.Client, checker *preflight.Checker, owner *unstructured.Unstructured, h *history.History, options Options) (*Plan, error) {
-	p := &planner{Options: options, client: c, checker: checker, history: h, owner: owner}
+func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, owner *unstructured.Unstructured, h *history.History, options Options) (*Plan, error) {
+	p := &planner{Options: options, client: c, prober: prober, kind: capi.KindOf(owner), history: h, owner: owner}
 	if owner.GetDeletionTimestamp() != nil {
 		return nil, refuse("%s is being deleted", capi.Short(owner))
 	}
@@ -94,19 +101,22 @@ func Prepare(ctx context.Context, c client.Client, checker *preflight.Checker, o
 	p.After = p.restored.DeepCopy()
 
 	// The Cluster only sharpens the checks, so a caller who may not read it can still undo.
-	p.cluster, _ = fleet.Live{Reader: c}.ClusterOf(ctx, owner)
-	for _, step := range []func(context.Context) error{p.routeThroughTopology, p.checkSelector, p.checkTemplates, p.checkClones} {
+	p.cluster, p.errCluster = fleet.Live{Reader: c}.ClusterOf(ctx, owner)
+	for _, step := range []func(context.Context) error{p.routeThroughTopology, p.checkSelector, p.checkTemplates, p.setCause, p.checkClones} {
 		if err := step(ctx); err != nil {
 			return nil, err
 		}
 	}
-	p.warnOfSkew(ctx)
+	p.warnOfInconsistency(ctx)
 	p.warnOfPause()
 	p.warnOfGitOps()
+	return &p.Plan, nil
+}
 
+func (p *planner) setCause(context.Context) error {
 	// The server may see a denial that the caller has no right to find, so Force alone decides.
-	cause := capi.UndoCause(capi.Short(owner), p.From, p.Plan.To, p.Force)
-	return &p.Plan, unstructured.SetNestedField(p.After.Object, cause, "metadata", "annotations", history.CauseAnnotation)
+	cause := capi.UndoCause(capi.Short(p.owner), p.From, p.Plan.To, p.Force)
+	return unstructured.SetNestedField(p.After.Object, cause, "metadata", "annotations", history.CauseAnnotation)
 }
 
 // choose picks the revision, and the changes that lead to it.
@@ -119,13 +129,18 @@ func (p *planner) choose() error {
 	if err := Kept(p.history, p.Plan.To); err != nil {
 		return err
 	}
+	for _, entry := range p.history.Revisions {
+		if entry.Revision > p.Plan.To && entry.PriorAPIVersion != "" {
+			return refuse("revision %d was recorded in %s, whose fields differ; see it with history --revision, and restore it by hand", p.Plan.To, entry.PriorAPIVersion)
+		}
+	}
 	difference, err := p.history.Between(p.From, p.Plan.To)
 	if err != nil {
 		return err
 	}
-	topology := capi.TopologyOwned(p.owner)
+	inTopology := capi.TopologyOwned(p.owner)
 	for _, field := range difference.AlsoChanged {
-		if topology && !p.InPlaceOnly && field == "spec.kubeadmConfigSpec" {
+		if inTopology && !p.InPlaceOnly && field == string(p.kind.InlineBootstrap) {
 			return p.refuseThroughTopology([]string{field + " comes from " + inClassOrVariables})
 		}
 		p.leftOut = append(p.leftOut, field+" has changed since and cannot be restored: its values are not kept")
@@ -134,8 +149,8 @@ func (p *planner) choose() error {
 		switch {
 		case p.InPlaceOnly && isRollout(change):
 			p.leftOut = append(p.leftOut, change.Field()+" stays as it is, because of --in-place-only")
-		case capi.IsKCP(p.owner) && change.Field() == "spec.version" && !p.AllowDowngrade && !topology:
-			p.leftOut = append(p.leftOut, versionStays(unquoted(change.From), unquoted(change.To)))
+		case p.kind.Role == kinds.ControlPlane && p.kind.KubernetesVersion.Covers(change.Path) && !p.AllowDowngrade && !inTopology:
+			p.leftOut = append(p.leftOut, p.versionStays(unquoted(change.From), unquoted(change.To)))
 		default:
 			p.Changes = append(p.Changes, change)
 		}
@@ -147,8 +162,11 @@ func (p *planner) choose() error {
 	return nil
 }
 
-func versionStays(present, then string) string {
-	why := "kubeadm does not support a downgrade"
+func (p *planner) versionStays(present, then string) string {
+	why := "Kubernetes does not support a downgrade of a control plane"
+	if p.kind.Cloner == kinds.ByKubeadm {
+		why = "kubeadm does not support a downgrade"
+	}
 	from, errFrom := version.ParseSemantic(present)
 	to, errTo := version.ParseSemantic(then)
 	if errFrom == nil && errTo == nil && from.LessThan(to) {

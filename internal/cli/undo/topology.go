@@ -8,7 +8,6 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -16,36 +15,21 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-const inClassOrVariables = "the ClusterClass, its templates or the Cluster's variables: change it there"
+const (
+	topology kinds.Path = "spec.topology"
 
-// topologyFields maps an owner's fields to where its entry in a Cluster's
-// topology holds them. Its entry in the ClusterClass has them in the same place.
-var topologyFields = map[string]string{
-	"spec.template.metadata":             "metadata",
-	"spec.template.spec.taints":          "taints",
-	"spec.template.spec.readinessGates":  "readinessGates",
-	"spec.template.spec.deletion":        "deletion",
-	"spec.template.spec.failureDomain":   "failureDomain",
-	"spec.template.spec.minReadySeconds": "minReadySeconds",
-	"spec.deletion.order":                "deletion.order",
-	"spec.rollout.strategy":              "rollout.strategy",
-	"spec.remediation.maxInFlight":       "healthCheck.remediation.maxInFlight",
+	inClassOrVariables = "the ClusterClass, its templates or the Cluster's variables: change it there"
+)
 
-	"spec.machineTemplate.metadata":            "metadata",
-	"spec.machineTemplate.spec.taints":         "taints",
-	"spec.machineTemplate.spec.readinessGates": "readinessGates",
-	"spec.machineTemplate.spec.deletion":       "deletion",
-}
-
-func (p *planner) topologyPath(change history.Change) []string {
-	if capi.IsKCP(p.owner) && change.Path[1] != "machineTemplate" {
-		return nil
-	}
-	for n := range change.Path {
-		if to, ok := topologyFields[strings.Join(change.Path[:n+1], ".")]; ok {
-			return append(strings.Split(to, "."), change.Path[n+1:]...)
+// topologyPath is where the owner's entry in a Cluster's topology has a field,
+// or nil. Its entry in the ClusterClass has it in the same place.
+func (p *planner) topologyPath(field []string) []string {
+	for inOwner, inEntry := range p.kind.Topology.Fields {
+		if inOwner.Covers(field) {
+			return append(inEntry.Names(), field[len(inOwner.Names()):]...)
 		}
 	}
 	return nil
@@ -86,10 +70,10 @@ func (p *planner) routeThroughTopology(ctx context.Context) error {
 	if refused != nil {
 		return p.refuseThroughTopology(refused)
 	}
-	if capi.IsKCP(p.owner) && len(entry) == 0 {
-		unstructured.RemoveNestedField(after.Object, "spec", "topology", "controlPlane")
+	if len(entry) == 0 { // The schema refuses an empty object.
+		unstructured.RemoveNestedField(after.Object, topology.Child(p.kind.Topology.Entry).Names()...)
 	}
-	p.Before, p.After = before, after
+	p.Before, p.After, p.cluster = before, after, cluster
 	return nil
 }
 
@@ -105,44 +89,40 @@ func (p *planner) refuseThroughTopology(reasons []string) error {
 // setByTopology reports whether the topology controller has a say in a change.
 // It has none in a field that someone set on the owner by hand.
 func (p *planner) setByTopology(change history.Change) bool {
-	if change.From == nil {
-		return true
-	}
-	var path []string
-	for _, name := range change.Path {
-		path = append(path, gjson.Escape("f:"+name))
-	}
-	return slices.ContainsFunc(p.owner.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-		return entry.Manager == capi.TopologyManager && capi.ManagedFields(entry).Get(strings.Join(path, ".")).Exists()
+	return change.From == nil || slices.ContainsFunc(p.owner.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return entry.Manager == capi.TopologyManager && capi.Holds(entry, change.Path...)
 	})
 }
 
 // entries are the owner's parts of the Cluster and of its class, not copies.
 func (p *planner) entries(cluster, class *unstructured.Unstructured) (entry, classEntry map[string]any, err error) {
-	topology := child(child(cluster.Object, "spec"), "topology")
-	if capi.IsKCP(p.owner) {
-		return child(topology, "controlPlane"), child(child(class.Object, "spec"), "controlPlane"), nil
+	place := p.kind.Topology
+	inCluster, inClass := topology.Child(place.Entry), kinds.Path("spec").Child(place.Entry)
+	if place.NameLabel == "" {
+		return objectAt(cluster.Object, inCluster), objectAt(class.Object, inClass), nil
 	}
-	name := p.owner.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]
-	if entry = pool(topology, "name", name); entry == nil {
+	name := p.owner.GetLabels()[place.NameLabel]
+	if entry = itemWith(inCluster.In(cluster.Object), "name", name); entry == nil {
 		return nil, nil, refuse("Cluster %s no longer has the pool %s in its topology", cluster.GetName(), name)
 	}
-	return entry, pool(child(class.Object, "spec"), "class", entry["class"]), nil
+	return entry, itemWith(inClass.In(class.Object), "class", entry["class"]), nil
 }
 
-// child returns a member that is an object, and adds it if need be.
-func child(parent map[string]any, name string) map[string]any {
-	member, ok := parent[name].(map[string]any)
-	if !ok {
-		member = map[string]any{}
-		parent[name] = member
+// objectAt returns a field that is an object, and adds it if need be.
+func objectAt(object map[string]any, path kinds.Path) map[string]any {
+	for _, name := range path.Names() {
+		if _, ok := object[name].(map[string]any); !ok {
+			object[name] = map[string]any{}
+		}
+		object = object[name].(map[string]any)
 	}
-	return member
+	return object
 }
 
-func pool(parent map[string]any, key string, value any) map[string]any {
-	pools, _ := child(parent, "workers")["machineDeployments"].([]any)
-	for _, item := range pools {
+// itemWith returns the item of a list whose key has a value, or nil.
+func itemWith(list any, key string, value any) map[string]any {
+	items, _ := list.([]any)
+	for _, item := range items {
 		if item, _ := item.(map[string]any); item[key] == value {
 			return item
 		}
@@ -152,15 +132,16 @@ func pool(parent map[string]any, key string, value any) map[string]any {
 
 // restoreIn makes a change in the owner's entry, or says why it cannot be made there.
 func (p *planner) restoreIn(entry, classEntry map[string]any, change history.Change, class string) (why string, err error) {
-	path, whole := p.topologyPath(change), false
+	path, whole := p.topologyPath(change.Path), false
 	switch {
-	case change.Path[len(change.Path)-1] == "version":
+	case p.kind.KubernetesVersion.Covers(change.Path):
 		return "comes from spec.topology.version: change it there", nil
 	case path == nil:
 		return "comes from " + inClassOrVariables, nil
-	case path[0] == "rollout":
+	case p.kind.RolloutStrategy.Covers(change.Path):
 		// The Cluster's strategy replaces the class's as a whole.
-		path, change.To, whole = path[:2], valueAt(p.restored.Object, "spec", "rollout", "strategy"), true
+		strategy := p.kind.RolloutStrategy.Names()
+		path, change.To, whole = p.topologyPath(strategy), valueAt(p.restored.Object, strategy...), true
 		if valueAt(entry, "rollout", "after") != nil {
 			classEntry = nil // That alone hides the class's strategy.
 		}

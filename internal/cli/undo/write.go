@@ -94,7 +94,7 @@ func (w writer) write(ctx context.Context, before, after *unstructured.Unstructu
 }
 
 // writeFor leaves the changed fields with a server-side applier. Its fields are
-// spelt in the version of its file, so that is the version to write in.
+// written in the version of its file, so that is the version to write in.
 func (w writer) writeFor(ctx context.Context, applier metav1.ManagedFieldsEntry, before, after *unstructured.Unstructured) error {
 	// A write in another version can change more than it says, and an apply cannot
 	// remove a field that another manager holds.
