@@ -198,6 +198,29 @@ func TestTheHistoryMakesWayForAnObjectThatNeedsTheRoom(t *testing.T) {
 	assert.Equal(t, []string{"8 InPlace", "7 Initial"}, s.revisions(md))
 }
 
+func TestLargeEditsCostNoRevisionAndCanBeUndone(t *testing.T) {
+	s := parallel(t)
+	s.given(workers())
+	for i := range 5 {
+		s.edit(md, tier(fmt.Sprint("t", i))).silent()
+	}
+	note := func(letter string, size int) string {
+		return `spec: {template: {` + annotated("note", strings.Repeat(letter, size)) + `}}`
+	}
+	s.edit(md, note("a", 9000)).silent()
+	s.edit(md, note("b", 9000)).silent()
+	assert.Len(t, s.revisions(md), 8)
+
+	s.plugin("undo md/shop-workers").exits(0)
+	assert.Empty(t, must(s.history(md).Between(9, 7)).Changes)
+	assert.Len(t, s.revisions(md), 9)
+
+	s.edit(md, note("c", 70<<10)).warned("this change is not recorded", "64 KiB", "back to revision 9")
+	assert.Empty(t, s.plugin("undo md/shop-workers").exits(0).stderr)
+	assert.Equal(t, strings.Repeat("a", 9000), capi.String(s.get(md), "spec", "template", "metadata", "annotations", "note"))
+	assert.Len(t, s.revisions(md), 9)
+}
+
 // givenNewerCAPI gives MachineDeployments and Machines a field that our types lack.
 func (s *sandbox) givenNewerCAPI() {
 	patch := func(op string) {

@@ -8,7 +8,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -42,7 +41,7 @@ func TestMatchConditionsSpareJustTheCallsThatCouldDoNothing(t *testing.T) {
 		{"a write after scaling, whose generation could also be that of a missed change", history, md, `metadata: {labels: {a: c}}`, nil},
 		{"the loss of our annotation", history, kcp, `metadata: {annotations: {capiguard.io/history: null}}`, nil},
 		{"a forged counter", history, kcp, `metadata: {annotations: {capiguard.io/revision: "9"}}`, nil},
-		{"a write through v1beta1", history, id{capi.KCP.GroupKind().WithVersion("v1beta1"), kcp.name}, `metadata: {labels: {a: b}}`, nil},
+		{"a write through v1beta1", history, v1beta1(kcp), `metadata: {labels: {a: b}}`, nil},
 		{"a large annotation", history, md, `metadata: {annotations: {a: ` + strings.Repeat("é", 7000) + `}}`, nil},
 		{"a pool's template", both, md, tier("batch"), nil},
 		{"the names of machines", both, md, `spec: {machineNaming: {template: "a-{{ .random }}"}}`, nil},

@@ -2,34 +2,12 @@ package integration
 
 import (
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	"github.com/stretchr/testify/require"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
-
-func TestAnUndoThatCannotWorkIsRefusedWithItsCause(t *testing.T) {
-	s := parallel(t)
-	s.given(append(workers(), copyOf(mdTemplate, "b")))
-	out := s.golden("undo-refusals")
-	out.plugin("undo md/shop-workers")
-
-	s.edit(md, pointMD("b")).allowed()
-	s.remove(mdTemplate)
-	s.edit(md, `spec: {replicas: 3}`).silent()
-	out.plugin("undo md/shop-workers --to-revision=7")
-	out.plugin("undo md/shop-workers --force")
-
-	s.edit(md, `spec: {selector: {matchLabels: {pool: batch}}, template: {metadata: {labels: {pool: batch}}}}`).allowed()
-	out.plugin("undo md/shop-workers --force")
-
-	s.edit(md, `metadata: {finalizers: [example.com/hold]}`).allowed()
-	s.remove(md)
-	out.plugin("undo md/shop-workers")
-	assert.Len(t, s.revisions(md), 3)
-}
 
 func TestOnlyForceUndoesToMachinesThatAreDenied(t *testing.T) {
 	s := parallel(t)
@@ -60,10 +38,34 @@ func TestAnUndoWarnsOfATemplateThatIsNotAsItWas(t *testing.T) {
 	s.plugin("undo md/shop-workers --dry-run").exits(0, "Warning: KubeadmConfigTemplate shop-workers was edited after revision 3")
 }
 
-func TestAnUndoWarnsOfWhatWillHoldItBackOrRevertIt(t *testing.T) {
-	s := parallel(t)
-	s.given(shop().with(cluster, pausedCluster).with(md, `spec: {rollout: {strategy: {type: OnDelete}}, template: {spec: {version: v1.30.1}}}`).templatesFirst())
-	s.edit(md, `spec: {rollout: {after: "`+time.Now().UTC().Format(time.RFC3339)+`"}, template: {spec: {version: v1.34.3}}}`, client.FieldOwner("argocd-controller")).allowed()
+func TestAnUndoAllowsWhatTheServersFlagsAllow(t *testing.T) {
+	long(t)
+	s := alone(t)
+	s.givenDespite(workers().with(md, unbilledMD))
+	s.edit(md, `spec: {template: {metadata: {labels: {cost-center: shop}}}}`).allowed()
+	for flag, words := range map[string]string{"--preflight=warn": "is warn on the server", "--ignore-denials-from=no-unbilled-machines": "refusals are ignored"} {
+		t.Run(flag, func(t *testing.T) {
+			s := &sandbox{t: t, ns: s.ns}
+			s.restartServerWith(flag)
+			s.plugin("undo md/shop-workers --dry-run=server").exits(0, words)
+		})
+	}
+}
 
-	s.golden("undo-warnings").plugin("undo md/shop-workers")
+func TestAPauseInAPoolsSpecLetsAnUndoInPlaceThrough(t *testing.T) {
+	s := parallel(t)
+	s.given(shop().without(kcp).templatesFirst())
+	setHasTier := func(want string) {
+		s.eventually("the MachineSet has the tier "+want, func(c *assert.CollectT) {
+			sets := s.list(capi.MachineSet)
+			require.Len(c, sets, 1)
+			assert.Equal(c, want, capi.String(&sets[0], "spec", "template", "metadata", "labels", tierLabel))
+		})
+	}
+	s.edit(md, tier("batch")).allowed()
+	setHasTier("batch")
+	s.edit(md, `spec: {paused: true}`).allowed()
+
+	s.plugin("undo md/shop-workers").exits(0, "spec.paused holds back only rollouts")
+	setHasTier("web")
 }

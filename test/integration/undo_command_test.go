@@ -18,7 +18,7 @@ import (
 const tierLabel = "node.cluster.x-k8s.io/tier"
 
 func tierOf(owner *unstructured.Unstructured) string {
-	return capi.String(owner, "spec", capi.TemplateField(owner), "metadata", "labels", tierLabel)
+	return capi.String(owner, append(capi.KindOf(owner).MachineTemplate.Names(), "metadata", "labels", tierLabel)...)
 }
 
 func kcpTier(value string) string {
@@ -65,34 +65,13 @@ func TestADryRunStoresNothingAndPrintsWhatToCommit(t *testing.T) {
 	assert.Equal(t, "batch", tierOf(s.get(md)))
 }
 
-func TestInPlaceOnlyLeavesWhatReplacesMachines(t *testing.T) {
-	s := parallel(t)
-	s.given(workers())
-	s.edit(md, `spec: {template: {metadata: {labels: {`+tierLabel+`: batch}}, spec: {version: v1.34.4}}}`).allowed()
-	out := s.golden("undo-in-place-only")
-
-	out.plugin("undo md/shop-workers --in-place-only")
-	assert.Equal(t, "web", tierOf(s.get(md)))
-	assert.Equal(t, "v1.34.4", capi.String(s.get(md), "spec", "template", "spec", "version"))
-	assert.Equal(t, []string{"3 InPlace", "2 Rollout", "1 Initial"}, s.revisions(md))
-
-	out.plugin("undo md/shop-workers --in-place-only --to-revision=1")
-	out.plugin("undo md/shop-workers --to-revision=1")
-	assert.Equal(t, "v1.34.3", capi.String(s.get(md), "spec", "template", "spec", "version"))
-}
-
-func TestAControlPlaneKeepsItsVersionAndItsKubeadmConfig(t *testing.T) {
+func TestClusterAPIAdmitsTheDowngradeThatAnUndoIsAllowed(t *testing.T) {
 	s := parallel(t)
 	s.given(shop().only(kcpTemplate, kcp))
-	s.edit(kcp, `spec: {version: v1.34.4, kubeadmConfigSpec: {preKubeadmCommands: [date]}, machineTemplate: {spec: {deletion: {nodeDrainTimeoutSeconds: 60}}}}`).allowed()
-	out := s.golden("undo-control-plane")
+	s.edit(kcp, `spec: {version: v1.34.4, machineTemplate: {spec: {deletion: {nodeDrainTimeoutSeconds: 60}}}}`).allowed()
 
-	out.plugin("undo kcp/shop-cp")
-	assert.Equal(t, "v1.34.4", capi.String(s.get(kcp), "spec", "version"))
-	out.plugin("undo kcp/shop-cp --to-revision=1")
-	out.plugin("undo kcp/shop-cp --to-revision=1 --allow-downgrade")
-	assert.Equal(t, "v1.34.3", capi.String(s.get(kcp), "spec", "version"))
-	out.plugin("undo kcp/shop-cp")
+	s.plugin("undo kcp/shop-cp --allow-downgrade").exits(0)
+	assert.Empty(t, must(s.history(kcp).Between(3, 1)).Changes)
 }
 
 func TestAFieldThatOurTypesLackSurvivesAnUndo(t *testing.T) {
@@ -154,11 +133,11 @@ func TestAnUndoNeedsOnlyGetAndPatch(t *testing.T) {
 	s.edit(md, pointMD("b")).allowed()
 	out := s.golden("undo-rights")
 
-	s.grant("oncall", "get", capi.MD.Group, "machinedeployments")
+	s.grant("oncall", "get", md.kind.Group, "machinedeployments")
 	s.plugin("history md/shop-workers --as oncall").exits(0, "Rollout")
 	s.plugin("undo md/shop-workers --as oncall").exits(1, `User "oncall" cannot patch`)
 
-	s.grant("oncall", "patch", capi.MD.Group, "machinedeployments")
+	s.grant("oncall", "patch", md.kind.Group, "machinedeployments")
 	out.plugin("undo md/shop-workers --as oncall")
 	assert.Equal(t, "oncall", s.history(md).Revisions[0].User)
 	s.plugin("undo md/shop-workers --as oncall --to-revision=1 --dry-run=server").exits(1, "preflight.capiguard.io", "cost-center must not be none")

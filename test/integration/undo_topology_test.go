@@ -26,7 +26,7 @@ func (s *sandbox) managed() managed {
 		assert.NotEmpty(c, capi.String(must(s.find(depot)), "spec", "controlPlaneEndpoint", "host"))
 	})
 	s.await(depot, "TopologyReconciled", "True", "ReconcileSucceeded")
-	m.controlPlane = id{capi.KCP, s.list(capi.KCP)[0].GetName()}
+	m.controlPlane = id{kcp.kind, s.list(kcp.kind)[0].GetName()}
 	return m
 }
 
