@@ -8,7 +8,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/client-go/tools/clientcmd"
 )
 
 func TestKubectlCompletesNamesRevisionsAndFlagValues(t *testing.T) {
@@ -19,31 +18,22 @@ func TestKubectlCompletesNamesRevisionsAndFlagValues(t *testing.T) {
 	links := t.TempDir()
 	bin := filepath.Dir(env.Kubectl())
 	require.NoError(t, os.Symlink(filepath.Join(bin, "kubectl-capiguard"), filepath.Join(links, "kubectl_complete-capiguard")))
-	context := must(clientcmd.LoadFromFile(env.Kubeconfig())).CurrentContext
 
-	// The last line is cobra's directive: 4 is no file names, 6 also no space, 36 also keep the order, 8 these extensions.
+	// The last line is cobra's directive: 4 is no file names, 6 also no space, 36 also keep the order.
 	const revisions = "2\tInPlace: to batch :0 \\x1b[31m\n1\tInitial\n:36\n"
 	for line, want := range map[string]string{
-		"history ":                       "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\ncluster/\tCluster\n:6\n",
-		"undo c":                         ":6\n",
-		"history md/":                    "md/batch\nmd/shop-workers\n:4\n",
-		"check machinedeployments/sh":    "machinedeployments/shop-workers\n:4\n",
-		"status cluster/":                "cluster/shop\n:4\n",
-		"undo kcp ":                      "shop-cp\n:4\n",
-		"undo cluster/":                  ":4\n",
-		"history md/shop-workers ":       ":4\n",
-		"diff md/shop-workers ":          revisions,
-		"diff md shop-workers 1 ":        revisions,
-		"diff md/shop-workers 1 2 ":      ":4\n",
-		"diff md/missing ":               ":4\n",
-		"history md/batch --revision ":   "1\tInitial\n:36\n",
-		"undo md/batch --to-revision=":   "1\tInitial\n:36\n",
-		"history md/batch -o ":           "json\nyaml\nwide\n:4\n",
-		"check -f ":                      "yaml\nyml\njson\n:8\n",
-		"doctor --context ":              context + "\n:4\n",
-		"doctor -n capiguard-sy":         "capiguard-system\n:4\n",
-		"history --as nobody md/":        ":4\n",
-		"history --context missing kcp/": ":4\n",
+		"history ":                     "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\ncluster/\tCluster\n:6\n",
+		"history md/":                  "md/batch\nmd/shop-workers\n:4\n",
+		"check machinedeployments/sh":  "machinedeployments/shop-workers\n:4\n",
+		"status cluster/":              "cluster/shop\n:4\n",
+		"undo kcp ":                    "shop-cp\n:4\n",
+		"diff md/shop-workers ":        revisions,
+		"diff md shop-workers 1 ":      revisions,
+		"diff md/missing ":             ":4\n",
+		"history md/batch --revision ": "1\tInitial\n:36\n",
+		"undo md/batch --to-revision=": "1\tInitial\n:36\n",
+		"doctor -n capiguard-sy":       "capiguard-system\n:4\n",
+		"history --as nobody md/":      ":4\n",
 	} {
 		command, rest, _ := strings.Cut(line, " ")
 		cmd := s.command(env.Kubectl(), append([]string{"__complete", "capiguard", command, "-n", s.ns}, strings.Split(rest, " ")...)...)

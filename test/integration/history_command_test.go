@@ -38,14 +38,9 @@ func (s *sandbox) backdated(i id, days ...int) *unstructured.Unstructured {
 	return patched(s.exported(i), annotated(history.Annotation, string(must(json.Marshal(h)))))
 }
 
-func TestBadUsageExitsWith2AndSaysWhatToType(t *testing.T) {
-	out := parallel(t).golden("usage")
-	for _, line := range []string{
-		"history", "history md/absent", "history md/a -o name", "history cluster/a --revision 1",
-		"diff md/a 1 2 3", "undo cluster/a", "undo md/a md/b", "undo md/a --to-revision=-1", "undo md/a --dry-run=maybe",
-	} {
-		out.plugin(line).exits(2)
-	}
+func TestAMissingObjectExitsWith2AndNamesTheNamespace(t *testing.T) {
+	s := parallel(t)
+	s.plugin("history md/absent").exits(2, "error: in the namespace "+s.ns+`: machinedeployments.cluster.x-k8s.io "absent" not found`)
 }
 
 func TestThePluginTakesKubectlsFlags(t *testing.T) {

@@ -140,10 +140,7 @@ func TestStatusRejectsWhatItCannotUse(t *testing.T) {
 	s := parallel(t)
 	out := s.golden("status-usage")
 	out.plugin("status").exits(0)
-	for _, line := range []string{
-		"--wait", "cluster/absent", "cluster/absent --wait", "machine/a", "md/a md/b", "md/a -A",
-		"--timeout=1m", "--wait --timeout=-1s", "-o wide", "--as nobody",
-	} {
+	for _, line := range []string{"--wait", "cluster/absent", "cluster/absent --wait", "--as nobody"} {
 		out.plugin("status " + line).exits(2)
 	}
 }

@@ -1,0 +1,79 @@
+package cli
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"go.yaml.in/yaml/v3"
+
+	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/cli/status"
+)
+
+func TestPrintedDataKeepsItsValueAndCannotControlATerminal(t *testing.T) {
+	for name, value := range map[string]string{
+		"plain text":                "move to batch",
+		"text that YAML would type": "off",
+		"two lines":                 "one\ntwo",
+		"a colour":                  "\x1b[31mred",
+		"an 8-bit control":          "\u009b31m",
+		"a character past 16 bits":  "\U0001F680",
+	} {
+		for _, format := range []string{"json", "yaml"} {
+			t.Run(name+" in "+format, func(t *testing.T) {
+				var out strings.Builder
+				require.NoError(t, printData(&out, format, map[string]string{"cause": value}))
+				assert.NotRegexp(t, "[\x1b\u009b]", out.String())
+
+				var read map[string]any
+				require.NoError(t, yaml.Unmarshal([]byte(out.String()), &read), "JSON is YAML too")
+				assert.Equal(t, map[string]any{"cause": value}, read)
+			})
+		}
+	}
+}
+
+func TestACellCannotAddARowOrAColumn(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, printTable(&out, [][]string{{"NAME", "CAUSE"}, {"a\tb", "one\ntwo"}, {"workers", "\x1b[2J"}}))
+	assert.Equal(t, `NAME      CAUSE
+a\tb      one\ntwo
+workers   \x1b[2J
+`, out.String())
+}
+
+func blockedCluster() status.Cluster {
+	blocked := status.State{Reason: convergence.Blocked, Cause: "the key is denied", Next: "mend the template"}
+	pool := func(name string, ready int32, state status.State) status.Owner {
+		return status.Owner{Kind: "MachineDeployment", Short: "md/" + name, Counts: convergence.Counts{Desired: 2, Ready: ready, UpToDate: ready}, State: state}
+	}
+	converged := status.State{Reason: convergence.Converged}
+	return status.Cluster{Namespace: "prod", Name: "shop", State: blocked, Owners: []status.Owner{
+		{Kind: "KubeadmControlPlane", Short: "kcp/cp", Revision: 4, Counts: convergence.Counts{Desired: 3, Ready: 3, UpToDate: 3}, State: converged},
+		pool("batch", 0, blocked), pool("web", 2, converged),
+	}}
+}
+
+func TestTheFleetsTableAddsUpEachClustersPools(t *testing.T) {
+	empty := status.Cluster{Namespace: "prod", State: status.State{Reason: convergence.Converged}}
+	assert.Equal(t, [][]string{
+		{"NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "CAUSE"},
+		{"prod", "shop", "3/3", "2/4", "Blocked", "the key is denied"},
+		{"prod", "<none>", "<none>", "<none>", "Converged", "<none>"},
+	}, fleetTable(&status.Survey{Clusters: []status.Cluster{blockedCluster(), empty}}))
+}
+
+func TestAClustersTreeGivesACauseOnceUnderTheOwnerThatHasIt(t *testing.T) {
+	var out strings.Builder
+	require.NoError(t, printTree(&out, blockedCluster(), true))
+	assert.Equal(t, `NAME           DESIRED   READY   UP-TO-DATE   REVISION   STATE
+cluster/shop                                             Blocked
+├─kcp/cp       3         3       3            4          Converged
+├─md/batch     2         0       0            <none>     Blocked
+│   cause: the key is denied
+│   next:  mend the template
+└─md/web       2         2       2            <none>     Converged
+`, out.String())
+}
