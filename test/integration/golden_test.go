@@ -34,6 +34,9 @@ var timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
 func (s *sandbox) golden(name string, aliases ...string) *transcript {
 	tr := &transcript{s: s, aliases: append(aliases, s.ns, "NAMESPACE")}
 	s.t.Cleanup(func() {
+		if s.t.Skipped() {
+			return
+		}
 		path := filepath.Join("testdata", name+".golden")
 		got := timestamp.ReplaceAllString(strings.NewReplacer(tr.aliases...).Replace(tr.text.String()), "YYYY-MM-DDThh:mm:ssZ")
 		if *update {

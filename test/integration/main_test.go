@@ -26,13 +26,6 @@ var (
 	raced []string
 )
 
-// long skips a test that would take CI past its time. "make test-all" runs it.
-func long(t *testing.T) {
-	if testing.Short() {
-		t.Skip("it takes long")
-	}
-}
-
 func TestMain(m *testing.M) {
 	flag.Func("race-program", "Build webhook or kubectl-capiguard with the race detector. It can be repeated.", func(program string) error {
 		raced = append(raced, program)
@@ -58,17 +51,22 @@ func runInLab(m *testing.M, dir string) (err error) {
 	defer log.Close()
 	ctrl.SetLogger(zap.New(zap.WriteTo(log)))
 
+	if *onlyLong {
+		if err := selectTests(longTests()); err != nil {
+			return err
+		}
+	}
 	ctx := context.Background()
 	if env, err = lab.Start(ctx, lab.Options{Dir: dir, Race: raced, Progress: os.Stderr}); err != nil {
 		return err
 	}
-	if err = installHouseRules(ctx); err == nil && m.Run() != 0 {
-		err = errors.New("tests failed")
+	if err = installHouseRules(ctx); err == nil {
+		err = runTests(m)
 	}
 	return errors.Join(err, env.Stop(), checkServerLogs(dir))
 }
 
-// checkServerLogs finds the faults that our server survives.
+// checkServerLogs finds what fails no request: a data race, a recovered panic, or a secret in a log.
 func checkServerLogs(dir string) error {
 	logs, err := filepath.Glob(filepath.Join(dir, "logs", lab.Capiguard+"*.log"))
 	for _, path := range logs {

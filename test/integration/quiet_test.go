@@ -98,12 +98,18 @@ func published(t *testing.T, name string) verbatim {
 }
 
 func TestTheProvidersPublishedTemplatesApplyUnchanged(t *testing.T) {
+	applyPublished(t, "", "-flatcar")
+}
+
+func TestTheProvidersOtherFlavorsApplyUnchanged(t *testing.T) {
+	long(t)
+	applyPublished(t, "-ipv6", "-dualstack-ipv4-primary", "-dualstack-ipv6-primary", "-machinepool", "-flatcar-machinepool")
+}
+
+func applyPublished(t *testing.T, flavors ...string) {
 	t.Parallel()
-	for _, flavor := range []string{"", "-flatcar", "-ipv6", "-dualstack-ipv4-primary", "-dualstack-ipv6-primary", "-machinepool", "-flatcar-machinepool"} {
+	for _, flavor := range flavors {
 		t.Run("cluster-template"+flavor, func(t *testing.T) {
-			if flavor != "" && flavor != "-flatcar" {
-				long(t)
-			}
 			s := parallel(t)
 			file := published(t, "cluster-template"+flavor+".yaml")
 			require.Contains(t, file, "cluster.x-k8s.io/v1beta1")

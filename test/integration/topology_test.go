@@ -195,7 +195,7 @@ func TestAClassWithExternalPatchesIsSilentAtAdmissionAndExplainedByCheck(t *test
 // noWordFromUs is silent for a write that Cluster API itself warns about.
 func (o *outcome) noWordFromUs() {
 	o.t.Helper()
-	require.NoError(o.t, o.err)
+	require.NoError(o.t, o.inTime().err)
 	assert.NotContains(o.t, fmt.Sprint(o.warnings), "capiguard")
 }
 
