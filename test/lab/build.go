@@ -109,6 +109,18 @@ func goBuild(ctx context.Context, dir, pkg, out string, flags ...string) error {
 	return err
 }
 
+// ourProgram puts a program of this checkout into dir. It is linked in a folder
+// that outlasts the lab, where go build leaves it alone while it is up to date.
+func (b *builder) ourProgram(ctx context.Context, name string, race bool, dir string) error {
+	linked := filepath.Join(b.root, "bin", ".lab", fmt.Sprint("race-", race), name)
+	if err := goBuild(ctx, b.root, "./cmd/"+name, linked, fmt.Sprint("-race=", race)); err != nil {
+		return err
+	}
+	// A copy, because a test may restart the program after the checkout has changed.
+	_, err := output(ctx, "", "cp", linked, dir)
+	return err
+}
+
 // buildOnLoopback builds one of Cluster API's managers. They have no flag for
 // the address of their webhook server and would listen on every interface, so
 // a scratch copy of main.go gets that one setting. The scratch module is named

@@ -116,12 +116,11 @@ func (l *Lab) build(ctx context.Context, all []*provider, race []string) (err er
 		}
 	}
 	return l.builder.step("building capiguard", func() error {
+		var builds errgroup.Group
 		for _, program := range programs {
-			if err := goBuild(ctx, l.Root, "./cmd/"+program, l.path("bin"), fmt.Sprint("-race=", slices.Contains(race, program))); err != nil {
-				return err
-			}
+			builds.Go(func() error { return l.builder.ourProgram(ctx, program, slices.Contains(race, program), l.path("bin")) })
 		}
-		return nil
+		return builds.Wait()
 	})
 }
 
