@@ -12,6 +12,7 @@ import (
 )
 
 func TestTheBenchmarksStillRun(t *testing.T) {
+	long(t)
 	for _, namespace := range bench.Namespaces {
 		t.Cleanup((&sandbox{t: t, ns: namespace}).clear)
 	}

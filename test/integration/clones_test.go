@@ -68,6 +68,7 @@ func (w *wiretap) comparable(user string) map[string]string {
 }
 
 func TestOurClonesMatchThoseThatTheRealControllersSend(t *testing.T) {
+	long(t)
 	t.Parallel()
 	const machine = `{metadata: {labels: {team: a}, annotations: {note: b}}, spec: {deletion: {nodeDrainTimeoutSeconds: 30},
 		readinessGates: [{conditionType: Ready}], taints: [{key: dedicated, value: shop, effect: NoSchedule, propagation: Always}]}}`

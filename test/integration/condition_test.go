@@ -131,6 +131,7 @@ func TestAClusterWithNoOwnersLeftLosesTheCondition(t *testing.T) {
 }
 
 func TestAtRestWeWriteNothing(t *testing.T) {
+	long(t)
 	s := alone(t)
 	s.givenDespite(shop().with(mdTemplate, badKey).templatesFirst())
 	s.await(cluster, "InfrastructureReady", "True", "Ready")

@@ -39,8 +39,15 @@ func livingControlPlane(n int) manifests {
 // stage is one part of a walk. Each starts from where the last one ended, so a failure ends the walk.
 func (s *sandbox) stage(name string, do func(s *sandbox)) {
 	t := s.t.(*testing.T)
-	if !t.Run(name, func(t *testing.T) { do(&sandbox{t: t, ns: s.ns}) }) {
+	var stage *testing.T
+	if !t.Run(name, func(t *testing.T) {
+		stage = t
+		do(&sandbox{t: t, ns: s.ns})
+	}) {
 		t.FailNow()
+	}
+	if stage != nil && stage.Skipped() {
+		t.SkipNow()
 	}
 }
 

@@ -13,6 +13,7 @@ import (
 )
 
 func TestConvergedOverTheLifeOfAControlPlane(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	journal := s.journal()
 	// The finalizer keeps the last stage from ending before it is seen.

@@ -80,6 +80,7 @@ func timeline(metrics []string, first, last samples) (input []map[string]string)
 }
 
 func TestTheAlertsAndTheDashboardWorkOnRealMetrics(t *testing.T) {
+	long(t)
 	s := alone(t)
 	apiServerBefore := s.scrapeAPIServer()
 	restart := s.stop(lab.Capiguard)

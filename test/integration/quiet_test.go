@@ -54,6 +54,7 @@ func (s *sandbox) pool() (pool id) {
 }
 
 func TestTheTopologyControllerDoesNotLoop(t *testing.T) {
+	long(t)
 	s := parallel(t).withoutHouseRules()
 	s.kubectl(example("topology.yaml"), "apply").exits(0)
 	pool := s.pool()

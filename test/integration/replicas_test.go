@@ -78,6 +78,7 @@ func (p *pair) rollingRestart() {
 }
 
 func TestARollingRestartUnderLoadLeavesNoWriteUnchecked(t *testing.T) {
+	long(t)
 	p := alone(t).pair()
 	skipped := func() float64 {
 		return must(env.APIServerMetric(t.Context(), "apiserver_admission_webhook_fail_open_count{", "capiguard.io"))

@@ -19,7 +19,13 @@ import (
 // repeated for any other reason, and its last attempt counts whatever happens.
 const attempts = 3
 
-var timeoutMessage = regexp.MustCompile(`no answer came in time|allowed without a check: .*deadline exceeded`)
+var timeoutMessage = regexp.MustCompile(strings.Join([]string{
+	"no answer came in time",                            // a probe
+	"could be checked in the time allowed",              // the Clusters of a ClusterClass
+	"still running when time ran out",                   // the rendering of a topology
+	"allowed without a check: .*deadline exceeded",      // a whole handler
+	"request did not complete within requested timeout", // the API server
+}, "|"))
 
 var postponed struct {
 	sync.Mutex
@@ -30,7 +36,8 @@ var postponed struct {
 // postponeIfTimedOut ends a test whose output tells of a timeout that it does not expect.
 func postponeIfTimedOut(t testing.TB, output string, expected ...string) {
 	t.Helper()
-	if _, isTest := t.(*testing.T); !isTest || !timeoutMessage.MatchString(output) || slices.ContainsFunc(expected, timeoutMessage.MatchString) {
+	wanted := func(words string) bool { return timeoutMessage.MatchString(words) && strings.Contains(output, words) }
+	if _, isTest := t.(*testing.T); !isTest || !timeoutMessage.MatchString(output) || slices.ContainsFunc(expected, wanted) {
 		return
 	}
 	postponed.Lock()

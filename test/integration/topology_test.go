@@ -259,6 +259,7 @@ func TestCheckJudgesAClassAndItsClusterThatDoNotExistYet(t *testing.T) {
 
 func TestCheckJudgesEveryLiveClusterOfAChangedClassAndSaysWhichPoolsRoll(t *testing.T) {
 	long(t)
+	long(t)
 	s := parallel(t).givenClass(topology().get(class))
 	s.create(topology().with(depot, pools(`{class: general, name: a}`, `{class: general, name: b}`)).get(depot)).silent()
 	away := alone(t).withoutHouseRules()

@@ -51,6 +51,7 @@ func poolA(fields string) string {
 }
 
 func TestALabelChangeInATopologyIsUndoneAndStaysUndone(t *testing.T) {
+	long(t)
 	t.Parallel()
 	for name, side := range map[string]string{"applied client-side": "--server-side=false", "applied server-side": "--server-side"} {
 		t.Run(name, func(t *testing.T) {
