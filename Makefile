@@ -38,21 +38,36 @@ deploy: ## Install or upgrade capiguard in kubectl's current cluster, with the i
 undeploy: ## Remove it.
 	@hack/undeploy.sh
 
-# The product's packages that have tests. The race detector compiles a package's dependencies a second time.
-RACED = $(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./... | grep -v -e /test/ -e /hack/)
-
 # "make lint" runs all of vet. The part that go test would run analyses every dependency once more.
-.PHONY: test
-test: ## Run the unit and integration tests, with the race detector, but for the longest.
-	@go test -vet=off -race $(RACED)
-	go test -vet=off $$(go list ./hack/... ./test/... | grep -v /test/integration)
-	cd test/integration && go test -vet=off -count=1 -timeout=60m -parallel=3 -race-program=webhook $(INTEGRATION_FLAGS)
+GO_TEST = go tool -modfile=hack/tools/go.mod gotestsum --hide-summary=skipped --format-hide-empty-pkg --format=$(1) -- -vet=off
+UNIT_TEST = $(call GO_TEST,pkgname)
+# Go's cache of results does not see what a child process reads.
+SYSTEM_TEST = $(call GO_TEST,testname) -count=1 -timeout=60m -parallel=3
 
-INTEGRATION_FLAGS = -short
+# The race detector compiles a package's dependencies a second time. These packages have few.
+PURE := ./history ./internal/kinds ./internal/text
+IMPURE = $(filter-out $(PURE) ./test/% ./hack/%,$(TESTED))
+TOOLING = $(filter-out ./test/compat ./test/integration,$(filter ./test/% ./hack/%,$(TESTED)))
+TESTED = $(patsubst $(shell go list -m)/%,./%,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
+
+.PHONY: test
+test: ## Run the unit tests, and the integration tests that are not long.
+	@$(UNIT_TEST) -race $(PURE)
+	@$(UNIT_TEST) $(IMPURE)
+	@$(UNIT_TEST) -count=1 $(TOOLING)
+	@$(SYSTEM_TEST) ./test/integration -short
+
+.PHONY: test-long
+test-long: compat ## Run what make test leaves out: the long tests, and the race detector on all the rest.
+	@$(UNIT_TEST) -race $(IMPURE)
+	@$(SYSTEM_TEST) ./test/integration -long -race-program=webhook -race-program=kubectl-capiguard
 
 .PHONY: test-all
-test-all: ## Run those too, with the race detector in the plugin as well.
-	$(MAKE) test INTEGRATION_FLAGS=-race-program=kubectl-capiguard
+test-all: test test-long ## Run both.
+
+.PHONY: compat
+compat: ## Fail if anything that the latest release offered is gone.
+	@$(SYSTEM_TEST) ./test/compat
 
 .PHONY: test-release
 test-release: ## Build the image and the archives, and try them against a lab. CI leaves this out.
@@ -96,7 +111,7 @@ lint: ## Run go vet, golangci-lint and actionlint.
 	$(GOLANGCI_LINT) run --disable=govet ./...
 	$(ACTIONLINT)
 	awk '/^# \.github\/workflows\//{on=1} /^```/{on=0} on' docs/ci.md | $(ACTIONLINT) -
-	for module in hack/emptybase test/lab/flux test/lab/programs; do \
+	for module in hack/emptybase hack/tools test/lab/flux test/lab/programs; do \
 		(cd $$module && go vet ./... && $(GOLANGCI_LINT) run --disable=$(WHOLE_PROGRAM_LINTERS) ./...) || exit 1; \
 	done
 
