@@ -1,12 +1,12 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"time"
 
 	"github.com/spf13/cobra"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/cli/doctor"
 	"github.com/capiguard/capiguard/internal/text"
@@ -35,7 +35,7 @@ check failed, and 3 if none did but one could not be made.`,
 		}
 		ctx, cancel := context.WithTimeout(cmd.Context(), doctorTimeout)
 		defer cancel()
-		report, err := doctor.Examine(ctx, s.config, client.Options{Scheme: s.client.Scheme(), Mapper: s.client.RESTMapper()}, s.namespace, s.clock.Now)
+		report, err := doctor.Examine(ctx, s.client, s.namespace, s.clock.Now)
 		if err != nil {
 			return err
 		}
@@ -44,18 +44,20 @@ check failed, and 3 if none did but one could not be made.`,
 		} else {
 			err = s.printChecks(report)
 		}
-		switch {
-		case err != nil:
-			return err
-		case report.Count(doctor.Failed) > 0:
-			return exit(exitRefused)
-		case report.Count(doctor.Unchecked) > 0:
-			return exit(exitUnchecked)
-		default:
-			return nil
-		}
+		return cmp.Or(err, exitOfChecks(report))
 	}
 	return cmd
+}
+
+func exitOfChecks(report *doctor.Report) error {
+	switch {
+	case report.Count(doctor.Failed) > 0:
+		return exit(exitRefused)
+	case report.Count(doctor.Unchecked) > 0:
+		return exit(exitUnchecked)
+	default:
+		return nil
+	}
 }
 
 func (s *session) printChecks(report *doctor.Report) error {

@@ -98,6 +98,10 @@ var disturbances = []disturbance{
 	{name: "slow the provider's webhook", long: true, inflict: func(c *chaos) { c.freeze(env.Process(lab.AWSWebhooks)) }},
 	{name: "restart both replicas in turn", long: true, harmless: true, inflict: (*chaos).rollingRestart},
 	{name: "corrupt the certificate", harmless: true, inflict: (*chaos).corruptCertificate},
+	{name: "deny one probe with a failed look-up", harmless: true, inflict: func(c *chaos) { c.denyOneProbe("failed to get the identity: connection refused") }},
+	{name: "deny one probe in plain words", harmless: true, inflict: func(c *chaos) { c.denyOneProbe("this key is not allowed") }},
+	{name: "dry-run a class that runs away", harmless: true, inflict: (*chaos).dryRunRunawayClass},
+	{name: "rotate templates under status --wait", harmless: true, inflict: (*chaos).rotateTemplates},
 }
 
 func TestChaos(t *testing.T) {
@@ -120,7 +124,7 @@ func TestChaos(t *testing.T) {
 	}()
 
 	t.Logf("seed %d, %d writes: %v", *chaosSeed, c.writes.Load(), c.counts)
-	expected := []string{"refused", "recorded"}
+	expected := []string{"refused", "recorded", "passing denial", "runaway stopped", "rotation"}
 	if *chaosWrites > 0 {
 		expected = append(expected, "missed", "denied, and the condition followed")
 	}

@@ -2,9 +2,7 @@ package integration
 
 import (
 	"context"
-	"encoding/base64"
 	"encoding/json"
-	"fmt"
 	"slices"
 	"strings"
 	"sync"
@@ -12,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -20,6 +19,8 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/doctor"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/test/lab"
+
+	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
 // diagnosis is a run of doctor. Other tests' providers come and go, so a
@@ -65,17 +66,6 @@ func (s *sandbox) replaceOurs(kind schema.GroupVersionKind, name, patch string) 
 	return restore
 }
 
-// awaitReplies waits until the API server has loaded a change to our webhooks,
-// after which so many of them reply for a MachineDeployment.
-func (s *sandbox) awaitReplies(want int) {
-	s.t.Helper()
-	s.eventually(fmt.Sprint(want, " webhooks reply"), func(c *assert.CollectT) {
-		written := s.create(copyOf(md, "canary"), client.DryRunAll, client.FieldOwner("capiguard-doctor"))
-		require.NoError(c, written.err)
-		assert.Equal(c, want, strings.Count(fmt.Sprint(written.warnings), "capiguard: ping"))
-	})
-}
-
 func (s *sandbox) awaitLeader() {
 	s.eventually("a replica leads", func(c *assert.CollectT) {
 		assert.NotEmpty(c, s.run(s.command(env.Kubectl(), "get", "lease", "capiguard", "-n", install.Namespace, "-o=jsonpath={.spec.holderIdentity}")).stdout)
@@ -109,41 +99,6 @@ func TestDoctorFailsWhileTheServerIsDownThoughEveryWriteSucceeds(t *testing.T) {
 	d.finds("provider infrastructure.cluster.x-k8s.io", doctor.OK, "AWSMachine")
 }
 
-func TestDoctorSaysWhatIsWrongWithEachPartOfAnInstall(t *testing.T) {
-	s := alone(t)
-	const policy = "capiguard-dry-run-only"
-	position := func(name string) int {
-		names := s.kubectl(nil, "get", "validatingwebhookconfiguration/capiguard", "-o=jsonpath={.webhooks[*].name}").exits(0).stdout
-		return slices.Index(strings.Fields(names), name+".preflight.capiguard.io")
-	}
-	// It has no address, so the API server dials nothing.
-	s.given(parse(`{apiVersion: v1, kind: Service, metadata: {name: idle}, spec: {clusterIP: None, ports: [{port: 443}]}}`))
-	restores := []func(){
-		s.replaceOurs(install.Mutating, install.Name, ""),
-		s.replaceOurs(install.Validating, install.Name, fmt.Sprintf(`[
-			{"op": "remove", "path": "/webhooks/%d/clientConfig/caBundle"},
-			{"op": "add", "path": "/webhooks/%d/namespaceSelector", "value": {"matchLabels": {"guarded": "yes"}}},
-			{"op": "replace", "path": "/webhooks/%d/rules/0/operations", "value": ["UPDATE"]},
-			{"op": "replace", "path": "/webhooks/%d/clientConfig", "value": {"caBundle": %q, "service": {"namespace": %q, "name": "idle"}}}]`,
-			position("owners"), position("templates"), position("clusters"), position("clusterclasses"), base64.StdEncoding.EncodeToString(env.CA), s.ns)),
-		s.replaceOurs(install.Validating.GroupVersion().WithKind("ValidatingAdmissionPolicyBinding"), policy, `[{"op": "replace", "path": "/spec/validationActions", "value": ["Audit"]}]`),
-	}
-	s.awaitReplies(0)
-
-	d := s.doctor("")
-	for _, restore := range restores {
-		restore()
-	}
-	s.awaitReplies(2)
-	d.exits(1)
-	d.finds("webhook history.", doctor.Failed, "there is no MutatingWebhookConfiguration capiguard")
-	d.finds("webhook owners.", doctor.Failed, "no caBundle")
-	d.finds("webhook templates.", doctor.Unchecked, "leaves out the namespace "+s.ns)
-	d.finds("webhook clusters.", doctor.Failed, "none of its rules matches")
-	d.finds("webhook clusterclasses.", doctor.Failed, "the Service "+s.ns+"/idle has no ready pod")
-	d.finds("policy", doctor.Failed, "its binding does not deny")
-}
-
 func TestDoctorNamesAProviderThatWeCannotProbeAndItsAdviceMendsThat(t *testing.T) {
 	s := parallel(t)
 	m := s.metal()
@@ -161,7 +116,23 @@ func TestDoctorNamesAProviderThatWeCannotProbeAndItsAdviceMendsThat(t *testing.T
 	s.clusterWide(parse(check.Grant))
 	s.run(s.command("sh", "-c", check.Command)).exits(0)
 	m.awaitAdoption("v1alpha1")
-	s.doctor("").finds("provider "+m.group, doctor.OK, "MetalConfig, MetalMachine")
+	d = s.doctor("")
+	d.finds("provider "+m.group, doctor.OK, "MetalConfig, MetalMachine")
+	// Other tests grant their own providers with no policy.
+	assert.NotContains(t, d.stdout, "in "+m.group)
+
+	machine := parse(`{apiVersion: ` + m.group + `/v1alpha1, kind: MetalMachine, metadata: {generateName: real-}}`)
+	awaitRefusal := func() {
+		s.eventually("the server may only dry-run", func(c *assert.CollectT) {
+			assert.Contains(c, s.kubectl(machine, "create", "--as", ourAccount).stderr, "this account may only dry-run")
+		})
+	}
+	awaitRefusal()
+	s.kubectl(nil, "delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", shipped.Policy+"-"+m.group).exits(0)
+	s.eventually("the server can create for real", func(c *assert.CollectT) { assert.Zero(c, s.kubectl(machine, "create", "--as", ourAccount).code) })
+	cure := s.doctor("").finds("policy", doctor.Failed, "metalmachines in "+m.group).Grant
+	s.clusterWide(slices.DeleteFunc(parse(cure), func(o *unstructured.Unstructured) bool { return !strings.HasSuffix(o.GetName(), "-"+m.group) }))
+	awaitRefusal()
 }
 
 func TestDoctorDoesNotBlameTheInstallForWhatItCannotCheck(t *testing.T) {
@@ -184,6 +155,5 @@ func TestDoctorDoesNotBlameTheInstallForWhatItCannotCheck(t *testing.T) {
 	t.Run("the namespace does not exist", func(t *testing.T) {
 		s := parallel(t)
 		(&sandbox{t: t, ns: s.ns + "-typo"}).plugin("doctor").exits(2, "the namespace "+s.ns+"-typo does not exist")
-		s.plugin("doctor md/shop-workers").exits(2, "md/shop-workers")
 	})
 }

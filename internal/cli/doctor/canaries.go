@@ -17,26 +17,50 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/preflight"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // A canary is an object that is sent as a dry run, to see which webhooks reply.
 // Each is the least that Cluster API admits, and refers to nothing that exists.
-const canaryName = "capiguard-doctor"
+const (
+	canaryName    = "capiguard-doctor"
+	canaryVersion = "v1.34.0"
+)
 
 var kubeadmTemplate = bootstrapv1.GroupVersion.WithKind("KubeadmConfigTemplate")
 
-// canarySpecs have the canaries' name for %[1]s.
+// canarySpecs are those of the kinds that are no owners. They have the canaries' name for %[1]s.
 var canarySpecs = map[schema.GroupVersionKind]string{
-	capi.MD: `{clusterName: %[1]s, selector: {matchLabels: {pool: %[1]s}}, template: {metadata: {labels: {pool: %[1]s}}, spec: {
-		clusterName: %[1]s, version: v1.34.0, bootstrap: {dataSecretName: %[1]s},
-		infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: DoctorMachineTemplate, name: %[1]s}}}}`,
-	capi.KCP: `{version: v1.34.0, kubeadmConfigSpec: {preKubeadmCommands: [%[1]s]},
-		machineTemplate: {spec: {infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: DoctorMachineTemplate, name: %[1]s}}}}`,
-	capi.Cluster: `{topology: {classRef: {name: %[1]s}, version: v1.34.0}}`,
+	capi.Cluster: `{topology: {classRef: {name: %[1]s}, version: ` + canaryVersion + `}}`,
 	capi.ClusterClass: `{
 		infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: DoctorClusterTemplate, name: %[1]s}},
 		controlPlane: {templateRef: {apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: DoctorControlPlaneTemplate, name: %[1]s}}}`,
 	kubeadmTemplate: `{template: {spec: {preKubeadmCommands: [%[1]s]}}}`,
+}
+
+// ownerCanary fills in the fields that a kind describes. If the kind requires
+// others, the dry run is refused, and its webhooks are reported as unchecked.
+func ownerCanary(kind *kinds.Kind) *unstructured.Unstructured {
+	canary := capi.New(kind.GroupVersionKind)
+	set := func(path kinds.Path, value any, below ...string) {
+		if path != "" {
+			_ = unstructured.SetNestedField(canary.Object, value, append(path.Names(), below...)...) // No path leads through a value.
+		}
+	}
+	set(kind.ClusterName, canaryName)
+	set(kind.KubernetesVersion, canaryVersion)
+	set(kind.Selector, canaryName, "matchLabels", "pool")
+	set(kind.MachineTemplate, canaryName, "metadata", "labels", "pool")
+	set(kind.InfrastructureRef, map[string]any{"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DoctorMachineTemplate", "name": canaryName})
+	set(kind.BootstrapRef, map[string]any{"apiGroup": kubeadmTemplate.Group, "kind": "DoctorConfigTemplate", "name": canaryName})
+	if kind.Cloner == kinds.ByMachineSet {
+		set(kind.MachineTemplate, canaryName, "spec", "clusterName")
+	}
+	if kind.Cloner == kinds.ByKubeadm {
+		set(kind.InlineBootstrap, []any{canaryName}, "preKubeadmCommands")
+	}
+	return canary
 }
 
 // trial is what became of a canary.
@@ -47,28 +71,23 @@ type trial struct {
 	err error
 }
 
-type trialKey struct{}
-
-// replyCollector hands each reply to the trial whose request drew it.
-type replyCollector struct{}
-
-func (replyCollector) HandleWarningHeaderWithContext(ctx context.Context, _ int, _, warning string) {
-	t, inTrial := ctx.Value(trialKey{}).(*trial)
-	if reply, ok := ping.Parse(warning); ok && inTrial {
-		t.replies = append(t.replies, reply)
-	}
-}
-
 // tryAll sends a canary of each kind that is served. They go at once, since
 // Cluster API waits for seconds for a Cluster's missing class.
 func (d doctor) tryAll(ctx context.Context, templates []schema.GroupKind) []trial {
-	kinds := []schema.GroupVersionKind{capi.KCP, capi.MD, capi.Cluster, capi.ClusterClass}
-	trials := make([]trial, len(kinds)+1)
-	var group sync.WaitGroup
-	for i, kind := range kinds {
-		group.Go(func() { trials[i] = d.tryCanary(ctx, kind) })
+	var attempts []func() trial
+	for _, kind := range d.owners {
+		attempts = append(attempts, func() trial { return d.try(ctx, kind.GroupVersionKind, ownerCanary(kind).Object["spec"]) })
 	}
-	trials[len(kinds)] = d.tryTemplate(ctx, templates)
+	attempts = append(attempts,
+		func() trial { return d.tryCanary(ctx, capi.Cluster) },
+		func() trial { return d.tryCanary(ctx, capi.ClusterClass) },
+		func() trial { return d.tryTemplate(ctx, templates) })
+
+	trials := make([]trial, len(attempts))
+	var group sync.WaitGroup
+	for i, attempt := range attempts {
+		group.Go(func() { trials[i] = attempt() })
+	}
 	group.Wait()
 	return slices.DeleteFunc(trials, func(t trial) bool { return meta.IsNoMatchError(t.err) })
 }
@@ -105,12 +124,12 @@ func (d doctor) tryTemplate(ctx context.Context, templates []schema.GroupKind) t
 	return best
 }
 
-func (d doctor) try(ctx context.Context, kind schema.GroupVersionKind, spec map[string]any) trial {
+func (d doctor) try(ctx context.Context, kind schema.GroupVersionKind, spec any) trial {
 	canary, t := capi.New(kind), trial{kind: kind}
 	canary.SetNamespace(d.namespace)
 	canary.SetName(canaryName)
 	canary.Object["spec"] = spec
-	err := d.client.Create(context.WithValue(ctx, trialKey{}, &t), canary, client.DryRunAll, client.FieldOwner(ping.Manager))
+	err := d.client.Create(ping.Collect(ctx, &t.replies), canary, client.DryRunAll, client.FieldOwner(ping.Manager))
 	// A clash of names is found only after admission.
 	if !apierrors.IsAlreadyExists(err) {
 		t.err = err

@@ -7,13 +7,17 @@ import (
 	"slices"
 	"time"
 
-	"k8s.io/client-go/rest"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
+
+	"github.com/capiguard/capiguard/internal/install/shipped"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Result is how a check came out.
@@ -31,7 +35,7 @@ type Check struct {
 	Name   string `json:"name"`
 	Result Result `json:"result"`
 	Detail string `json:"detail"`
-	// Grant is a manifest of the rights that the server lacks.
+	// Grant is a manifest of what is lacking: rights of the server, or a policy that keeps rights to dry runs.
 	Grant string `json:"grant,omitempty"`
 	// Command mends a webhook configuration.
 	Command string `json:"command,omitempty"`
@@ -50,9 +54,9 @@ func (r *Report) Count(result Result) int {
 	return len(slices.DeleteFunc(slices.Clone(r.Checks), func(c Check) bool { return c.Result != result }))
 }
 
-// shipped stands in for a server that does not reply.
-var shipped = ping.Server{
-	Account:        "system:serviceaccount:" + install.Namespace + ":" + install.Name,
+// defaultServer stands in for a server that does not reply.
+var defaultServer = ping.Server{
+	Account:        shipped.Account,
 	Groups:         []string{"system:serviceaccounts", "system:serviceaccounts:" + install.Namespace, "system:authenticated"},
 	LeaseNamespace: install.Namespace,
 }
@@ -60,33 +64,40 @@ var shipped = ping.Server{
 type doctor struct {
 	client    client.Client
 	namespace string
+	owners    []*kinds.Kind
+	now       func() time.Time
 }
 
-// Examine runs every check as the caller, with its dry runs in a namespace. Now is the API server's clock.
-func Examine(ctx context.Context, config *rest.Config, options client.Options, namespace string, now func() time.Time) (*Report, error) {
-	config = rest.CopyConfig(config)
-	config.WarningHandlerWithContext = replyCollector{}
-	c, err := client.New(config, options)
-	if err != nil {
-		return nil, err
+// Examine runs every check as the caller, with its dry runs in a namespace. The
+// client's warning handler must be a [ping.Collector]. Now is the API server's clock.
+func Examine(ctx context.Context, c client.Client, namespace string, now func() time.Time) (*Report, error) {
+	return doctor{client: c, namespace: namespace, owners: kinds.All(), now: now}.examine(ctx)
+}
+
+func (d doctor) examine(ctx context.Context) (*Report, error) {
+	var templates []schema.GroupKind
+	customResources, listErr := d.customResources(ctx)
+	if listErr == nil {
+		templates, listErr = d.templateKinds(ctx, customResources)
 	}
-	d := doctor{client: c, namespace: namespace}
-	templates, listErr := d.templateKinds(ctx)
 	trials := d.tryAll(ctx, templates)
 	if err := missingNamespace(trials); err != nil {
 		return nil, err
 	}
 
-	report, server := &Report{Namespace: namespace}, shipped
+	report, server := &Report{Namespace: d.namespace}, defaultServer
 	for _, t := range trials {
 		if len(t.replies) > 0 {
 			server, report.Server = t.replies[0].Server, &t.replies[0].Server
 		}
 	}
-	for _, w := range webhooks {
+	for _, w := range shipped.Webhooks(d.owners) {
 		report.Checks = append(report.Checks, d.checkWebhook(ctx, w, trials))
 	}
-	report.Checks = append(report.Checks, d.checkLeader(ctx, server, now), d.checkPolicy(ctx), d.checkCoreRights(ctx, server))
+	report.Checks = append(report.Checks,
+		d.checkLeader(ctx, server),
+		d.checkPolicy(ctx, server, writesToAskAbout(customResources, templates)),
+		d.checkRights(ctx, server, "rights", capi.Machine.Group, "the server may probe Machines and write conditions", shipped.CoreWrites(d.owners)))
 	if listErr != nil {
 		report.Checks = append(report.Checks, unchecked("providers", listErr))
 	}

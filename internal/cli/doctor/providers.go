@@ -19,21 +19,27 @@ import (
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/ping"
+
+	"github.com/capiguard/capiguard/internal/install/shipped"
 )
+
+func (d doctor) customResources(ctx context.Context) (resources []schema.GroupResource, _ error) {
+	// Only the metadata: with their schemas, the CRDs are tens of megabytes.
+	crds := capi.MetadataList(capi.CRD)
+	err := d.client.List(ctx, crds)
+	for _, crd := range crds.Items {
+		resources = append(resources, schema.ParseGroupResource(crd.Name))
+	}
+	return resources, err
+}
 
 // templateKinds finds the kinds that Cluster API could clone for a Machine: those
 // named as the contract suggests, and any other that an owner refers to. With an
 // error it returns those that it did find.
-func (d doctor) templateKinds(ctx context.Context) ([]schema.GroupKind, error) {
+func (d doctor) templateKinds(ctx context.Context, customResources []schema.GroupResource) ([]schema.GroupKind, error) {
 	candidates := sets.New[schema.GroupKind]()
-	// Only the metadata: with their schemas, the CRDs are tens of megabytes.
-	crds := capi.MetadataList(capi.CRD)
-	if err := d.client.List(ctx, crds); err != nil {
-		return nil, err
-	}
 	var problem error
-	for _, crd := range crds.Items {
-		resource := schema.ParseGroupResource(crd.Name)
+	for _, resource := range customResources {
 		if !strings.HasSuffix(resource.Resource, "templates") {
 			continue
 		}
@@ -53,16 +59,16 @@ func (d doctor) templateKinds(ctx context.Context) ([]schema.GroupKind, error) {
 		}
 	}
 
-	var kinds []schema.GroupKind
+	var found []schema.GroupKind
 	for kind := range candidates {
 		if _, err := capi.ContractKind(ctx, d.client, kind); err == nil {
-			kinds = append(kinds, kind)
+			found = append(found, kind)
 		} else if !errors.Is(err, capi.ErrNotInstalled) {
 			problem = cmp.Or(problem, err)
 		}
 	}
-	slices.SortFunc(kinds, func(a, b schema.GroupKind) int { return strings.Compare(a.String(), b.String()) })
-	return kinds, problem
+	slices.SortFunc(found, func(a, b schema.GroupKind) int { return strings.Compare(a.String(), b.String()) })
+	return found, problem
 }
 
 // checkProviders gives one check for each API group, which is what rights and rules are given for.
@@ -71,13 +77,14 @@ func (d doctor) checkProviders(ctx context.Context, server ping.Server, template
 	for _, kind := range templates {
 		groups[kind.Group] = append(groups[kind.Group], kind)
 	}
-	e, absent, err := d.configured(ctx, templateWebhook)
+	e, absent, err := d.configured(ctx, shipped.Webhook{Name: shipped.TemplateWebhook})
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		var rules []rbacv1.PolicyRule
 		var clones, unseen []string
 		for _, kind := range groups[group] {
 			clone := strings.TrimSuffix(kind.Kind, clusterv1.TemplateSuffix)
-			rules = append(rules, rule(group, capi.Resource(kind.Kind), "get", "list", "watch"), rule(group, capi.Resource(clone), "create"))
+			rules = append(rules,
+				shipped.Allow([]string{"get", "list", "watch"}, group, capi.Resource(kind.Kind)), shipped.Allow([]string{"create"}, group, capi.Resource(clone)))
 			clones = append(clones, clone)
 			// A webhook that is absent has failed a check of its own.
 			if err == nil && absent == "" && isTemplate(kind.Kind) && !e.matches(kind) {

@@ -2,47 +2,41 @@ package doctor
 
 import (
 	"context"
-	"errors"
-	"fmt"
+	"slices"
 	"strings"
 
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
-	"sigs.k8s.io/yaml"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/runtime"
 
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/ping"
+
+	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
-func rule(group, resource string, verbs ...string) rbacv1.PolicyRule {
-	return rbacv1.PolicyRule{APIGroups: []string{group}, Resources: []string{resource}, Verbs: verbs}
+func (d doctor) may(ctx context.Context, user string, groups []string, verb, group, resource string) (bool, error) {
+	resource, subresource, _ := strings.Cut(resource, "/")
+	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
+		User: user, Groups: groups,
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: group, Resource: resource, Subresource: subresource},
+	}}
+	err := d.client.Create(ctx, review)
+	return review.Status.Allowed, err
 }
 
-// checkCoreRights covers those without which the server still starts.
-func (d doctor) checkCoreRights(ctx context.Context, server ping.Server) Check {
-	return d.checkRights(ctx, server, "rights", capi.MD.Group, "the server may probe Machines and write conditions", []rbacv1.PolicyRule{
-		rule(capi.Machine.Group, "machines", "create"),
-		rule(capi.Cluster.Group, "clusters/status", "patch"),
-		rule(capi.MD.Group, "machinedeployments/status", "patch"),
-		rule(capi.KCP.Group, "kubeadmcontrolplanes/status", "patch"),
-	})
-}
-
-// checkRights asks the API server about each verb of each rule, in all namespaces.
-func (d doctor) checkRights(ctx context.Context, server ping.Server, name, group, good string, rules []rbacv1.PolicyRule) Check {
+// checkRights asks the API server about each verb of each rule, in all
+// namespaces. A rule has one resource. Group names the manifest that grants them.
+func (d doctor) checkRights(ctx context.Context, server ping.Server, name, group, detailIfGranted string, rules []rbacv1.PolicyRule) Check {
 	var lacking []string
 	for _, rule := range rules {
 		var verbs []string
-		resource, subresource, _ := strings.Cut(rule.Resources[0], "/")
 		for _, verb := range rule.Verbs {
-			review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-				User: server.Account, Groups: server.Groups,
-				ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: rule.APIGroups[0], Resource: resource, Subresource: subresource},
-			}}
-			if err := d.client.Create(ctx, review); err != nil {
+			if allowed, err := d.may(ctx, server.Account, server.Groups, verb, rule.APIGroups[0], rule.Resources[0]); err != nil {
 				return unchecked(name, err)
-			} else if !review.Status.Allowed {
+			} else if !allowed {
 				verbs = append(verbs, verb)
 			}
 		}
@@ -51,30 +45,45 @@ func (d doctor) checkRights(ctx context.Context, server ping.Server, name, group
 		}
 	}
 	if lacking == nil {
-		return passed(name, good)
+		return passed(name, detailIfGranted)
 	}
-	check := failed(name, "the server lacks "+strings.Join(lacking, "; "))
-	var err error
-	if check.Grant, err = grant(install.Name+"-"+group, server.Account, rules); err != nil {
-		return unchecked(name, err)
+
+	var creations []write
+	for _, rule := range rules {
+		if slices.Contains(rule.Verbs, "create") {
+			creations = append(creations, write{admissionv1.Create, rule.APIGroups[0], rule.Resources[0]})
+		}
 	}
+	// The policy comes first, so that no right is ever there without it. If the policies cannot be read, it may be one too many.
+	var objects []runtime.Object
+	if held, _ := d.heldInGroup(ctx, group); len(notMatched(held, creations)) > 0 {
+		objects = groupPolicy(group, server, creations)
+	}
+	return withManifest(failed(name, "the server lacks "+strings.Join(lacking, "; ")), append(objects, grant(install.Name+"-"+group, server.Account, rules)...))
+}
+
+func withManifest(check Check, objects []runtime.Object) Check {
+	manifest, err := shipped.YAML(objects...)
+	if err != nil {
+		return unchecked(check.Name, err)
+	}
+	check.Grant = string(manifest)
 	return check
 }
 
 // grant holds every rule and not just the missing ones, so that applying it over an earlier one takes nothing away.
-func grant(name, account string, rules []rbacv1.PolicyRule) (string, error) {
+func grant(name, account string, rules []rbacv1.PolicyRule) []runtime.Object {
 	subject := rbacv1.Subject{Kind: rbacv1.UserKind, APIGroup: rbacv1.GroupName, Name: account}
 	if rest, ok := strings.CutPrefix(account, "system:serviceaccount:"); ok {
 		subject = rbacv1.Subject{Kind: rbacv1.ServiceAccountKind}
 		subject.Namespace, subject.Name, _ = strings.Cut(rest, ":")
 	}
-	encode := func(kind string, fields map[string]any) ([]byte, error) {
-		fields["apiVersion"], fields["kind"], fields["metadata"] = rbacv1.SchemeGroupVersion.String(), kind, map[string]string{"name": name}
-		return yaml.Marshal(fields)
+	version, metadata := rbacv1.SchemeGroupVersion.String(), metav1.ObjectMeta{Name: name}
+	return []runtime.Object{
+		&rbacv1.ClusterRole{TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: "ClusterRole"}, ObjectMeta: metadata, Rules: rules},
+		&rbacv1.ClusterRoleBinding{
+			TypeMeta: metav1.TypeMeta{APIVersion: version, Kind: "ClusterRoleBinding"}, ObjectMeta: metadata,
+			RoleRef: rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: name}, Subjects: []rbacv1.Subject{subject},
+		},
 	}
-	role, errRole := encode("ClusterRole", map[string]any{"rules": rules})
-	binding, errBinding := encode("ClusterRoleBinding", map[string]any{
-		"roleRef": rbacv1.RoleRef{APIGroup: rbacv1.GroupName, Kind: "ClusterRole", Name: name}, "subjects": []rbacv1.Subject{subject},
-	})
-	return fmt.Sprintf("---\n%s---\n%s", role, binding), errors.Join(errRole, errBinding)
 }

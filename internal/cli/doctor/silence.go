@@ -14,11 +14,13 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
 // explainSilence looks for the reason why a canary was admitted with no reply.
 // The API server knows it, but tells only its log.
-func (d doctor) explainSilence(ctx context.Context, w webhook, kind schema.GroupVersionKind) (Result, string) {
+func (d doctor) explainSilence(ctx context.Context, w shipped.Webhook, kind schema.GroupVersionKind) (Result, string) {
 	skipped := "it was skipped for a " + kind.Kind + ": "
 	e, absent, err := d.configured(ctx, w)
 	switch {

@@ -14,25 +14,8 @@ import (
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/preflight"
-)
 
-// webhook is one of ours, as it is shipped.
-type webhook struct {
-	name, path    string
-	configuration schema.GroupVersionKind
-	sees          func(kind string) bool
-}
-
-var (
-	templateWebhook = webhook{"templates.preflight.capiguard.io", "/preflight/templates", install.Validating, isTemplate}
-
-	webhooks = []webhook{
-		{"history.capiguard.io", "/history", install.Mutating, oneOf(capi.OwnerKinds...)},
-		{"owners.preflight.capiguard.io", "/preflight/owners", install.Validating, oneOf(capi.OwnerKinds...)},
-		templateWebhook,
-		{"clusters.preflight.capiguard.io", "/preflight/clusters", install.Validating, oneOf(capi.Cluster)},
-		{"clusterclasses.preflight.capiguard.io", "/preflight/clusterclasses", install.Validating, oneOf(capi.ClusterClass)},
-	}
+	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
 func isTemplate(kind string) bool {
@@ -40,21 +23,26 @@ func isTemplate(kind string) bool {
 	return ok
 }
 
-func oneOf(kinds ...schema.GroupVersionKind) func(string) bool {
-	return func(name string) bool {
-		return slices.ContainsFunc(kinds, func(kind schema.GroupVersionKind) bool { return kind.Kind == name })
+// sees reports whether a webhook should be called for the creation of a kind.
+func sees(w shipped.Webhook, kind schema.GroupKind) bool {
+	// A template may be in a group that was added to the shipped ones.
+	if w.Name == shipped.TemplateWebhook {
+		return isTemplate(kind.Kind)
 	}
+	return slices.ContainsFunc(w.Rules, func(rule admissionv1.Rule) bool {
+		return slices.Contains(rule.APIGroups, kind.Group) && slices.Contains(rule.Resources, capi.Resource(kind.Kind))
+	})
 }
 
 // checkWebhook passes only on a reply to every canary that the webhook should see.
-func (d doctor) checkWebhook(ctx context.Context, w webhook, trials []trial) Check {
-	name := "webhook " + w.name
+func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []trial) Check {
+	name := "webhook " + w.Name
 	var answered []string
 	var stopped *trial
 	for _, t := range trials {
-		i := slices.IndexFunc(t.replies, func(r ping.Reply) bool { return r.Path == w.path })
+		i := slices.IndexFunc(t.replies, func(r ping.Reply) bool { return r.Path == w.Path })
 		switch {
-		case !w.sees(t.kind.Kind):
+		case !sees(w, t.kind.GroupKind()):
 		case i >= 0 && t.replies[i].Failure != "":
 			return failed(name, fmt.Sprintf("it answered for a %s, but could not judge it: %s", t.kind.Kind, t.replies[i].Failure))
 		case i >= 0:
@@ -74,7 +62,7 @@ func (d doctor) checkWebhook(ctx context.Context, w webhook, trials []trial) Che
 		return failed(name, absent)
 	}
 	if stopped == nil {
-		return Check{Name: name, Result: Unchecked, Detail: "no kind that it judges is installed"}
+		return Check{Name: name, Result: Unchecked, Detail: "no kind that it judges is installed and has a canary"}
 	}
 	return Check{Name: name, Result: Unchecked, Detail: fmt.Sprintf("the dry run of a %s was stopped: %s", stopped.kind.Kind, explain(stopped.err))}
 }
@@ -86,8 +74,12 @@ type entry struct {
 }
 
 // configured returns a webhook's entry, or else says what is absent.
-func (d doctor) configured(ctx context.Context, w webhook) (e entry, absent string, err error) {
-	object, title := capi.New(w.configuration), w.configuration.Kind+" "+install.Name
+func (d doctor) configured(ctx context.Context, w shipped.Webhook) (e entry, absent string, err error) {
+	kind := install.Validating
+	if w.Mutating {
+		kind = install.Mutating
+	}
+	object, title := capi.New(kind), kind.Kind+" "+install.Name
 	if err := d.client.Get(ctx, client.ObjectKey{Name: install.Name}, object); client.IgnoreNotFound(err) != nil {
 		return e, "", err
 	} else if err != nil {
@@ -98,7 +90,7 @@ func (d doctor) configured(ctx context.Context, w webhook) (e entry, absent stri
 		return e, "", err
 	}
 	for i, found := range configuration.Webhooks {
-		if found.Name == w.name {
+		if found.Name == w.Name {
 			return entry{found, i}, "", nil
 		}
 	}

@@ -1,0 +1,190 @@
+package doctor
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"iter"
+	"maps"
+	"slices"
+	"strings"
+
+	"golang.org/x/sync/errgroup"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/install/shipped"
+)
+
+// write is an operation on a resource. The resource "*" stands for all of the group's.
+type write struct {
+	operation       admissionv1.OperationType
+	group, resource string
+}
+
+// verbOf has the two verbs that our accounts are ever told to get.
+var verbOf = map[admissionv1.OperationType]string{admissionv1.Create: "create", admissionv1.Update: "patch"}
+
+// writesToAskAbout has a wildcard for each group of custom resources, and each
+// resource of Cluster API and its providers. A cluster can have thousands of others.
+func writesToAskAbout(customResources []schema.GroupResource, templates []schema.GroupKind) (writes []write) {
+	resources := map[string]sets.Set[string]{}
+	for _, r := range customResources {
+		if resources[r.Group] == nil {
+			resources[r.Group] = sets.New("*")
+		}
+		if strings.HasSuffix(r.Group, capi.Cluster.Group) || slices.ContainsFunc(templates, func(kind schema.GroupKind) bool { return kind.Group == r.Group }) {
+			resources[r.Group].Insert(r.Resource)
+		}
+	}
+	for _, group := range slices.Sorted(maps.Keys(resources)) {
+		for _, operation := range slices.Sorted(maps.Keys(verbOf)) {
+			for _, resource := range sets.List(resources[group]) {
+				writes = append(writes, write{operation, group, resource})
+			}
+		}
+	}
+	return writes
+}
+
+// checkPolicy only reads and asks: to see a policy refuse would take a real write.
+func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []write) Check {
+	const name = "policy " + shipped.Policy
+	held, fault, err := d.heldBy(ctx, shipped.Policy)
+	if err != nil {
+		return unchecked(name, err)
+	} else if fault != "" {
+		return failed(name, fault+", so the server's account could create machines for real")
+	}
+	granted, err := d.granted(ctx, server, notMatched(held, writes))
+	if err != nil {
+		return unchecked(name, err)
+	}
+
+	detail := "it is there, and bound to deny"
+	var gaps []string
+	var cure []runtime.Object
+	for _, group := range slices.Sorted(maps.Keys(granted)) {
+		held, err := d.heldInGroup(ctx, group)
+		switch open := notMatched(held, granted[group]); {
+		case len(open) == 0:
+		case apierrors.IsForbidden(err):
+			// The caller's rights may name just the first policy.
+			detail += "; the policy for " + group + " was skipped: " + explain(err)
+		case err != nil:
+			return unchecked(name, err)
+		default:
+			gaps, cure = append(gaps, describe(open)+" in "+group), append(cure, groupPolicy(group, server, granted[group])...)
+		}
+	}
+	if gaps == nil {
+		return passed(name, detail)
+	}
+	return withManifest(failed(name, "no policy keeps these rights of the server or of CI to dry runs: "+strings.Join(gaps, "; ")), cure)
+}
+
+// heldBy returns the rules of a policy, or else why it is not in force.
+func (d doctor) heldBy(ctx context.Context, name string) (rules []admissionv1.NamedRuleWithOperations, fault string, _ error) {
+	var policy admissionv1.ValidatingAdmissionPolicy
+	var binding admissionv1.ValidatingAdmissionPolicyBinding
+	kind, key := "ValidatingAdmissionPolicy", client.ObjectKey{Name: name}
+	err := d.client.Get(ctx, key, &policy)
+	if err == nil {
+		kind, err = kind+"Binding", d.client.Get(ctx, key, &binding)
+	}
+	switch {
+	case apierrors.IsNotFound(err):
+		return nil, "there is no such " + kind, nil
+	case err != nil:
+		return nil, "", err
+	case binding.Spec.PolicyName != name || !slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny):
+		return nil, "its binding does not deny", nil
+	default:
+		return policy.Spec.MatchConstraints.ResourceRules, "", nil // The API server requires constraints.
+	}
+}
+
+// heldInGroup returns the rules of each policy that can be for a group: the shipped
+// one, the chart's, and the one that doctor prints. With an error it returns those that it could read.
+func (d doctor) heldInGroup(ctx context.Context, group string) (all []admissionv1.NamedRuleWithOperations, problem error) {
+	for _, name := range []string{shipped.Policy, shipped.ProvidersPolicy, groupPolicyName(group)} {
+		rules, _, err := d.heldBy(ctx, name)
+		all, problem = append(all, rules...), cmp.Or(problem, err)
+	}
+	return all, problem
+}
+
+func groupPolicyName(group string) string { return shipped.Policy + "-" + group }
+
+func groupPolicy(group string, server ping.Server, writes []write) []runtime.Object {
+	var rules []admissionv1.NamedRuleWithOperations
+	for operation, resources := range byOperation(writes) {
+		rules = append(rules, shipped.DryRunRule(operation, group, resources...))
+	}
+	return shipped.DryRunPolicy(groupPolicyName(group), server.Account, rules)
+}
+
+func describe(writes []write) string {
+	var clauses []string
+	for operation, resources := range byOperation(writes) {
+		clauses = append(clauses, fmt.Sprintf("%s on %s", verbOf[operation], strings.Join(resources, ", ")))
+	}
+	return strings.Join(clauses, " and ")
+}
+
+// byOperation gives the resources of each operation, in a fixed order. A wildcard stands alone.
+func byOperation(writes []write) iter.Seq2[admissionv1.OperationType, []string] {
+	return func(yield func(admissionv1.OperationType, []string) bool) {
+		for _, operation := range slices.Sorted(maps.Keys(verbOf)) {
+			resources := sets.New[string]()
+			for _, w := range writes {
+				if w.operation == operation {
+					resources.Insert(w.resource)
+				}
+			}
+			if resources.Has("*") {
+				resources = sets.New("*")
+			}
+			if resources.Len() > 0 && !yield(operation, sets.List(resources)) {
+				return
+			}
+		}
+	}
+}
+
+func notMatched(rules []admissionv1.NamedRuleWithOperations, writes []write) []write {
+	return slices.DeleteFunc(slices.Clone(writes), func(w write) bool {
+		return slices.ContainsFunc(rules, func(rule admissionv1.NamedRuleWithOperations) bool {
+			return len(rule.ResourceNames) == 0 && capi.MatchOperation(rule.RuleWithOperations, w.operation, schema.GroupResource{Group: w.group, Resource: w.resource})
+		})
+	})
+}
+
+// granted returns, by API group, the writes that the server or CI may make. One review asks for both, since rights add up.
+func (d doctor) granted(ctx context.Context, server ping.Server, writes []write) (map[string][]write, error) {
+	allowed := make([]bool, len(writes))
+	reviews, ctx := errgroup.WithContext(ctx)
+	reviews.SetLimit(8)
+	for i, w := range writes {
+		reviews.Go(func() (err error) {
+			allowed[i], err = d.may(ctx, server.Account, slices.Concat(server.Groups, shipped.CIGroups), verbOf[w.operation], w.group, w.resource)
+			return err
+		})
+	}
+	if err := reviews.Wait(); err != nil {
+		return nil, err
+	}
+	byGroup := map[string][]write{}
+	for i, w := range writes {
+		if allowed[i] {
+			byGroup[w.group] = append(byGroup[w.group], w)
+		}
+	}
+	return byGroup, nil
+}
