@@ -65,8 +65,12 @@ func TestCheckReadsFilesFoldersAndKustomizations(t *testing.T) {
 	s := parallel(t)
 	templates := shop().with(mdTemplate, badKey).only(kcpTemplate, mdTemplate, configTemplate)
 	files := map[string]string{
-		"fleet/owners.yaml":           shop().only(cluster, kcp, md).String(),
+		"fleet/owners.yaml":           shop().only(cluster, awsCluster, kcp, md).String(),
 		"fleet/README.md":             "a: b: c",
+		"fleet/values.yaml":           "replicas: 2",
+		"flux/kustomization.yaml":     "resources: [../prod/base/shop.yaml]",
+		"far/kustomization.yaml":      "resources: [far.yaml]",
+		"far/far.yaml":                strings.ReplaceAll(shop().String(), "shop", "far"),
 		"fleet/templates/aws.yml":     templates.String(),
 		"prod/kustomization.yaml":     "resources: [base]\npatches: [{path: key.yaml}]",
 		"prod/key.yaml":               shop().with(kcpTemplate, badKey).only(kcpTemplate).String(),
@@ -76,9 +80,11 @@ func TestCheckReadsFilesFoldersAndKustomizations(t *testing.T) {
 	denial := fmt.Sprintf("fleet/templates/aws.yml:%d: the AWSMachine", lineOf(templates, "old-laptop"))
 
 	s.checkIn(files, "-f", "fleet").exits(1, "AWSMachineTemplate shop-cp is neither")
-	s.checkIn(files, "-f", "fleet", "-R").exits(1, denial, "1 admitted, 1 denied")
+	s.checkIn(files, "-f", "fleet", "-R").exits(1, denial, "Skipped 1 file with no manifest: fleet/values.yaml")
 	s.checkIn(files, "-f", "fleet/owners.yaml", "-f", "fleet/templates/aws.yml").exits(1, denial)
-	s.checkIn(files, "-k", "prod").exits(1, fmt.Sprintf("prod/key.yaml:%d: ", lineOf(verbatim(files["prod/key.yaml"]), "old-laptop")), "| sshKeyName: old-laptop")
+	s.checkIn(files, "-k", "flux").exits(2, "--load-restrictor=LoadRestrictionsNone")
+	s.checkIn(files, "-k", "flux", "--load-restrictor=LoadRestrictionsNone").exits(0, "2 admitted")
+	s.checkIn(files, "-k", "prod", "-k", "far").exits(1, fmt.Sprintf("prod/key.yaml:%d: ", lineOf(verbatim(files["prod/key.yaml"]), "old-laptop")), "| sshKeyName: old-laptop", "3 admitted, 1 denied")
 }
 
 func TestCheckNamesTheLineOfInputThatItCannotUse(t *testing.T) {
@@ -111,6 +117,13 @@ func TestCheckTakesAScriptsVariableAndAnEqualCopy(t *testing.T) {
 	script := shop().with(configTemplate, `spec: {template: {spec: {preKubeadmCommands: ["echo ${HOSTNAME}"], files: [{path: /a.sh, content: "cd ${HOME}"}]}}}`)
 	s.check(append(script, script.get(md))).exits(0, "2 admitted", "0 warnings")
 	assert.NotContains(t, s.check(script.with(configTemplate, badUser)).exits(1, "must be ssh-ed25519 keys").stdout, "substituted")
+}
+
+func TestCheckWarnsOfAVariableThatAdmissionLetsThrough(t *testing.T) {
+	s := parallel(t)
+	file := shop().with(md, `spec: {template: {spec: {failureDomain: "${ZONE}"}}}`)
+	s.check(file).exits(0, "warning: "+atLineOf(file, "${ZONE}")+"${ZONE} has not been substituted")
+	s.check(file, "--fail-on=UnsubstitutedVariable").exits(1, "error: "+atLineOf(file, "${ZONE}"))
 }
 
 func TestCheckDoesNotPassInputThatHoldsNothingToCheck(t *testing.T) {

@@ -2,6 +2,8 @@ package integration
 
 import (
 	"fmt"
+	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 
@@ -69,4 +71,15 @@ func TestCheckKeepsADenialAndAFileNameTextInEveryFormat(t *testing.T) {
 	require.NoError(t, goldmark.New(goldmark.WithExtensions(extension.GFM), goldmark.WithRendererOptions(html.WithUnsafe())).Convert([]byte(printed("markdown").stdout), &page))
 	escape := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace
 	assertHolds(t, page.String(), escape(finding.Message)+"</code>", fmt.Sprintf("<code>%s:%d</code>", escape(spelt), line))
+}
+
+func TestOneCheckOfANamespaceServesSeveralReadersAndCanHideWhatIsSound(t *testing.T) {
+	s := parallel(t)
+	s.givenDespite(shop().with(mdTemplate, badKey))
+	comment := filepath.Join(t.TempDir(), "comment.md")
+
+	s.check(nil).exits(1, "Admitted   KubeadmControlPlane", "Denied     MachineDeployment")
+	r := s.check(nil, "--problems-only", "--report", "markdown="+comment).exits(1, "Denied     MachineDeployment", "1 admitted, 1 denied")
+	assert.NotContains(t, r.stdout, "KubeadmControlPlane")
+	assertHolds(t, string(must(os.ReadFile(comment))), "### capiguard check", "sshKeyName must be one of", "1 admitted, 1 denied")
 }
