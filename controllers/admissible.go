@@ -6,12 +6,13 @@ import (
 
 	"golang.org/x/time/rate"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/retry"
 	"k8s.io/client-go/util/workqueue"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/controller"
@@ -90,7 +91,8 @@ func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, 
 	if ctx.Err() != nil {
 		return ctrl.Result{}, nil // We are stopping, which says nothing about the owner.
 	}
-	if err := a.publish(ctx, owner, result); err != nil {
+	graceEnds, err := a.publish(ctx, owner, cluster, result)
+	if err != nil {
 		return ctrl.Result{}, err
 	}
 
@@ -102,6 +104,9 @@ func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, 
 	} else {
 		next.RequeueAfter = a.backOff.When(key)
 	}
+	if !graceEnds.IsZero() {
+		next = ctrl.Result{RequeueAfter: a.until(graceEnds)}
+	}
 	return next, nil
 }
 
@@ -109,9 +114,9 @@ func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, 
 // a refusal that it has not seen, and never misses a template that the owner has
 // just moved away from. Cluster API's own status writes often get in between,
 // and are no reason to probe again.
-func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructured, result preflight.Result) error {
+func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructured, cluster *clusterv1.Cluster, result preflight.Result) (graceEnds time.Time, _ error) {
 	owner := judged
-	return retry.RetryOnConflict(retry.DefaultRetry, func() error {
+	err := retry.RetryOnConflict(retry.DefaultRetry, func() error {
 		if owner == nil {
 			owner = capi.New(judged.GroupVersionKind())
 			if err := a.Live.Get(ctx, client.ObjectKeyFromObject(judged), owner); err != nil {
@@ -122,7 +127,10 @@ func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructu
 			}
 		}
 		target := conditions.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
+		var condition metav1.Condition
+		condition, graceEnds = policy.Admissible(result, owner, cluster, a.ServerTime())
 		owner = nil
-		return a.Publisher.Publish(ctx, target, result.Condition(meta.FindStatusCondition(target.Conditions, preflight.ConditionType)))
+		return a.Publisher.Publish(ctx, target, condition)
 	})
+	return graceEnds, err
 }

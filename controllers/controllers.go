@@ -39,6 +39,11 @@ type Options struct {
 	Yield func(context.Context)
 }
 
+// until is the wait for a time on the API server's clock. It is never zero, which would mean no requeue.
+func (o Options) until(t time.Time) time.Duration {
+	return max(t.Sub(o.ServerTime()), 100*time.Millisecond)
+}
+
 // Setup adds the controllers to mgr, and has the cache follow the owners.
 func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 	a := &admissible{Options: options, limiter: rate.NewLimiter(rate.Limit(options.OwnersPerSecond), max(1, int(options.OwnersPerSecond)))}
@@ -53,12 +58,16 @@ func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 	if err := c.setup(ctx, mgr); err != nil {
 		return err
 	}
+	rules := &consistent{Options: options}
+	if err := rules.setup(mgr); err != nil {
+		return err
+	}
 	for _, kind := range kinds.All() {
 		if err := whenServed(ctx, mgr, kind.GroupVersionKind, func(ctx context.Context) error {
 			if err := options.Cache.Track(ctx, kind); err != nil {
 				return err
 			}
-			return errors.Join(a.follow(kind), s.follow(kind), c.follow(kind))
+			return errors.Join(a.follow(kind), s.follow(kind), c.follow(kind), rules.follow(kind))
 		}); err != nil {
 			return err
 		}

@@ -34,9 +34,11 @@ type pace struct {
 	priority int
 }
 
+// restOfFile is about what the next few objects of an applied file take to arrive.
+const restOfFile = 500 * time.Millisecond
+
 var (
-	// soon lets the rest of an applied file arrive first.
-	soon = pace{after: []time.Duration{500 * time.Millisecond}}
+	soon = pace{after: []time.Duration{restOfFile}}
 	// onceInForce waits for the API server, which loads admission rules once a
 	// second, and looks again in case it was slow. Such a change can reach a
 	// whole fleet, so edits to single owners go first.
@@ -108,6 +110,10 @@ func labelsChanged(before, after client.Object) bool {
 	return !maps.Equal(before.GetLabels(), after.GetLabels())
 }
 
+func annotationsChanged(before, after client.Object) bool {
+	return !maps.Equal(before.GetAnnotations(), after.GetAnnotations())
+}
+
 // follow judges the owners of a kind.
 func (a *admissible) follow(kind *kinds.Kind) error {
 	return a.on(trigger{
@@ -131,7 +137,7 @@ func (a *admissible) watch() error {
 			object: &clusterv1.Cluster{}, pace: soon,
 			matters: func(before, after client.Object) bool {
 				was, is := before.(*clusterv1.Cluster).Status, after.(*clusterv1.Cluster).Status
-				return specChanged(before, after) || labelsChanged(before, after) || !reflect.DeepEqual(was.FailureDomains, is.FailureDomains) ||
+				return specChanged(before, after) || labelsChanged(before, after) || annotationsChanged(before, after) || !reflect.DeepEqual(was.FailureDomains, is.FailureDomains) ||
 					!reflect.DeepEqual(was.Initialization, is.Initialization)
 			},
 			affected: func(ctx context.Context, cluster client.Object) ([]*fleet.Owner, error) {
@@ -145,7 +151,7 @@ func (a *admissible) watch() error {
 			},
 		},
 		{
-			object: capi.Metadata(corev1.SchemeGroupVersion.WithKind("ResourceQuota")), pace: soon,
+			object: &corev1.ResourceQuota{}, pace: soon,
 			matters: func(before, after client.Object) bool {
 				return before.GetResourceVersion() != after.GetResourceVersion()
 			},

@@ -98,6 +98,8 @@ func (o owner) judge(e Evidence) Verdict {
 		return v.because(Blocked, e.Admissible.Message)
 	case o.holdIsPermanent:
 		return v.because(Blocked, o.holdReason)
+	case e.Inconsistency != "":
+		return v.because(Blocked, e.Inconsistency)
 	case v.Disagrees && e.DisagreedFor >= StaleAfter:
 		return v.because(StatusStale, fmt.Sprintf("its status counts %d in all, %d ready and %d up to date, and its Machines say otherwise",
 			o.statusCounts[0], o.statusCounts[1], o.statusCounts[2]))

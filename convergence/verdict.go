@@ -62,6 +62,8 @@ type Evidence struct {
 	MachineSets []clusterv1.MachineSet
 	// Skewed says that the owner's version does not go with the one that its control plane asks for.
 	Skewed bool
+	// Inconsistency is an error that the consistency rules find in the owner, or "".
+	Inconsistency string
 	// Admissible is MachinesAdmissible for the owner's present spec, or nil.
 	Admissible *metav1.Condition
 	// ExpiredLeases is the result of [ExpiredLeases].

@@ -86,7 +86,7 @@ func renderingOf(ctx context.Context, state *scope.ClusterState, live []*unstruc
 		r.add(part.String(), part.Templates...)
 		if healthCheck != nil {
 			healthCheck.Name = part.Owner.GetName()
-			untyped, err := capi.Untyped(clusterv1.GroupVersion.WithKind("MachineHealthCheck"), healthCheck)
+			untyped, err := capi.Untyped(capi.HealthCheck, healthCheck)
 			if err != nil {
 				return r, err
 			}

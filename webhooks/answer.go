@@ -3,6 +3,7 @@ package webhooks
 import (
 	"net/http"
 	"regexp"
+	"slices"
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -22,7 +23,7 @@ const (
 
 // answer is what a handler has to say. The zero value allows the write in silence.
 type answer struct {
-	// refusals are sentences, each about clones that are Denied.
+	// refusals are sentences, each about a denial.
 	refusals []string
 	warnings []string
 }
@@ -30,6 +31,10 @@ type answer struct {
 const cannotCreate = " could not create machines: "
 
 func (a *answer) warn(warning string) { a.warnings = append(a.warnings, warning) }
+
+func (a *answer) add(other answer) {
+	a.refusals, a.warnings = slices.Concat(a.refusals, other.refusals), slices.Concat(a.warnings, other.warnings)
+}
 
 // deny refuses the write, or only warns if there is an excuse.
 func (a *answer) deny(denial, excuse string) {

@@ -83,7 +83,7 @@ func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *c
 	if old != nil {
 		previous = &preflight.Topology{Cluster: cluster, Class: old}
 	}
-	groups, err := g.judgeTopology(ctx, previous, preflight.Topology{Cluster: cluster, Class: next}, func() string { return "" })
+	change, err := g.renderChange(ctx, previous, preflight.Topology{Cluster: cluster, Class: next})
 	switch {
 	case errors.Is(err, preflight.ErrClassIncomplete):
 		return classEffect{judged: true}, nil // Its templates may be next in the file.
@@ -92,6 +92,7 @@ func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *c
 	case errors.Is(err, preflight.ErrRunaway):
 		return classEffect{}, err
 	}
+	groups := g.probeParts(ctx, change, func() string { return "" })
 	if i := slices.IndexFunc(groups, func(group partGroup) bool { return group.decision.Refuses() }); i >= 0 {
 		return classEffect{judged: true, breakage: groups[i].title(cluster.Name) + cannotCreate + groups[i].decision.Denied.String()}, nil
 	}

@@ -38,7 +38,7 @@ type failOpen struct {
 
 func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	var response admission.Response
-	r, err := readReview(httpRequest.Body)
+	r, err := readReview(httpRequest.Body, f.path == deletionPath)
 	if err == nil {
 		response, err = f.run(httpRequest.Context(), r)
 	}
@@ -66,7 +66,7 @@ func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 }
 
 // readReview returns as much of the request as it could read, also with an error.
-func readReview(body io.Reader) (r admission.Request, _ error) {
+func readReview(body io.Reader, ofDeletion bool) (r admission.Request, _ error) {
 	encoded, err := io.ReadAll(io.LimitReader(body, maxReview+1))
 	if err != nil {
 		return r, fmt.Errorf("reading the review: %w", err)
@@ -80,6 +80,9 @@ func readReview(body io.Reader) (r admission.Request, _ error) {
 	switch {
 	case r.Operation == "":
 		return r, errors.New("the review holds no request")
+	case ofDeletion && (r.Operation != admissionv1.Delete || r.OldObject.Raw == nil):
+		return r, errors.New("only the deletion of an object is handled")
+	case ofDeletion:
 	case r.Operation != admissionv1.Create && r.Operation != admissionv1.Update, r.SubResource != "":
 		return r, errors.New("only the creation or update of a whole object is handled")
 	case r.Object.Raw == nil, r.Operation == admissionv1.Update && r.OldObject.Raw == nil:

@@ -22,6 +22,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/metrics"
@@ -46,7 +47,7 @@ func denyingOptions(words string, faults interceptor.Funcs, stored ...client.Obj
 	}
 	c := fake.NewClientBuilder().WithScheme(capi.NewScheme()).WithObjects(stored...).WithInterceptorFuncs(faults).Build()
 	return Options{
-		Client: c, Cache: fleet.Live{Reader: c}, Live: fleet.Live{Reader: c}, Checker: preflight.NewChecker(c, preflight.Options{}),
+		Client: c, Cache: uncached{fleet.Live{Reader: c}}, Live: fleet.Live{Reader: c}, Checker: preflight.NewChecker(c, preflight.Options{}),
 		Metrics: metrics.New(prometheus.NewRegistry(), time.Now), Mode: "enforce",
 	}
 }
@@ -84,3 +85,9 @@ func stream(t *testing.T, handler http.Handler, body io.Reader) *admissionv1.Adm
 	require.NotNil(t, reply.Response)
 	return reply.Response
 }
+
+// uncached stands in for the cache.
+type uncached struct{ fleet.View }
+
+func (u uncached) Objects(client.Reader) consistency.Reader           { return fleet.Objects(u) }
+func (u uncached) FreshObjects(client.Reader, int) consistency.Reader { return fleet.Objects(u) }

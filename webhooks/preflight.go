@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"reflect"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -17,7 +18,7 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// write is a request that needs probes.
+// write is a request that is judged.
 type write struct {
 	policy.Write
 	user   string
@@ -27,10 +28,11 @@ type write struct {
 // judge probes the clones that a write bears on.
 type judge func(context.Context, write) (answer, error)
 
-// preflight has a request judged, unless it is exempt or changes none of the fields that end up in a clone.
-func (g *guard) preflight(ctx context.Context, r admission.Request, judge judge, cloned ...kinds.Path) (admission.Response, error) {
+// preflight answers a request that is not exempt. The consistency rules judge it, and so
+// does probe, unless it is an update that changes none of the fields that end up in a clone.
+func (g *guard) preflight(ctx context.Context, r admission.Request, probe judge, cloned ...kinds.Path) (admission.Response, error) {
 	allowed := answer{}.response(r)
-	if policy.Exempt(namedManager(r), isDryRun(r), g.GitOpsManagers) || leavesAlone(r, cloned) {
+	if policy.Exempt(namedManager(r), isDryRun(r), g.GitOpsManagers) {
 		return allowed, nil
 	}
 	object, errObject := decode(r.Object, r.Namespace)
@@ -47,9 +49,22 @@ func (g *guard) preflight(ctx context.Context, r admission.Request, judge judge,
 	if setting.Mode == policy.Off {
 		return allowed, nil
 	}
-	a, err := g.updates.judge(ctx, w, judge)
-	a.warnings = slices.Concat(setting.Mistakes, a.warnings)
-	return a.response(r), err
+	a := answer{warnings: setting.Mistakes}
+	if probe != nil && changesAny(w, cloned) {
+		probed, err := g.updates.judge(ctx, w, probe)
+		if a.add(probed); err != nil {
+			return allowed, err
+		}
+	}
+	a.add(g.applyRules(ctx, w))
+	return a.response(r), nil
+}
+
+// changesAny holds for every creation.
+func changesAny(w write, fields []kinds.Path) bool {
+	return w.Old == nil || slices.ContainsFunc(fields, func(field kinds.Path) bool {
+		return !reflect.DeepEqual(field.In(w.Old.Object), field.In(w.Object.Object))
+	})
 }
 
 func namespaceLabels(ctx context.Context, reader client.Reader, name string) (map[string]string, error) {

@@ -3,8 +3,6 @@ package webhooks
 import (
 	"encoding/json"
 	"errors"
-	"reflect"
-	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -12,8 +10,6 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
-
-	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 func isDryRun(r admission.Request) bool { return ptr.Deref(r.DryRun, false) }
@@ -37,17 +33,4 @@ func decode(object runtime.RawExtension, namespace string) (*unstructured.Unstru
 	}
 	decoded.SetNamespace(namespace)
 	return decoded, nil
-}
-
-// leavesAlone reports whether a request is an update that changes none of some fields of the spec.
-func leavesAlone(r admission.Request, fields []kinds.Path) bool {
-	var before, after struct {
-		Spec map[string]any `json:"spec"`
-	}
-	if r.OldObject.Raw == nil || utiljson.Unmarshal(r.OldObject.Raw, &before) != nil || utiljson.Unmarshal(r.Object.Raw, &after) != nil {
-		return false
-	}
-	return !slices.ContainsFunc(fields, func(field kinds.Path) bool {
-		return !reflect.DeepEqual(field.In(map[string]any{"spec": before.Spec}), field.In(map[string]any{"spec": after.Spec}))
-	})
 }

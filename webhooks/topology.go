@@ -36,38 +36,44 @@ func (g partGroup) title(cluster string) string {
 	return title
 }
 
-// judgeTopology probes the parts of next whose clones differ from those of
-// previous, which is nil for a new Cluster. It asks for the write's excuse only on a denial.
-func (g *guard) judgeTopology(ctx context.Context, previous *preflight.Topology, next preflight.Topology, excuse func() string) ([]partGroup, error) {
-	parts, err := g.Checker.Render(ctx, next)
-	if err != nil {
-		return nil, err
-	}
-	var oldParts []preflight.Part
-	var errOld error
-	var published *metav1.Condition
-	if previous != nil {
-		rendering, cancel := context.WithTimeout(ctx, maxOldRender)
-		defer cancel()
-		oldParts, errOld = g.Checker.Render(rendering, *previous)
-		published = policy.CurrentOf(previous.Cluster, previous.Cluster.Status.Conditions, preflight.ConditionType)
-	}
+// topologyChange is what a topology renders with a write, and without it.
+type topologyChange struct {
+	// before is empty for a new Cluster, or if errBefore says why it could not be rendered.
+	before, after preflight.Rendering
+	errBefore     error
+	// published is the stored Cluster's MachinesAdmissible, if that is current.
+	published *metav1.Condition
+}
 
-	groups := changedParts(oldParts, parts)
+// renderChange takes nil for the previous topology of a new Cluster.
+func (g *guard) renderChange(ctx context.Context, previous *preflight.Topology, next preflight.Topology) (c topologyChange, err error) {
+	if c.after, err = g.Checker.RenderAll(ctx, next); err != nil || previous == nil {
+		return c, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, maxOldRender)
+	defer cancel()
+	c.before, c.errBefore = g.Checker.RenderAll(ctx, *previous)
+	c.published = policy.CurrentOf(previous.Cluster, previous.Cluster.Status.Conditions, preflight.ConditionType)
+	return c, nil
+}
+
+// probeParts probes the parts whose clones change. It asks for the write's excuse only on a denial.
+func (g *guard) probeParts(ctx context.Context, c topologyChange, excuse func() string) []partGroup {
+	groups := changedParts(c.before.Parts, c.after.Parts)
 	inParallel(len(groups), func(i int) {
 		group := &groups[i]
 		if group.result = group.InClassTerms(g.Checker.Check(ctx, group.Subject)); group.result.Verdict() != preflight.Denied {
 			return
 		}
-		findings := policy.Findings{After: group.result, Excuse: excuse(), Published: published}
-		if errOld != nil {
-			findings.Before = policy.Unrendered(errOld)
+		findings := policy.Findings{After: group.result, Excuse: excuse(), Published: c.published}
+		if c.errBefore != nil {
+			findings.Before = policy.Unrendered(c.errBefore)
 		} else if group.old != nil {
 			findings.Before = policy.Probing(ctx, g.Checker.Check, group.old.Subject)
 		}
 		group.decision = policy.Decide(findings)
 	})
-	return groups, nil
+	return groups
 }
 
 func changedParts(before, after []preflight.Part) []partGroup {

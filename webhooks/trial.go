@@ -156,7 +156,7 @@ func (t *trial) answer() (a answer, _ error) {
 		}
 		a.report(text.Few(titles, maxNamedOwners), byOutcome[outcome][0].decision, byOutcome[outcome][0].result)
 	}
-	a.refusals, a.warnings = firstFew(a.refusals), firstFew(a.warnings)
+	a.refusals, a.warnings = firstFew(a.refusals, "owner"), firstFew(a.warnings, "owner")
 
 	if rest := "The template has " + text.Count(t.untried, "more owner") + ", for which it was not tried"; t.untried > 0 && a.refusals != nil {
 		a.refusals[len(a.refusals)-1] += ". " + rest
@@ -166,9 +166,10 @@ func (t *trial) answer() (a answer, _ error) {
 	return a, nil
 }
 
-func firstFew(sentences []string) []string {
+// firstFew cuts a list of sentences, each of which is about one noun.
+func firstFew(sentences []string, noun string) []string {
 	if more := len(sentences) - maxSentences; more > 0 {
-		return append(sentences[:maxSentences], "The findings on "+text.Count(more, "further owner")+" are left out")
+		return append(sentences[:maxSentences], "The findings on "+text.Count(more, "further "+noun)+" are left out")
 	}
 	return sentences
 }

@@ -1,6 +1,6 @@
 // Package webhooks holds the admission handlers. They turn requests into calls
-// on the packages history, preflight and policy, and refuse a write only for a clone
-// that is Denied.
+// on the packages history, preflight, consistency and policy. They refuse a write only
+// for something that Cluster API would be denied, or for a selector that runs away.
 package webhooks
 
 import (
@@ -17,12 +17,13 @@ import (
 
 // Options are what the handlers need from the server.
 type Options struct {
-	// Client writes a refused template's condition.
+	// Client writes a refused template's condition, and dry-runs what a topology renders.
 	Client client.Client
 	// Cache may lag, and Live does not.
-	Cache, Live fleet.View
-	Checker     *preflight.Checker
-	Metrics     *metrics.Metrics
+	Cache   fleet.CachedView
+	Live    fleet.View
+	Checker *preflight.Checker
+	Metrics *metrics.Metrics
 
 	// Mode applies where neither an object nor its namespace sets one.
 	Mode Mode
@@ -34,6 +35,9 @@ type Options struct {
 	Self ping.Server
 }
 
+// deletionPath is the one that is sent deletions, and nothing else.
+const deletionPath = "/consistency/deletions"
+
 // Handlers returns the handler for each path.
 func Handlers(options Options) map[string]http.Handler {
 	g := &guard{options, &updates{live: options.Live, attempts: cache.NewExpiring()}}
@@ -44,6 +48,8 @@ func Handlers(options Options) map[string]http.Handler {
 		"/preflight/templates":      g.template,
 		"/preflight/clusters":       g.cluster,
 		"/preflight/clusterclasses": g.class,
+		"/consistency":              g.consistency,
+		deletionPath:                g.deletion,
 	} {
 		handlers[path] = &failOpen{path: path, handle: g.pingable(path, handle), answers: options.Metrics.Answers}
 	}

@@ -14,14 +14,8 @@ kind: ClusterRole
 metadata:
   name: capiguard-check
 rules:
-  - apiGroups: [cluster.x-k8s.io]
-    resources: [clusters, clusterclasses, machinedeployments, machinesets]
-    verbs: [get, list]
-  - apiGroups: [controlplane.cluster.x-k8s.io]
-    resources: ["*"]
-    verbs: [get, list]
   - apiGroups: [""]
-    resources: [namespaces]
+    resources: [namespaces, resourcequotas]
     verbs: [get, list]
   - apiGroups: [apiextensions.k8s.io]
     resources: [customresourcedefinitions]
@@ -29,20 +23,26 @@ rules:
   - apiGroups: [admissionregistration.k8s.io]
     resources: [validatingadmissionpolicies, validatingwebhookconfigurations, mutatingwebhookconfigurations]
     verbs: [get, list]
-  # The policy capiguard-dry-run-only keeps these creations to dry runs, for the subjects below and no others.
+  # The policy capiguard-dry-run-only keeps these writes to dry runs, for the subjects below and no others.
+  - apiGroups: [cluster.x-k8s.io]
+    resources: [clusters, clusterclasses, machinedeployments, machinedrainrules, machinehealthchecks, machinepools, machinesets]
+    verbs: [create, get, list, patch]
   - apiGroups: [cluster.x-k8s.io]
     resources: [machines]
     verbs: [create, list]
-  - apiGroups: [infrastructure.cluster.x-k8s.io]
+  - apiGroups: [addons.cluster.x-k8s.io]
+    resources: [clusterresourcesets]
+    verbs: [create, get, list, patch]
+  - apiGroups: [controlplane.cluster.x-k8s.io, infrastructure.cluster.x-k8s.io]
     resources: ["*"]
-    verbs: [create, get, list]
+    verbs: [create, get, list, patch]
   - apiGroups: [bootstrap.cluster.x-k8s.io]
     resources: ["*"]
     verbs: [create]
-  # Templates only: a KubeadmConfig holds a token that joins a node to its cluster.
+  # Templates only: a KubeadmConfig holds a token that joins a node to its cluster, and even a dry-run patch returns the object.
   - apiGroups: [bootstrap.cluster.x-k8s.io]
     resources: [kubeadmconfigtemplates]
-    verbs: [get, list]
+    verbs: [get, list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

@@ -93,6 +93,14 @@ spec:
             summary: "{{ $value }} {{ $labels.kind }} cannot be checked."
             description: The message of the condition MachinesAdmissible says why.
         # A rollout may take hours, and a pause is someone's choice.
+        - alert: CapiguardSpecNotConsistent
+          expr: |
+            max by (reason) (capiguard_conditions{condition="SpecConsistent", status="False"}) > 0
+          for: 15m
+          labels: {severity: warning}
+          annotations:
+            summary: "{{ $value }} Cluster has objects that do not fit together ({{ $labels.reason }})."
+            description: Run kubectl capiguard check --all-namespaces --problems-only.
         - alert: CapiguardControlPlaneNotConverged
           expr: |
             max by (reason) (

@@ -10,6 +10,16 @@ rules:
   resources:
   - clusterclasses
   - clusters
+  - machinehealthchecks
+  - machinepools
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinesets
   verbs:
   - get
   - list
@@ -22,10 +32,18 @@ rules:
   - list
   - watch
 - apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedeployments
+  - machinehealthchecks
+  verbs:
+  - create
+- apiGroups:
   - controlplane.cluster.x-k8s.io
   resources:
   - '*'
   verbs:
+  - create
   - get
   - list
   - watch
@@ -52,6 +70,7 @@ rules:
   resources:
   - resourcequotas
   verbs:
+  - get
   - list
   - watch
 - apiGroups:

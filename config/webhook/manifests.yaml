@@ -68,9 +68,11 @@ webhooks:
       object.?spec.?kubeadmConfigSpec != oldObject.?spec.?kubeadmConfigSpec ||
       object.?spec.?machineNaming != oldObject.?spec.?machineNaming ||
       object.?spec.?machineTemplate != oldObject.?spec.?machineTemplate ||
+      object.?spec.?replicas != oldObject.?spec.?replicas ||
+      object.?spec.?selector != oldObject.?spec.?selector ||
       object.?spec.?template != oldObject.?spec.?template ||
       object.?spec.?version != oldObject.?spec.?version
-    name: changes-a-clone
+    name: changes-a-clone-or-a-count
   matchPolicy: Equivalent
   name: owners.preflight.capiguard.io
   rules:
@@ -135,12 +137,12 @@ webhooks:
       path: /preflight/clusters
   failurePolicy: Ignore
   matchConditions:
-  - expression: object.?spec.?topology.hasValue()
-    name: has-a-topology
   - expression: |-
       oldObject == null ||
-      object.?spec.?topology != oldObject.?spec.?topology
-    name: changes-a-topology
+      object.?spec.?topology != oldObject.?spec.?topology ||
+      object.?spec.?controlPlaneRef != oldObject.?spec.?controlPlaneRef ||
+      object.?spec.?infrastructureRef != oldObject.?spec.?infrastructureRef
+    name: changes-a-topology-or-a-reference
   matchPolicy: Equivalent
   name: clusters.preflight.capiguard.io
   rules:
@@ -177,3 +179,65 @@ webhooks:
     - clusterclasses
   sideEffects: None
   timeoutSeconds: 5
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /consistency
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
+      ''MachineDeployment'')'
+    name: has-no-machine-deployment
+  - expression: |-
+      oldObject == null ||
+      object.?spec.?selector != oldObject.?spec.?selector ||
+      object.?spec.?template != oldObject.?spec.?template ||
+      object.?spec.?failureDomains != oldObject.?spec.?failureDomains
+    name: changes-what-a-rule-reads
+  matchPolicy: Equivalent
+  name: consistency.capiguard.io
+  rules:
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinehealthchecks
+    - machinepools
+    - machinesets
+  sideEffects: None
+  timeoutSeconds: 5
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /consistency/deletions
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: request.kind.kind.endsWith('Template')
+    name: is-a-template
+  - expression: '!request.userInfo.?username.orValue('''').matches(''^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)'')'
+    name: is-not-by-a-controller
+  matchPolicy: Equivalent
+  name: deletions.consistency.capiguard.io
+  rules:
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    - bootstrap.cluster.x-k8s.io
+    - infrastructure.cluster.x-k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - DELETE
+    resources:
+    - '*'
+  sideEffects: None
+  timeoutSeconds: 1

@@ -23,6 +23,11 @@ data:
       return health("Degraded", admissible.message)
     end
 
+    local consistent = condition("SpecConsistent")
+    if consistent and consistent.status == "False" then
+      return health("Degraded", consistent.message)
+    end
+
     if obj.kind == "KubeadmControlPlane" then
       local converged = condition("ControlPlaneConverged")
       if not converged then

@@ -20,22 +20,22 @@ spec:
       inProgress: &unwritten >-
         has(metadata.managedFields) &&
         !metadata.managedFields.exists(f, f.?subresource.orValue('') == 'status')
-      failed: &inadmissible >-
-        status.?conditions.orValue([]).exists(c, c.type == 'MachinesAdmissible' &&
+      failed: &blocked >-
+        status.?conditions.orValue([]).exists(c, c.type in ['MachinesAdmissible', 'SpecConsistent'] &&
           c.status == 'False' && c.observedGeneration == metadata.generation)
       current: >-
         status.?conditions.orValue([]).exists(c, c.type == 'Available' && c.status == 'True')
     - apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: KubeadmControlPlane
       inProgress: *unwritten
-      failed: *inadmissible
+      failed: *blocked
       current: >-
         status.?conditions.orValue([]).exists(c, c.type == 'ControlPlaneConverged' &&
           c.status == 'True' && c.observedGeneration == metadata.generation)
     - apiVersion: cluster.x-k8s.io/v1beta2
       kind: MachineDeployment
       inProgress: *unwritten
-      failed: *inadmissible
+      failed: *blocked
       current: >-
         status.?conditions.orValue([]).exists(c, c.type == 'MachinesAdmissible' &&
           c.observedGeneration == metadata.generation) &&

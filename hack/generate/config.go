@@ -105,8 +105,13 @@ func webhookConfigurations(webhooks []shipped.Webhook) []runtime.Object {
 			SideEffects:             new(admissionv1.SideEffectClassNone),
 			TimeoutSeconds:          new(int32(5)),
 		}
+		operations := []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}
+		if w.OnDelete {
+			// A warning is not worth holding up a deletion for longer.
+			operations, entry.TimeoutSeconds = []admissionv1.OperationType{admissionv1.Delete}, new(int32(1))
+		}
 		for _, rule := range w.Rules {
-			entry.Rules = append(entry.Rules, admissionv1.RuleWithOperations{Operations: []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, Rule: rule})
+			entry.Rules = append(entry.Rules, admissionv1.RuleWithOperations{Operations: operations, Rule: rule})
 		}
 		if w.HasSideEffects {
 			entry.SideEffects = new(admissionv1.SideEffectClassNoneOnDryRun)

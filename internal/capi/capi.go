@@ -30,9 +30,13 @@ var (
 	ClusterClass = clusterv1.GroupVersion.WithKind("ClusterClass")
 	Machine      = clusterv1.GroupVersion.WithKind("Machine")
 	MachineSet   = clusterv1.GroupVersion.WithKind("MachineSet")
+	MachinePool  = clusterv1.GroupVersion.WithKind("MachinePool")
+	HealthCheck  = clusterv1.GroupVersion.WithKind("MachineHealthCheck")
 
 	// Namespace is the kind whose labels can soften a refusal.
 	Namespace = corev1.SchemeGroupVersion.WithKind("Namespace")
+	// Quota is the kind that can limit the number of Machines.
+	Quota = corev1.SchemeGroupVersion.WithKind("ResourceQuota")
 	// CRD is the kind whose labels say in which version a template is cloned.
 	CRD = apiextensionsv1.SchemeGroupVersion.WithKind("CustomResourceDefinition")
 )

@@ -6,7 +6,6 @@ import (
 	"errors"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
-	"github.com/tidwall/gjson"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -22,14 +21,6 @@ func CarryOver(before, after, target *unstructured.Unstructured) (*unstructured.
 	merged, errMerged := jsonpatch.MergePatch(text, changes)
 	result := &unstructured.Unstructured{}
 	return result, errors.Join(errFrom, errTo, errText, errChanges, errMerged, utiljson.Unmarshal(merged, &result.Object))
-}
-
-// ManagedFields is the tree of the fields that a manager holds.
-func ManagedFields(entry metav1.ManagedFieldsEntry) gjson.Result {
-	if entry.FieldsV1 == nil {
-		return gjson.Result{}
-	}
-	return gjson.ParseBytes(entry.FieldsV1.GetRawBytes())
 }
 
 // HeldFields are the fields that a field manager holds. An entry that cannot be read holds none.

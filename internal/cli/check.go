@@ -14,6 +14,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	kustomize "sigs.k8s.io/kustomize/api/types"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check"
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
@@ -31,7 +32,7 @@ type checkOptions struct {
 func newCheck(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "check (-f PATH | -k DIR | md/NAME | kcp/NAME | cluster/NAME | -n NAMESPACE | -A)",
-		Short: "Find out whether machines could be created, from files or as things are",
+		Short: "Say what a change will do and what is wrong with it, or judge what is live",
 		Long: `Say what applying the input would do, and what is wrong with it. The input, and the
 objects that Cluster API would create for each machine, are dry-run. Nothing is stored.
 
@@ -167,6 +168,9 @@ func (s *session) checkLive(ctx context.Context, o checkOptions, args []string, 
 	owners, err := s.ownersIn(ctx, object)
 	if err != nil {
 		return nil, err
+	}
+	if object.GroupVersionKind() == capi.Cluster {
+		owners = append(owners, object)
 	}
 	return s.newRun(ctx, o, bar).Live(ctx, owners), nil
 }

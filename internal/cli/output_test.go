@@ -10,6 +10,7 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/cli/status"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 func TestPrintedDataKeepsItsValueAndCannotControlATerminal(t *testing.T) {
@@ -47,11 +48,11 @@ workers   \x1b[2J
 func blockedCluster() status.Cluster {
 	blocked := status.State{Reason: convergence.Blocked, Cause: "the key is denied", Next: "mend the template"}
 	pool := func(name string, ready int32, state status.State) status.Owner {
-		return status.Owner{Kind: "MachineDeployment", Short: "md/" + name, Counts: convergence.Counts{Desired: 2, Ready: ready, UpToDate: ready}, State: state}
+		return status.Owner{Kind: "MachineDeployment", Role: kinds.Workers, Short: "md/" + name, Counts: convergence.Counts{Desired: 2, Ready: ready, UpToDate: ready}, State: state}
 	}
 	converged := status.State{Reason: convergence.Converged}
 	return status.Cluster{Namespace: "prod", Name: "shop", State: blocked, Owners: []status.Owner{
-		{Kind: "KubeadmControlPlane", Short: "kcp/cp", Revision: 4, Counts: convergence.Counts{Desired: 3, Ready: 3, UpToDate: 3}, State: converged},
+		{Kind: "KubeadmControlPlane", Role: kinds.ControlPlane, Short: "kcp/cp", Revision: 4, Counts: convergence.Counts{Desired: 3, Ready: 3, UpToDate: 3}, State: converged},
 		pool("batch", 0, blocked), pool("web", 2, converged),
 	}}
 }

@@ -66,13 +66,6 @@ func (s *session) connect() (err error) {
 // outlasts the 10 s after which the API server gives up on a webhook.
 const probeTimeout = 15 * time.Second
 
-// checker probes as the caller, and reads through c.
-func (s *session) checker(ctx context.Context, c client.Client, ignoreDenialsFrom []string) *preflight.Checker {
-	self := &authenticationv1.SelfSubjectReview{}
-	_ = s.client.Create(ctx, self) // Without a name, a refusal that names the caller is not recognised as such.
-	return preflight.NewChecker(c, preflight.Options{Account: self.Status.UserInfo.Username, Timeout: probeTimeout, IgnoreDenialsFrom: ignoreDenialsFrom})
-}
-
 // prober probes as the caller, and reads through c.
 func (s *session) prober(ctx context.Context, c client.Client, ignoreDenialsFrom []string) *probe.Prober {
 	self := &authenticationv1.SelfSubjectReview{}

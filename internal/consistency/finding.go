@@ -13,6 +13,8 @@ import (
 const (
 	// ConditionType is the condition in which a Cluster shows its findings.
 	ConditionType = "SpecConsistent"
+	// ReasonConsistent is the reason of that condition while it is True.
+	ReasonConsistent = "Consistent"
 	// IgnoreAnnotation lists, with commas, the reasons that are silenced for the object that carries it.
 	IgnoreAnnotation = "capiguard.io/ignore"
 )

@@ -18,8 +18,8 @@ var (
 	clusterKind     = capi.Cluster.GroupKind()
 	classKind       = capi.ClusterClass.GroupKind()
 	machineKind     = capi.Machine.GroupKind()
-	healthCheckKind = schema.GroupKind{Group: clusterKind.Group, Kind: "MachineHealthCheck"}
-	quotaKind       = schema.GroupKind{Kind: "ResourceQuota"}
+	healthCheckKind = capi.HealthCheck.GroupKind()
+	quotaKind       = capi.Quota.GroupKind()
 	secretKind      = schema.GroupKind{Kind: "Secret"}
 )
 
@@ -31,7 +31,7 @@ var (
 		MachineTemplate: "spec.template", InfrastructureRef: "spec.template.spec.infrastructureRef", BootstrapRef: "spec.template.spec.bootstrap.configRef",
 	}
 	machinePool = &kinds.Kind{
-		GroupVersionKind: clusterv1.GroupVersion.WithKind("MachinePool"), Role: kinds.Workers, MachineLabel: clusterv1.MachinePoolNameLabel,
+		GroupVersionKind: capi.MachinePool, Role: kinds.Workers, MachineLabel: clusterv1.MachinePoolNameLabel,
 		ClusterName: "spec.clusterName", Replicas: "spec.replicas", KubernetesVersion: "spec.template.spec.version",
 		MachineTemplate: "spec.template", InfrastructureRef: "spec.template.spec.infrastructureRef", BootstrapRef: "spec.template.spec.bootstrap.configRef",
 	}

@@ -8,7 +8,9 @@ import (
 	"sync"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,9 +19,6 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// Namespace remains until its last caller uses capi.Namespace.
-var Namespace = capi.Namespace
-
 // Cache is a View from informers. Its objects are stripped: see Strip. Get and
 // List do not serve owners, which it keeps as [Owner].
 type Cache struct {
@@ -27,14 +26,21 @@ type Cache struct {
 	clusters *index[*clusterv1.Cluster]
 	// owners holds an *index[*Owner] for each *kinds.Kind that is tracked.
 	owners sync.Map
+	// others are the further kinds that the consistency rules read.
+	others map[schema.GroupKind]untypedIndex
 }
 
 // NewCache has c follow what admission reads, apart from owners: see Track.
 func NewCache(ctx context.Context, c cache.Cache) (*Cache, error) {
-	clusters, err := newIndex(ctx, c, &clusterv1.Cluster{}, func(cluster *clusterv1.Cluster) []capi.Ref {
-		return []capi.Ref{cluster.Spec.ControlPlaneRef}
-	})
-	errs := []error{err}
+	clusters, err := newIndex(ctx, c, capi.Cluster, &clusterv1.Cluster{}, targetsOf[*clusterv1.Cluster](capi.Cluster))
+	others, errs := map[schema.GroupKind]untypedIndex{capi.Cluster.GroupKind(): clusters}, []error{err}
+	for kind, object := range map[schema.GroupVersionKind]client.Object{
+		capi.ClusterClass: &clusterv1.ClusterClass{}, capi.MachinePool: &clusterv1.MachinePool{},
+		capi.HealthCheck: &clusterv1.MachineHealthCheck{}, capi.Quota: &corev1.ResourceQuota{},
+	} {
+		others[kind.GroupKind()], err = newIndex(ctx, c, kind, object, targetsOf[client.Object](kind))
+		errs = append(errs, err)
+	}
 	for _, object := range []client.Object{
 		capi.Metadata(capi.CRD), capi.Metadata(capi.Namespace),
 		&admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfiguration{},
@@ -42,12 +48,12 @@ func NewCache(ctx context.Context, c cache.Cache) (*Cache, error) {
 		_, err := c.GetInformer(ctx, object)
 		errs = append(errs, err)
 	}
-	return &Cache{Cache: c, clusters: clusters}, errors.Join(errs...)
+	return &Cache{Cache: c, clusters: clusters, others: others}, errors.Join(errs...)
 }
 
 // Track starts to follow a kind of owner. Each event of its informer carries an [*Owner].
 func (c *Cache) Track(ctx context.Context, kind *kinds.Kind) error {
-	owners, err := newIndex(ctx, c.Cache, capi.New(kind.GroupVersionKind), func(owner *Owner) []capi.Ref {
+	owners, err := newIndex(ctx, c.Cache, kind.GroupVersionKind, capi.New(kind.GroupVersionKind), func(owner *Owner) []capi.Ref {
 		return append(slices.Clip(owner.Templates), clusterRef(owner.Cluster))
 	})
 	if err == nil {
@@ -114,6 +120,11 @@ func (c *Cache) cluster(ctx context.Context, key client.ObjectKey) (*clusterv1.C
 
 func (c *Cache) clustersWithControlPlane(ctx context.Context, namespace string, controlPlane capi.Ref) ([]*clusterv1.Cluster, error) {
 	return c.clusters.referringTo(ctx, namespace, controlPlane)
+}
+
+// ClustersIn lists those of a namespace. They must not be changed.
+func (c *Cache) ClustersIn(ctx context.Context, namespace string) ([]*clusterv1.Cluster, error) {
+	return c.clusters.in(ctx, namespace)
 }
 
 // ClustersOfClass implements View. A class is seldom edited, so it needs no index.

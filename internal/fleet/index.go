@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	toolscache "k8s.io/client-go/tools/cache"
 	"sigs.k8s.io/controller-runtime/pkg/cache"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -21,15 +22,16 @@ func refKey(namespace string, ref capi.Ref) string {
 // the cache's own. Get and List would not do: they cannot return an [Owner].
 type index[T client.Object] struct {
 	cache   cache.Cache
+	kind    schema.GroupVersionKind
 	watched client.Object
 }
 
-func newIndex[T client.Object](ctx context.Context, c cache.Cache, watched client.Object, refs func(T) []capi.Ref) (*index[T], error) {
+func newIndex[T client.Object](ctx context.Context, c cache.Cache, kind schema.GroupVersionKind, watched client.Object, refs func(T) []capi.Ref) (*index[T], error) {
 	informer, err := c.GetInformer(ctx, watched, cache.BlockUntilSynced(false))
 	if err != nil {
 		return nil, err
 	}
-	return &index[T]{c, watched}, informer.AddIndexers(toolscache.Indexers{refIndex: func(object any) (keys []string, _ error) {
+	return &index[T]{c, kind, watched}, informer.AddIndexers(toolscache.Indexers{refIndex: func(object any) (keys []string, _ error) {
 		for _, ref := range refs(object.(T)) {
 			keys = append(keys, refKey(object.(T).GetNamespace(), ref))
 		}

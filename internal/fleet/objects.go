@@ -3,6 +3,7 @@ package fleet
 import (
 	"context"
 	"errors"
+	"slices"
 
 	corev1 "k8s.io/api/core/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -10,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/labels/format"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -20,10 +22,52 @@ import (
 // Objects serves the consistency rules from the API server. It lists a kind at
 // most once in each namespace, so it suits one command of the plugin.
 func Objects(reader client.Reader) consistency.Reader {
-	return consistency.Indexed(liveObjects{reader})
+	live := liveObjects{reader}
+	return listedObjects{consistency.Indexed(live), live}
+}
+
+type listedObjects struct {
+	consistency.Reader
+	live liveObjects
+}
+
+// Referrers spares the question about one Cluster a list of its whole namespace.
+func (l listedObjects) Referrers(ctx context.Context, kind schema.GroupKind, target consistency.Key) ([]*unstructured.Unstructured, error) {
+	if labelOn(kind, target) != "" {
+		return l.live.referrers(ctx, kind, target)
+	}
+	return l.Reader.Referrers(ctx, kind, target)
+}
+
+// labelOn is the label in which each object of a kind that refers to target has its name, or "".
+func labelOn(kind schema.GroupKind, target consistency.Key) string {
+	switch owner := kinds.Preferred(target.GroupKind); {
+	// Cluster API's defaulters set it on each of its kinds that names a Cluster.
+	case target.GroupKind == capi.Cluster.GroupKind() && kind.Group == target.Group && kind != capi.ClusterClass.GroupKind():
+		return clusterv1.ClusterNameLabel
+	case owner != nil && kind == capi.Machine.GroupKind():
+		return owner.MachineLabel
+	default:
+		return ""
+	}
 }
 
 type liveObjects struct{ reader client.Reader }
+
+func (l liveObjects) referrers(ctx context.Context, kind schema.GroupKind, target consistency.Key) ([]*unstructured.Unstructured, error) {
+	options := []client.ListOption{client.InNamespace(target.Namespace)}
+	if label := labelOn(kind, target); label != "" {
+		options = append(options, client.MatchingLabels{label: format.MustFormatValue(target.Name)})
+	}
+	objects, err := l.list(ctx, kind, options...)
+	return referringTo(target, objects), err
+}
+
+func referringTo(target consistency.Key, objects []*unstructured.Unstructured) []*unstructured.Unstructured {
+	return slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool {
+		return object == nil || !slices.Contains(consistency.Targets(object), target)
+	})
+}
 
 var secretKind = corev1.SchemeGroupVersion.WithKind("Secret")
 

@@ -18,7 +18,7 @@ import (
 // one takes several times the memory. One that comes from the cache must not be changed.
 type Owner struct {
 	metav1.TypeMeta
-	// ObjectMeta says only which object this is, and in which state.
+	// ObjectMeta says only which object this is and in which state, with the annotations that Strip keeps.
 	metav1.ObjectMeta
 	// Cluster is empty for a control plane that has not been adopted yet.
 	Cluster   string
@@ -35,6 +35,7 @@ func NewOwner(object *unstructured.Unstructured) *Owner {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(),
 			ResourceVersion: object.GetResourceVersion(), Generation: object.GetGeneration(), DeletionTimestamp: object.GetDeletionTimestamp(),
+			Annotations: keptOf(object.GetAnnotations()),
 		},
 		Cluster: capi.ClusterName(object), Templates: capi.TemplateRefs(object),
 		Admissible: meta.FindStatusCondition(capi.Conditions(object), preflight.ConditionType).DeepCopy(),

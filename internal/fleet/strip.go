@@ -13,6 +13,7 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
@@ -46,12 +47,20 @@ func Strip(in any) (any, error) {
 		object.Status = clusterv1.MachineStatus{NodeRef: object.Status.NodeRef, Conditions: only(object.Status.Conditions,
 			clusterv1.MachineReadyCondition, clusterv1.MachineUpToDateCondition, clusterv1.MachineAvailableCondition, clusterv1.MachineInfrastructureReadyCondition)}
 	case *clusterv1.Cluster:
-		object.Spec.Topology = clusterv1.Topology{ClassRef: object.Spec.Topology.ClassRef}
+		object.Spec.Topology = outline(object.Spec.Topology)
 		object.Status = clusterv1.ClusterStatus{
-			Conditions:     only(object.Status.Conditions, preflight.ConditionType, clusterv1.ClusterRemoteConnectionProbeCondition),
+			Conditions: only(object.Status.Conditions, preflight.ConditionType, consistency.ConditionType, clusterv1.ClusterRemoteConnectionProbeCondition,
+				clusterv1.ClusterTopologyReconciledCondition, clusterv1.ClusterInfrastructureReadyCondition),
 			Initialization: object.Status.Initialization,
 			FailureDomains: object.Status.FailureDomains,
 		}
+	case *clusterv1.ClusterClass:
+		object.Spec.Patches, object.Spec.Variables, object.Status = nil, nil, clusterv1.ClusterClassStatus{}
+	case *clusterv1.MachinePool:
+		object.Spec.ProviderIDList, object.Status = nil, clusterv1.MachinePoolStatus{}
+	case *clusterv1.MachineHealthCheck:
+		object.Spec = clusterv1.MachineHealthCheckSpec{ClusterName: object.Spec.ClusterName, Selector: object.Spec.Selector}
+		object.OwnerReferences, object.Status = nil, clusterv1.MachineHealthCheckStatus{}
 	case *admissionv1.ValidatingWebhookConfiguration:
 		for i := range object.Webhooks {
 			object.Webhooks[i].ClientConfig.CABundle = nil
@@ -64,20 +73,40 @@ func Strip(in any) (any, error) {
 	return in, nil
 }
 
+// outline is what the consistency rules read of a topology.
+func outline(topology clusterv1.Topology) clusterv1.Topology {
+	kept := clusterv1.Topology{ClassRef: topology.ClassRef, Version: topology.Version}
+	for _, pool := range topology.Workers.MachineDeployments {
+		kept.Workers.MachineDeployments = append(kept.Workers.MachineDeployments, clusterv1.MachineDeploymentTopology{
+			Name: pool.Name, FailureDomain: pool.FailureDomain, Metadata: clusterv1.ObjectMeta{Annotations: keptOf(pool.Metadata.Annotations)},
+		})
+	}
+	for _, pool := range topology.Workers.MachinePools {
+		kept.Workers.MachinePools = append(kept.Workers.MachinePools, clusterv1.MachinePoolTopology{Name: pool.Name, FailureDomains: pool.FailureDomains})
+	}
+	return kept
+}
+
 // keptAnnotations are those that are read from the cache.
-var keptAnnotations = []string{clusterv1.PausedAnnotation, policy.ModeKey}
+var keptAnnotations = []string{
+	policy.ModeKey, consistency.IgnoreAnnotation, clusterv1.PausedAnnotation, clusterv1.MachineSetSkipPreflightChecksAnnotation,
+	clusterv1.ClusterTopologyDeferUpgradeAnnotation, clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation,
+}
 
 func stripMetadata(object metav1.Object) {
 	object.SetManagedFields(nil)
 	object.SetFinalizers(nil)
-	// A map keeps its memory when keys are deleted, so this is a new one.
-	var kept map[string]string
-	for key, value := range object.GetAnnotations() {
+	object.SetAnnotations(keptOf(object.GetAnnotations()))
+}
+
+// keptOf returns a new map, since one keeps its memory when keys are deleted.
+func keptOf(annotations map[string]string) (kept map[string]string) {
+	for key, value := range annotations {
 		if slices.Contains(keptAnnotations, key) {
 			kept = labels.Merge(kept, labels.Set{key: value})
 		}
 	}
-	object.SetAnnotations(kept)
+	return kept
 }
 
 func stripOwner(owner *unstructured.Unstructured) {

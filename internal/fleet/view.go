@@ -11,7 +11,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
 )
+
+// CachedView is a View that also serves the consistency rules. Cache is the one.
+type CachedView interface {
+	View
+	Objects(live client.Reader) consistency.Reader
+	FreshObjects(live client.Reader, maxReads int) consistency.Reader
+}
 
 // View answers questions about a fleet. Cache and Live are the two.
 type View interface {

@@ -28,13 +28,12 @@ type Write struct {
 
 // Excuse says why no denial may refuse the write, or returns "".
 func (w Write) Excuse() string {
-	_, restored := w.Object.GetLabels()["velero.io/restore-name"]
 	paused, setting := capi.PausedObject(cmp.Or(w.Owner, w.Object), w.Cluster), w.Setting()
 	switch {
 	// A forced replace has deleted the old template already.
 	case w.Old == nil && w.RunningControlPlane != "":
 		return w.RunningControlPlane + " has Machines, and is not reconciled while the template is missing"
-	case w.Old == nil && restored:
+	case w.Restores():
 		return "this is a restore"
 	case w.forcesUndo():
 		return "this undo is forced"
@@ -53,4 +52,10 @@ func (w Write) Excuse() string {
 func (w Write) forcesUndo() bool {
 	cause := w.Object.GetAnnotations()[history.CauseAnnotation]
 	return w.Old != nil && capi.IsForcedUndo(cause) && cause != w.Old.GetAnnotations()[history.CauseAnnotation]
+}
+
+// Restores reports whether the write brings an object back from a backup.
+func (w Write) Restores() bool {
+	_, restored := w.Object.GetLabels()["velero.io/restore-name"]
+	return w.Old == nil && restored
 }

@@ -37,7 +37,7 @@ func TestCheckFindsEachFaultBeforeAnythingExistsAndStoresNothing(t *testing.T) {
 	}
 
 	for _, kind := range []schema.GroupVersionKind{
-		capi.Cluster, capi.KCP, capi.MD, capi.Machine, awsKind("AWSMachine"), mdTemplate.kind, bootstrapKind("KubeadmConfig"), configTemplate.kind,
+		capi.Cluster, kcp.kind, md.kind, capi.Machine, awsKind("AWSMachine"), mdTemplate.kind, bootstrapKind("KubeadmConfig"), configTemplate.kind,
 	} {
 		assert.Empty(t, s.list(kind), kind.Kind)
 	}

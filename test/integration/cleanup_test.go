@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -155,4 +156,15 @@ func (s *sandbox) assertCleanupFails(i id, words string) {
 	errs := cleaner.Remove(s.t.Context(), must(cleaner.Find(s.t.Context(), i.kind, s.ns)))
 	require.Len(s.t, errs, 1)
 	assert.ErrorContains(s.t, errs[0], words)
+}
+
+// awaitReplies waits until the API server has loaded a change to our webhooks,
+// after which so many of them reply for a MachineDeployment.
+func (s *sandbox) awaitReplies(want int) {
+	s.t.Helper()
+	s.eventually(fmt.Sprint(want, " webhooks reply"), func(c *assert.CollectT) {
+		written := s.create(copyOf(md, "canary"), client.DryRunAll, client.FieldOwner("capiguard-doctor"))
+		require.NoError(c, written.err)
+		assert.Equal(c, want, strings.Count(fmt.Sprint(written.warnings), "capiguard: ping"))
+	})
 }

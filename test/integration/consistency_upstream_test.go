@@ -54,7 +54,7 @@ func TestClusterAPIFailsOnARejectedTopology(t *testing.T) {
 	s.givenDespite(topology().with(depot, `spec: {topology: {controlPlane: {replicas: 2}}}`).only(depot))
 
 	s.awaitWords(depot, clusterv1.ClusterTopologyReconciledCondition, "cannot be an even number")
-	assert.Empty(t, s.list(capi.KCP))
+	assert.Empty(t, s.list(kcp.kind))
 	findings := consistency.Cluster(t.Context(), fleet.Objects(env.Client), s.ns, depot.name).Findings
 	require.NotEmpty(t, findings)
 	assert.Equal(t, consistency.Rejected, findings[0].Reason)

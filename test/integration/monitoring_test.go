@@ -91,6 +91,8 @@ func TestTheAlertsAndTheDashboardWorkOnRealMetrics(t *testing.T) {
 	s.edit(md, unbilledMD).refused()
 	s.given(manifests{s.metal().workers("of-an-unknown-kind")})
 	s.await(md.named("of-an-unknown-kind"), admissible, "Unknown", "Unchecked")
+	s.given(manifests{copyOf(cluster, "second")})
+	s.await(cluster.named("second"), specConsistent, "False", "ReferenceTaken")
 	s.await(kcp, convergence.ConditionType, "False", "Blocked")
 	var ours samples
 	s.eventually("the leader has counted them", func(c *assert.CollectT) {

@@ -67,7 +67,7 @@ func alone(t testing.TB) *sandbox {
 // namespace controller, and nothing here needs an orderly deletion.
 func (s *sandbox) clear() {
 	ctx := context.Background()
-	for _, kind := range []schema.GroupVersionKind{capi.Cluster, capi.KCP, capi.MD, capi.MachineSet, capi.Machine} {
+	for _, kind := range []schema.GroupVersionKind{capi.Cluster, kcp.kind, md.kind, capi.MachineSet, capi.Machine} {
 		list := capi.NewList(kind)
 		_ = env.Client.List(ctx, list, client.InNamespace(s.ns))
 		for _, object := range list.Items {

@@ -36,7 +36,7 @@ func TestMatchConditionsSpareJustTheCallsThatCouldDoNothing(t *testing.T) {
 		{"a tracked field that is not cloned", history, md, `spec: {deletion: {order: Oldest}}`, nil},
 		{"an annotation after that revision", neither, md, `metadata: {annotations: {a: b}}`, nil},
 		{"the removal of that field", history, md, `spec: {deletion: null}`, nil},
-		{"scaling", neither, md, `spec: {replicas: 5}`, nil},
+		{"scaling, which the consistency rules judge", "history false, preflight true", md, `spec: {replicas: 5}`, nil},
 		{"a dry run after scaling", neither, md, `metadata: {labels: {a: c}}`, []client.PatchOption{client.DryRunAll}},
 		{"a write after scaling, whose generation could also be that of a missed change", history, md, `metadata: {labels: {a: c}}`, nil},
 		{"the loss of our annotation", history, kcp, `metadata: {annotations: {capiguard.io/history: null}}`, nil},

@@ -19,6 +19,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -146,8 +147,8 @@ func TestWhatWeRenderIsWhatTheTopologyControllerCreates(t *testing.T) {
 	for i, part := range parts {
 		require.NotNil(t, part.Live, part)
 		assert.Len(t, unnamed[i].Owner.GetName(), len(part.Live.GetName()))
-		for _, field := range capi.ClonedFields(part.Owner.GetKind()) {
-			assert.Equal(t, part.Live.Object["spec"].(map[string]any)[field], part.Owner.Object["spec"].(map[string]any)[field], "%s of the %s", field, part)
+		for _, field := range capi.KindOf(part.Owner).With(kinds.Cloned) {
+			assert.Equal(t, field.In(part.Live.Object), field.In(part.Owner.Object), "%s of the %s", field, part)
 		}
 		for _, template := range part.Templates {
 			assert.Equal(t, s.get(id{template.GroupVersionKind(), template.GetName()}).Object["spec"], template.Object["spec"], "%s of the %s", template.GetKind(), part)
@@ -265,7 +266,7 @@ func TestCheckJudgesEveryLiveClusterOfAChangedClassAndSaysWhichPoolsRoll(t *test
 	away := alone(t).withoutHouseRules()
 	away.create(topology().with(depot, throughput(1500), `spec: {topology: {classRef: {namespace: `+s.ns+`}}}`).get(depot)).silent()
 	away.pool()
-	s.eventually("both pools are made", func(c *assert.CollectT) { assert.Len(c, s.list(capi.MD), 2) })
+	s.eventually("both pools are made", func(c *assert.CollectT) { assert.Len(c, s.list(md.kind), 2) })
 	check := func(objects ...*unstructured.Unstructured) run {
 		return s.kubectl(manifests(objects), "capiguard", "check")
 	}
@@ -284,8 +285,8 @@ func TestCheckJudgesEveryLiveClusterOfAChangedClassAndSaysWhichPoolsRoll(t *test
 	s.editClass(onlyB).silent()
 	s.eventually("the controller does as previewed", func(c *assert.CollectT) {
 		var effects []string
-		for _, pool := range s.list(capi.MD) {
-			effects = append(effects, pool.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]+" "+s.revisions(id{capi.MD, pool.GetName()})[0])
+		for _, pool := range s.list(md.kind) {
+			effects = append(effects, pool.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]+" "+s.revisions(id{md.kind, pool.GetName()})[0])
 		}
 		assert.ElementsMatch(c, []string{"a 1 Initial", "b 2 Rollout"}, effects)
 	})

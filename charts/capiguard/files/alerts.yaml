@@ -113,6 +113,16 @@ spec:
       for: 1h
       labels:
         severity: info
+    - alert: CapiguardSpecNotConsistent
+      annotations:
+        description: Run kubectl capiguard check --all-namespaces --problems-only.
+        summary: '{{ $value }} Cluster has objects that do not fit together ({{ $labels.reason
+          }}).'
+      expr: |
+        max by (reason) (capiguard_conditions{condition="SpecConsistent", status="False"}) > 0
+      for: 15m
+      labels:
+        severity: warning
     - alert: CapiguardControlPlaneNotConverged
       annotations:
         description: Run kubectl capiguard status --all-namespaces.

@@ -16,6 +16,29 @@ spec:
   matchConstraints:
     resourceRules:
     - apiGroups:
+      - cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - clusterclasses
+      - clusters
+      - machinedeployments
+      - machinedrainrules
+      - machinehealthchecks
+      - machinepools
+      - machines
+      - machinesets
+    - apiGroups:
+      - controlplane.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - CREATE
+      resources:
+      - '*'
+    - apiGroups:
       - bootstrap.cluster.x-k8s.io
       apiVersions:
       - '*'
@@ -36,9 +59,55 @@ spec:
       apiVersions:
       - '*'
       operations:
+      - UPDATE
+      resources:
+      - clusterclasses
+      - clusters
+      - machinedeployments
+      - machinedrainrules
+      - machinehealthchecks
+      - machinepools
+      - machinesets
+    - apiGroups:
+      - addons.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
       - CREATE
       resources:
-      - machines
+      - clusterresourcesets
+    - apiGroups:
+      - addons.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - clusterresourcesets
+    - apiGroups:
+      - controlplane.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - '*/*'
+    - apiGroups:
+      - infrastructure.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - '*/*'
+    - apiGroups:
+      - bootstrap.cluster.x-k8s.io
+      apiVersions:
+      - '*'
+      operations:
+      - UPDATE
+      resources:
+      - kubeadmconfigtemplates
   validations:
   - expression: request.?dryRun.orValue(false)
     message: this account may only dry-run

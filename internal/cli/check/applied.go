@@ -30,6 +30,8 @@ func applied(ctx context.Context, file, live *unstructured.Unstructured) *unstru
 		merged = appliedByServer(ctx, file, live, held, version)
 	}
 	merged.SetUID(live.GetUID())
+	merged.SetCreationTimestamp(live.GetCreationTimestamp())
+	merged.SetDeletionTimestamp(live.GetDeletionTimestamp())
 	merged.SetOwnerReferences(live.GetOwnerReferences())
 	merged.Object["status"] = live.Object["status"]
 	return merged

@@ -1,22 +1,20 @@
-// Package check runs preflight on files, whose objects see each other as they
-// will once applied, and on what is live.
+// Package check says what a change to a cluster's manifests will do, and what is
+// wrong with it. The objects of the input see each other as they will once applied.
+// It also judges what is live.
 package check
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/cli/probe"
-	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -41,11 +39,11 @@ type Run struct {
 }
 
 // job checks one thing.
-type job func(context.Context) []report.Object
+type job func(context.Context) []*row
 
 // Unreadable is the report on input that has problems. It needs no cluster.
 func Unreadable(input *manifest.Input) *report.Report {
-	w := newWorld(nil)
+	w := &world{}
 	for _, problem := range input.Problems {
 		w.invalid(&problem.Location, "Unreadable", problem.Message)
 	}
@@ -73,29 +71,28 @@ func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 	if out := (&report.Report{Findings: w.findings, Objects: []report.Object{}}); out.Count(report.Invalid) > 0 {
 		return out // Without the objects that are broken, the rest would only give false alarms.
 	}
+	for _, document := range input.Deleted {
+		w.addDeleted(document)
+	}
 	w.findTopologies(ctx)
-	return w.run(ctx, "the input holds "+noOwnerKind()+", no Cluster with a topology, and no template or ClusterClass for them")
+	w.load(ctx)
+	w.dryRunInput(ctx)
+	rows := w.reviewChange(ctx, w.check(ctx, (*namespace).inputJobs))
+
+	out := w.report(rows)
+	if len(rows) == 0 && r.Reach == nil && out.Count(report.Unchecked) == 0 {
+		out.Findings = []report.Finding{nothingToCheck("the input holds " + noOwnerKind() + ", and no other object of Cluster API or its providers")}
+		return out
+	}
+	out.Plan = &report.Totals{}
+	for _, r := range rows {
+		out.Plan.Add(r.Change)
+	}
+	return out
 }
 
-// LiveIn checks all that is stored in a namespace, or in all of them if that is "".
-func (r *Run) LiveIn(ctx context.Context, namespace string) (*report.Report, error) {
-	owners, err := fleet.Live{Reader: r.Client}.Owners(ctx, client.InNamespace(namespace))
-	if err != nil {
-		return nil, err
-	}
-	return r.Live(ctx, owners), nil
-}
-
-// Live checks owners as they are stored.
-func (r *Run) Live(ctx context.Context, owners []*unstructured.Unstructured) *report.Report {
-	w := newWorld(r)
-	for _, owner := range owners {
-		if owner.GetDeletionTimestamp() == nil {
-			n := w.namespace(owner.GetNamespace())
-			n.requested = append(n.requested, owner)
-		}
-	}
-	return w.run(ctx, noOwnerKind()+" was found")
+func nothingToCheck(why string) report.Finding {
+	return report.Finding{Severity: report.Invalid, Reason: "NothingToCheck", Message: why}
 }
 
 // noOwnerKind is "no KubeadmControlPlane, no MachineDeployment", with every kind that is known.
@@ -107,25 +104,47 @@ func noOwnerKind() string {
 	return strings.Join(names, ", ")
 }
 
-func (w *world) run(ctx context.Context, ifNothing string) *report.Report {
-	namespaces := w.sorted()
-	planned := make([][]job, len(namespaces))
-	w.each("reading namespaces", len(namespaces), func(i int) { planned[i] = namespaces[i].plan(ctx) })
-	jobs := slices.Concat(planned...)
-	checked := make([][]report.Object, len(jobs))
-	w.each("checking", len(jobs), func(i int) { checked[i] = jobs[i](ctx) })
+// load reads what is live in each namespace that has something to check.
+func (w *world) load(ctx context.Context) {
+	w.busy = slices.DeleteFunc(w.sorted(), func(n *namespace) bool { return !n.hasWork() })
+	w.each("reading namespaces", len(w.busy), func(i int) { w.busy[i].load(ctx) })
+}
 
-	out := &report.Report{Findings: w.findings, Objects: append([]report.Object{}, slices.Concat(checked...)...)}
-	for _, n := range namespaces {
+// dryRunInput works out what each object of the input becomes, and whether the API server would take it.
+func (w *world) dryRunInput(ctx context.Context) {
+	var judged []*inputObject
+	for _, n := range w.sorted() {
+		for _, in := range n.input {
+			if n.judges(in) {
+				judged = append(judged, in)
+			} else {
+				w.skip(report.SkippedKind, in.GetKind())
+			}
+		}
+	}
+	w.each("dry-running the input", len(judged), func(i int) {
+		in, n := judged[i], w.namespace(judged[i].GetNamespace())
+		in.versions = n.versionsOf(ctx, in.Unstructured)
+		n.dryRun(ctx, in)
+	})
+}
+
+// check runs the jobs of every namespace.
+func (w *world) check(ctx context.Context, jobsOf func(*namespace) []job) []*row {
+	var jobs []job
+	for _, n := range w.busy {
+		jobs = append(jobs, jobsOf(n)...)
+	}
+	rows := make([][]*row, len(jobs))
+	w.each("checking", len(jobs), func(i int) { rows[i] = jobs[i](ctx) })
+	return slices.Concat(rows...)
+}
+
+func (w *world) report(rows []*row) *report.Report {
+	out := &report.Report{Findings: w.findings, Objects: objectsOf(rows), Skipped: w.skipped.Skipped}
+	for _, n := range w.sorted() {
 		out.Findings = append(out.Findings, n.findings...)
 	}
-	if len(out.Objects) == 0 && out.Count(report.Unchecked) == 0 {
-		out.Findings = []report.Finding{{Severity: report.Invalid, Reason: "NothingToCheck", Message: ifNothing}}
-	}
-	// The order does not depend on that of the input.
-	slices.SortStableFunc(out.Objects, func(a, b report.Object) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Part, b.Part))
-	})
 	return out
 }
 

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -46,8 +45,12 @@ func (w *world) findTopologies(ctx context.Context) {
 		if changedClasses[key] == nil || cluster.DeletionTimestamp != nil {
 			continue
 		}
-		if n := w.namespace(cluster.Namespace); n.topologies[cluster.Name] == nil {
-			n.topologies[cluster.Name], used[key] = changedClasses[key], true
+		n := w.namespace(cluster.Namespace)
+		if n.input[clusterRef(cluster.Name)] != nil {
+			continue
+		}
+		if used[key] = true; w.Reach.Has(n.name, clusterRef(cluster.Name)) {
+			n.topologies[cluster.Name] = changedClasses[key]
 		}
 	}
 	for key, source := range changedClasses {
@@ -61,7 +64,7 @@ func (w *world) findTopologies(ctx context.Context) {
 func (n *namespace) findChangedClasses(ctx context.Context, changedClasses map[client.ObjectKey]*inputObject) {
 	var classes clusterv1.ClusterClassList
 	for ref := range n.input {
-		if strings.HasSuffix(ref.Kind, clusterv1.TemplateSuffix) {
+		if isTemplate(ref.Kind) {
 			n.cannotList("ClusterClasses", n.Client.List(ctx, &classes, client.InNamespace(n.name)))
 			break
 		}
@@ -115,13 +118,30 @@ func (n *namespace) classJobs() (jobs []job) {
 		}
 	}
 	for _, in := range n.unused {
-		o := describe(in.Unstructured, in)
-		o.Verdict = string(preflight.Unchecked)
-		o.Findings = []report.Finding{{
-			Severity: report.Warning, Reason: "UnusedClass", Location: o.Location,
+		r := newRow(in.Unstructured, in)
+		r.Verdict = string(preflight.Unchecked)
+		r.add(report.Finding{
+			Severity: report.Warning, Reason: "UnusedClass", Location: r.Location,
 			Message: "no Cluster uses the class, and its templates are complete only with a Cluster's variables; add one to the input",
-		}}
-		jobs = append(jobs, func(context.Context) []report.Object { return []report.Object{o} })
+		})
+		jobs = append(jobs, func(context.Context) []*row { return []*row{r} })
 	}
 	return jobs
+}
+
+// inputClass is the class of a Cluster's topology, if that is in the input.
+func (w *world) inputClass(cluster *clusterv1.Cluster) *inputObject {
+	if !cluster.Spec.Topology.IsDefined() {
+		return nil
+	}
+	key := cluster.GetClassKey()
+	return w.namespace(key.Namespace).input[classRef(key.Name)]
+}
+
+func clusterRef(name string) capi.Ref {
+	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
+}
+
+func classRef(name string) capi.Ref {
+	return capi.Ref{APIGroup: capi.ClusterClass.Group, Kind: capi.ClusterClass.Kind, Name: name}
 }

@@ -33,11 +33,10 @@ func (n *namespace) excuseOfOwner(ctx context.Context, in *inputObject, live *un
 	write := policy.Write{Object: subject.Owner, Old: live, Cluster: subject.Cluster}
 	if in == nil {
 		template := n.input[denied[0].Template]
-		if template == nil {
+		if template == nil || template.after == nil {
 			return ""
 		}
-		stored := n.stored(ctx, template)
-		write.Object, write.Old, write.Owner = stored.after, stored.before, live
+		write.Object, write.Old, write.Owner = template.after, template.before, live
 		if machines, _ := n.machinesOf(ctx, live); capi.KindOf(live).Role == kinds.ControlPlane && len(machines) > 0 {
 			write.RunningControlPlane = capi.Title(live)
 		}
@@ -46,10 +45,8 @@ func (n *namespace) excuseOfOwner(ctx context.Context, in *inputObject, live *un
 }
 
 // excuseOfPart is why the webhook would allow the write of a Cluster in spite of a denial in its topology.
-func (n *namespace) excuseOfPart(ctx context.Context, part preflight.Part, result preflight.Result) string {
-	name := part.Cluster.Name
-	write := policy.Write{Old: n.liveClusters[name], Cluster: n.clusters[name]}
-	write.Object = applied(ctx, n.input[clusterRef(name)].Unstructured, write.Old)
+func (n *namespace) excuseOfPart(ctx context.Context, cluster *inputObject, part preflight.Part, result preflight.Result) string {
+	write := policy.Write{Object: cluster.after, Old: cluster.before, Cluster: n.clusters[cluster.GetName()]}
 	return n.Prober.Decide(ctx, write, part.Subject, n.liveSubject(part.Live), result).Excuse
 }
 

@@ -20,10 +20,13 @@ func (in *inputObject) locate(path ...string) *manifest.Location {
 	return in.location()
 }
 
-// locateDotted finds as much as it can of a path. It takes nil.
+// locateDotted finds as much as it can of a path, and leaves out the text of a line that may hold a secret. It takes nil.
 func (in *inputObject) locateDotted(dotted string) *manifest.Location {
 	for path := splitPath(dotted); in != nil && len(path) > 0; path = path[:len(path)-1] {
 		if at, found := in.document.Locate(path...); found {
+			if secretPath.MatchString(dotted) {
+				at.Text = ""
+			}
 			return &at
 		}
 	}

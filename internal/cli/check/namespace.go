@@ -7,26 +7,26 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 // namespace is one part of the world.
 type namespace struct {
 	*world
-	name  string
-	input map[capi.Ref]*inputObject
-	// requested are live owners to check for their own sake.
+	name string
+	// deleted are the objects that the input no longer has.
+	input, deleted map[capi.Ref]*inputObject
+	// namespaceObject and deletedNamespace are its own manifest, if the input has it or no longer does.
+	namespaceObject, deletedNamespace *inputObject
+	// requested are the live owners and Clusters to check for their own sake.
 	requested []*unstructured.Unstructured
-	// namespaceObject is its Namespace, if that is in the input.
-	namespaceObject *inputObject
-	findings        []report.Finding
+	findings  []report.Finding
 	classWork
 
 	// load sets the rest.
@@ -37,64 +37,49 @@ type namespace struct {
 	standInLabelsDiffer bool
 	liveOwners          map[capi.Ref]*unstructured.Unstructured
 	liveClusters        map[string]*unstructured.Unstructured
+	// ownersErr and clustersErr are why the live ones could not be listed.
+	ownersErr, clustersErr error
 	// clusters are as they will be.
 	clusters map[string]*clusterv1.Cluster
+	// infrastructure is what those Clusters refer to.
+	infrastructure sets.Set[capi.Ref]
 	// before and after say who belongs to whom, without the input and with it.
 	before, after *fleet.Snapshot
-	// clustersUnknown says that the live ones could not be listed.
-	clustersUnknown bool
 }
 
-func isOwner(ref capi.Ref) bool {
-	return kinds.Preferred(ref.GroupKind()) != nil
-}
-
-func isMachineTemplate(kind string) bool {
-	_, ok := preflight.RoleOf(kind)
-	return ok
+// judges reports whether an object of the input is dry-run and planned.
+func (n *namespace) judges(in *inputObject) bool {
+	return isForClusterAPI(in) || n.placeholders[capi.RefTo(in.Unstructured)] != nil
 }
 
 func (n *namespace) hasWork() bool {
-	for ref := range n.input {
-		if isOwner(ref) || isMachineTemplate(ref.Kind) {
-			return true
-		}
-	}
-	return len(n.requested)+len(n.topologies)+len(n.unused) > 0
+	return len(n.requested)+len(n.topologies)+len(n.unused) > 0 || n.deletedNamespace != nil ||
+		slices.ContainsFunc(slices.Collect(maps.Values(n.input)), n.judges) || slices.ContainsFunc(slices.Collect(maps.Values(n.deleted)), isForClusterAPI)
 }
 
-// plan reads what is live in the namespace, and returns what there is to check.
-func (n *namespace) plan(ctx context.Context) (jobs []job) {
-	if !n.hasWork() {
-		return nil
-	}
-	n.load(ctx)
-	jobs = n.classJobs()
-	for _, owner := range n.requested {
-		jobs = append(jobs, n.ownerJob(nil, owner))
-	}
+// inputJobs has a job for each object of the input, and for each live one that the input bears on.
+func (n *namespace) inputJobs() []job {
+	jobs := append(n.classJobs(), n.deletionJob)
 	// used are the templates of the input that are judged as some owner's.
-	used := map[capi.Ref]bool{}
-	for ref, in := range n.input {
-		if isOwner(ref) {
-			jobs = append(jobs, n.ownerJob(in, n.liveOwners[ref]))
-			for _, template := range capi.TemplateRefs(in.Unstructured) {
-				used[template] = true
-			}
+	used := sets.New[capi.Ref]()
+	for _, in := range n.input {
+		if isOwner(in.Unstructured) {
+			jobs = append(jobs, n.ownerJob(in, in.before))
+			used.Insert(capi.TemplateRefs(in.Unstructured)...)
 		}
 	}
 	for ref, owner := range n.liveOwners {
 		templates := slices.DeleteFunc(capi.TemplateRefs(owner), func(template capi.Ref) bool { return n.input[template] == nil })
-		if n.input[ref] == nil && len(templates) > 0 && owner.GetDeletionTimestamp() == nil {
+		if n.input[ref] != nil || len(templates) == 0 || owner.GetDeletionTimestamp() != nil || n.deletesOwner(owner) {
+			continue
+		}
+		if used.Insert(templates...); n.Reach.Has(n.name, ref) {
 			jobs = append(jobs, n.ownerJob(nil, owner))
-			for _, template := range templates {
-				used[template] = true
-			}
 		}
 	}
 	for ref, in := range n.input {
-		if isMachineTemplate(ref.Kind) && !used[ref] && n.placeholders[ref] == nil {
-			jobs = append(jobs, n.templateJob(in))
+		if n.judges(in) && !isOwner(in.Unstructured) {
+			jobs = append(jobs, n.objectJob(in, isMachineTemplate(ref.Kind) && !used.Has(ref) && n.placeholders[ref] == nil))
 		}
 	}
 	return jobs
@@ -104,46 +89,56 @@ func (n *namespace) load(ctx context.Context) {
 	n.liveOwners, n.liveClusters = map[capi.Ref]*unstructured.Unstructured{}, map[string]*unstructured.Unstructured{}
 	if n.requested != nil || n.exists(ctx) {
 		n.loadLive(ctx)
-	} else {
+	} else if len(n.input) > 0 {
 		n.chooseStandIn(ctx)
 	}
 
-	future := maps.Clone(n.liveClusters)
-	for ref, in := range n.input {
-		if ref == clusterRef(ref.Name) {
-			future[ref.Name] = applied(ctx, in.Unstructured, n.liveClusters[ref.Name])
+	n.clusters = map[string]*clusterv1.Cluster{}
+	var liveClusters []*clusterv1.Cluster
+	for name, object := range n.liveClusters {
+		if cluster := typedCluster(object); cluster != nil {
+			if liveClusters = append(liveClusters, cluster); !n.deletes(clusterRef(name)) {
+				n.clusters[name] = cluster
+			}
 		}
 	}
-	n.clusters = typedClusters(future)
-	n.before = fleet.NewSnapshot(slices.Collect(maps.Values(typedClusters(n.liveClusters))), slices.Collect(maps.Values(n.liveOwners)))
+	for ref, in := range n.input {
+		if ref == clusterRef(ref.Name) {
+			n.clusters[ref.Name] = typedCluster(n.versionsOf(ctx, in.Unstructured).after)
+		}
+	}
+	n.infrastructure = sets.New[capi.Ref]()
+	for _, cluster := range n.clusters {
+		n.infrastructure.Insert(cluster.Spec.InfrastructureRef)
+	}
+	n.before = fleet.NewSnapshot(liveClusters, slices.Collect(maps.Values(n.liveOwners)))
 	n.after = fleet.NewSnapshot(slices.Collect(maps.Values(n.clusters)), nil)
 }
 
-func typedClusters(objects map[string]*unstructured.Unstructured) map[string]*clusterv1.Cluster {
-	clusters := map[string]*clusterv1.Cluster{}
-	for name, object := range objects {
-		if cluster, err := capi.Typed[clusterv1.Cluster](object); err == nil {
-			clusters[name] = cluster
-		}
+// typedCluster is nil for nil. The types of a Cluster's fields have been checked, by the API server or by normalise.
+func typedCluster(object *unstructured.Unstructured) (cluster *clusterv1.Cluster) {
+	if object != nil {
+		cluster, _ = capi.Typed[clusterv1.Cluster](object)
 	}
-	return clusters
+	return cluster
 }
 
 func (n *namespace) loadLive(ctx context.Context) {
 	clusters := capi.NewList(capi.Cluster)
-	err := n.Client.List(ctx, clusters, client.InNamespace(n.name))
-	n.cannotList("Clusters", err)
-	n.clustersUnknown = err != nil
+	n.clustersErr = n.Client.List(ctx, clusters, client.InNamespace(n.name))
+	n.cannotList("Clusters", n.clustersErr)
 	for i := range clusters.Items {
 		n.liveClusters[clusters.Items[i].GetName()] = &clusters.Items[i]
 	}
 	owners := n.requested
 	if owners == nil {
-		owners, err = fleet.Live{Reader: n.Client}.Owners(ctx, client.InNamespace(n.name))
-		n.cannotList("owners", err)
+		owners, n.ownersErr = fleet.Live{Reader: n.Client}.Owners(ctx, client.InNamespace(n.name))
+		n.cannotList("owners", n.ownersErr)
 	}
 	for _, owner := range owners {
-		n.liveOwners[capi.RefTo(owner)] = owner
+		if isOwner(owner) {
+			n.liveOwners[capi.RefTo(owner)] = owner
+		}
 	}
 }
 
@@ -154,9 +149,4 @@ func (n *namespace) cannotList(what string, err error) {
 	if finding := uncheckedBy(err, fmt.Sprintf("the live %s in the namespace %s were left out", what, n.name)); !slices.Contains(n.findings, finding) {
 		n.findings = append(n.findings, finding)
 	}
-}
-
-// liveMembers are the stored owners of a Cluster.
-func (n *namespace) liveMembers(cluster string) []*unstructured.Unstructured {
-	return n.before.Members(n.clusters[cluster])
 }

@@ -2,7 +2,6 @@ package check
 
 import (
 	"context"
-	"iter"
 	"slices"
 	"strings"
 
@@ -10,6 +9,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
 )
 
 func suggestion(name string) string {
@@ -39,20 +39,10 @@ func (n *namespace) nearest(ctx context.Context, ref capi.Ref) string {
 			names = append(names, item.Name)
 		}
 	}
-	return nearestName(ref.Name, slices.Values(names))
+	return consistency.Nearest(ref.Name, slices.Values(names))
 }
 
 // isMisspellingOf reports whether the kind in ref could be a misspelling of that in meant.
 func isMisspellingOf(ref, meant capi.Ref) bool {
 	return ref.Kind == meant.Kind || levenshtein.ComputeDistance(strings.ToLower(ref.GroupKind().String()), strings.ToLower(meant.GroupKind().String())) <= 3
-}
-
-func nearestName(name string, candidates iter.Seq[string]) (best string) {
-	fewest := len(name)/2 + 1 // More than half of a name changed is another name.
-	for candidate := range candidates {
-		if edits := levenshtein.ComputeDistance(name, candidate); edits < fewest || edits == fewest && candidate < best {
-			best, fewest = candidate, edits
-		}
-	}
-	return best
 }

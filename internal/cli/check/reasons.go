@@ -10,12 +10,13 @@ import (
 // Reasons lists, in order of name, those that a finding can have when the input could be read.
 func Reasons() []string {
 	reasons := []string{
-		"BaseUnreadable", "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "NoOwners", "PatchFailed", "UnusedClass", reasonVariable,
+		"BaseUnreadable", "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "PatchFailed", "Runaway", "UnusedClass",
+		"ClusterNotFound", reasonNoOwners, reasonReplicasDropped, reasonVariable,
 		preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused,
 	}
 	for _, cause := range []preflight.Cause{
 		preflight.KindNotInstalled, preflight.NamespaceNotFound, preflight.NoRights, preflight.Quota, preflight.Timeout,
-		preflight.WebhookDown, preflight.AboutCaller, preflight.AboutStandIn, preflight.Ignored, preflight.Failed,
+		preflight.WebhookDown, preflight.AboutCaller, preflight.AboutStandIn, preflight.WaitsForCluster, preflight.Ignored, preflight.Failed,
 	} {
 		reasons = append(reasons, string(cause))
 	}

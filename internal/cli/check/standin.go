@@ -87,10 +87,17 @@ func (n *namespace) probe(ctx context.Context, subject preflight.Subject) prefli
 	subject.Owner.SetNamespace(n.probeIn)
 	result := n.Prober.Check(ctx, subject)
 	for i, f := range result {
-		if f.Verdict == preflight.Denied && (n.standInLabelsDiffer && f.Cause == preflight.ByPolicy || strings.Contains(strings.ToLower(f.Detail), "namespace")) {
-			result[i].Verdict, result[i].Cause = preflight.Unchecked, preflight.AboutStandIn
-			result[i].Detail = "the refusal may hold only in the namespace " + n.probeIn + ": " + f.Detail
-		}
+		result[i] = n.doubtInStandIn(f)
 	}
 	return result
+}
+
+// doubtInStandIn takes back a denial that the namespace itself might not get.
+func (n *namespace) doubtInStandIn(f preflight.Finding) preflight.Finding {
+	if n.probeIn != n.name && f.Verdict == preflight.Denied &&
+		(n.standInLabelsDiffer && f.Cause == preflight.ByPolicy || strings.Contains(strings.ToLower(f.Detail), "namespace")) {
+		f.Verdict, f.Cause = preflight.Unchecked, preflight.AboutStandIn
+		f.Detail = "the refusal may hold only in the namespace " + n.probeIn + ": " + f.Detail
+	}
+	return f
 }

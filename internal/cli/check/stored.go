@@ -13,25 +13,51 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// storedTemplate is a template of the input before and after it is applied.
-type storedTemplate struct {
-	once sync.Once
-	// before is nil if the template is new, or cannot be read.
+// versions are an object before and after it is applied.
+type versions struct {
+	// before is nil if the object is new, or if readErr says why it is not known.
 	before, after *unstructured.Unstructured
+	readErr       error
+	// defaultsErr is why Cluster API's defaulter refused the object. After then lacks the defaults.
+	defaultsErr error
 }
 
-// stored works out what Cluster API will read once a template is applied. Its
-// defaults matter: a class's patches see them, and its copies keep them.
-func (n *namespace) stored(ctx context.Context, in *inputObject) *storedTemplate {
-	t := &in.stored
-	t.once.Do(func() {
-		if live := capi.New(in.GroupVersionKind()); n.probeIn == n.name && n.Client.Get(ctx, client.ObjectKeyFromObject(in), live) == nil {
-			t.before = live
-		}
-		t.after = applied(ctx, in.Unstructured, t.before)
-		defaulting.Default(t.after.Object, n.schemaOf(ctx, in.GroupVersionKind()))
-	})
-	return t
+func (v versions) isNew() bool { return v.before == nil && v.readErr == nil }
+
+// versionsOf works out what Cluster API will read once an object is applied. The
+// defaults of a template matter too: a class's patches see them, and its copies keep them.
+func (n *namespace) versionsOf(ctx context.Context, written *unstructured.Unstructured) (v versions) {
+	v.before, v.readErr = n.stored(ctx, written)
+	v.after = applied(ctx, written, v.before)
+	if defaulted, err := withDefaults(ctx, v.after, v.before); err != nil {
+		v.defaultsErr = err
+	} else if defaulted != nil {
+		v.after = defaulted
+	} else {
+		defaulting.Default(v.after.Object, n.schemaOf(ctx, written.GroupVersionKind()))
+	}
+	return v
+}
+
+// stored returns the live object that has the name and the API version of another, or nil.
+func (n *namespace) stored(ctx context.Context, like *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	key := client.ObjectKeyFromObject(like)
+	if namespaced, err := n.Client.IsObjectNamespaced(like); err == nil && !namespaced {
+		key.Namespace = ""
+	}
+	switch {
+	case key.Namespace != "" && n.probeIn != n.name:
+		return nil, nil
+	case like.GroupVersionKind() == capi.Cluster:
+		return n.liveClusters[key.Name], n.clustersErr
+	case isOwner(like):
+		return n.liveOwners[capi.RefTo(like)], n.ownersErr
+	}
+	live := capi.New(like.GroupVersionKind())
+	if err := n.Client.Get(ctx, key, live); err != nil {
+		return nil, client.IgnoreNotFound(err)
+	}
+	return live, nil
 }
 
 // schemaOf is nil for a kind whose CRD cannot be read. The probe of its clone says why.

@@ -3,128 +3,167 @@ package check
 import (
 	"context"
 	"errors"
+	"slices"
+	"strconv"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
+	coreadmission "sigs.k8s.io/cluster-api/core/webhooks/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// topologyJob checks each part of a Cluster. Source is what the input says
-// about it: the Cluster itself, or else what changes its class.
+const reasonNoOwners = "NoOwners"
+
+// topologyJob checks all that a Cluster's topology renders. Source is what the input says
+// about it: the Cluster itself, or else what changes its class. It is nil in a live check.
 func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject) job {
-	return func(ctx context.Context) []report.Object {
-		whole := report.Object{Kind: capi.Cluster.Kind, Namespace: n.name, Name: cluster.Name, Cluster: cluster.Name, Location: source.location()}
-		parts, err := n.render(ctx, cluster)
+	return func(ctx context.Context) []*row {
+		t := &topology{namespace: n, cluster: cluster, source: source, input: n.input[clusterRef(cluster.Name)]}
+		if len(cluster.Spec.Topology.Workers.MachinePools) > 0 {
+			n.skip(report.SkippedKind, capi.MachinePool.Kind)
+		}
+		if whole := t.row(""); t.noteMisfit(whole) {
+			return []*row{whole}
+		}
+		rendering, err := n.render(ctx, cluster)
 		if err != nil {
-			return []report.Object{unrendered(whole, source, err)}
+			return []*row{t.unrendered(ctx, err)}
 		}
-		if len(parts) == 0 {
-			whole.Verdict = string(preflight.Unchecked)
-			whole.Findings = []report.Finding{{
-				Severity: report.Unchecked, Reason: "NoOwners", Location: whole.Location,
-				Message: "its topology has " + noOwnerKind(),
-			}}
-			return []report.Object{whole}
+		rows := append(t.renderedRows(ctx, rendering), t.removedPools()...)
+		if len(rendering.Parts) == 0 {
+			whole := t.row("")
+			whole.add(report.Finding{Severity: report.Unchecked, Reason: reasonNoOwners, Location: whole.Location, Message: "its topology has " + noOwnerKind()})
+			rows = append(rows, whole)
 		}
-		objects := make([]report.Object, len(parts))
-		for i, part := range parts {
-			o := whole
-			o.Part = part.String()
-			result := part.InClassTerms(n.probe(ctx, part.Subject))
-			o.Verdict = string(result.Verdict())
-			for _, f := range result.Distinct().Where(func(f preflight.Finding) bool { return f.Verdict != preflight.Admitted }) {
-				if variables := unsubstituted(source, f.Detail, f.Fields); variables != nil {
-					o.Findings = append(o.Findings, variables...)
-					continue
-				}
-				for _, finding := range findingsOf(f, nil, nil) {
-					finding.Location = o.Location
-					o.Findings = append(o.Findings, finding)
-				}
-			}
-			if n.input[clusterRef(cluster.Name)] != nil {
-				noteExcuse(&o, n.excuseOfPart(ctx, part, result))
-			}
-			if part.Live != nil {
-				n.previewPart(ctx, &o, part)
-			}
-			objects[i] = o
-		}
-		return objects
+		return rows
 	}
 }
 
-func (n *namespace) render(ctx context.Context, cluster *clusterv1.Cluster) (_ []preflight.Part, err error) {
-	key := cluster.GetClassKey()
-	classNamespace := n.namespace(key.Namespace)
-	t := preflight.Topology{Cluster: cluster, Owners: n.liveMembers(cluster.Name)}
-	if class := classNamespace.input[classRef(key.Name)]; class != nil {
-		if t.Class, err = capi.Typed[clusterv1.ClusterClass](class.Unstructured); err != nil {
-			return nil, err
+// topology is the check of one Cluster that has one.
+type topology struct {
+	*namespace
+	// cluster is as it will be, and input is its manifest, or nil.
+	cluster       *clusterv1.Cluster
+	input, source *inputObject
+}
+
+// row starts one under the Cluster's title.
+func (t *topology) row(part string) *row {
+	r := rowAt(consistency.Key{GroupKind: capi.Cluster.GroupKind(), Namespace: t.name, Name: t.cluster.Name})
+	r.Part, r.Cluster, r.source, r.Location = part, t.cluster.Name, t.source, t.source.location()
+	return r
+}
+
+func (n *namespace) render(ctx context.Context, cluster *clusterv1.Cluster) (_ preflight.Rendering, err error) {
+	t := preflight.Topology{Cluster: cluster, Owners: n.before.Members(cluster)}
+	if class := n.inputClass(cluster); class != nil {
+		if t.Class, err = capi.Typed[clusterv1.ClusterClass](class.after); err != nil {
+			return preflight.Rendering{}, err
 		}
 	}
-	for _, in := range classNamespace.placeholders {
-		t.Templates = append(t.Templates, classNamespace.stored(ctx, in).after)
+	for _, in := range n.namespace(cluster.GetClassKey().Namespace).placeholders {
+		t.Templates = append(t.Templates, in.after)
 	}
-	return n.Prober.Render(ctx, t)
+	return n.Prober.RenderAll(ctx, t)
 }
 
-func clusterRef(name string) capi.Ref {
-	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
+// hasInvalidVariables reports whether the rendering of a Cluster of the input stops at its variables.
+func (n *namespace) hasInvalidVariables(ctx context.Context, cluster *inputObject) bool {
+	_, err := n.render(ctx, n.clusters[cluster.GetName()])
+	return errors.Is(err, preflight.ErrInvalidVariables)
 }
 
-func classRef(name string) capi.Ref {
-	return capi.Ref{APIGroup: capi.ClusterClass.Group, Kind: capi.ClusterClass.Kind, Name: name}
+// noteMisfit finds a Cluster that uses what the input takes out of its class. The dry run, which sees the live class, admits it.
+func (t *topology) noteMisfit(r *row) (misfits bool) {
+	in := t.inputClass(t.cluster)
+	if in == nil {
+		return false
+	}
+	class, err := capi.Typed[clusterv1.ClusterClass](in.after)
+	if err != nil {
+		return false // The rendering says so.
+	}
+	errs := coreadmission.ValidateClusterForClusterClass(t.cluster, class)
+	if len(errs) == 0 || consistency.Ignores(t.cluster, consistency.Rejected) {
+		return false
+	}
+	if r.worsen(preflight.Denied); t.input != nil && t.input.answer.Verdict == preflight.Denied {
+		return true // Its own row has the finding.
+	}
+	at := r.Location
+	if t.input != nil {
+		at = t.input.locateDotted(errs[0].Field)
+	}
+	r.add(report.Finding{Severity: report.Error, Reason: string(consistency.Rejected), Location: at, Message: "it does not fit " + capi.Title(in.after) + " of the input: " + errs.ToAggregate().Error()})
+	return true
 }
 
 // unrendered says why a Cluster has no parts to check.
-func unrendered(o report.Object, source *inputObject, err error) report.Object {
-	f := report.Finding{Severity: report.Error, Message: err.Error(), Location: o.Location}
-	o.Verdict = string(preflight.Denied)
+func (t *topology) unrendered(ctx context.Context, err error) *row {
+	r := t.row("")
+	f := report.Finding{Severity: report.Error, Message: err.Error(), Location: r.Location}
 	switch {
+	case errors.Is(err, preflight.ErrClassIncomplete) && t.lacksClass(ctx):
+		r.worsen(preflight.Unchecked) // The rule ReferenceNotFound says why.
+		return r
 	case errors.Is(err, preflight.ErrClassIncomplete):
 		f.Reason, f.Message = preflight.ReasonTemplateNotFound, f.Message+", neither in the input nor in the cluster"
 	case errors.Is(err, preflight.ErrInvalidVariables):
 		f.Reason = "InvalidVariables"
 	case errors.Is(err, preflight.ErrPatchFailed):
 		f.Reason = "PatchFailed"
+	case errors.Is(err, preflight.ErrRunaway):
+		f.Severity, f.Reason = report.Unchecked, "Runaway"
 	case errors.Is(err, preflight.ErrExternalPatches):
-		o.Verdict, f.Severity, f.Reason = string(preflight.Unchecked), report.Unchecked, "ExternalPatches"
-		f.Message += "; once the Cluster is applied, kubectl capiguard check cluster/" + o.Name + " checks what was rendered"
+		f.Severity, f.Reason = report.Unchecked, "ExternalPatches"
+		f.Message += "; once the Cluster is applied, kubectl capiguard check cluster/" + r.Name + " checks what was rendered"
 	default:
-		cause, why := preflight.Explain(err)
-		o.Verdict, f.Severity, f.Reason, f.Message = string(preflight.Unchecked), report.Unchecked, string(cause), "its topology was not rendered: "+why
+		f = uncheckedBy(err, "its topology was not rendered")
+		f.Location = r.Location
 	}
-	if o.Findings = unsubstituted(source, f.Message, nil); o.Findings == nil {
-		o.Findings = []report.Finding{f}
+	if variables := unsubstituted(t.source, f.Message, nil); variables != nil {
+		r.add(variables...)
+	} else {
+		r.add(f)
 	}
-	return o
+	return r
 }
 
-// previewPart says what the topology controller will do to a live owner. It
-// never edits a template's spec: it makes a new template, which is a rollout.
-func (n *namespace) previewPart(ctx context.Context, o *report.Object, part preflight.Part) {
-	next, err := withDefaults(ctx, applied(ctx, part.Owner, part.Live))
-	for _, template := range part.Templates {
-		stored := capi.New(template.GroupVersionKind())
-		if err == nil {
-			err = client.IgnoreNotFound(n.Client.Get(ctx, client.ObjectKeyFromObject(template), stored))
+func (t *topology) lacksClass(ctx context.Context) bool {
+	key := t.cluster.GetClassKey()
+	class, err := t.live.Get(ctx, consistency.Key{GroupKind: capi.ClusterClass.GroupKind(), Namespace: key.Namespace, Name: key.Name})
+	return class == nil && err == nil && t.inputClass(t.cluster) == nil
+}
+
+// removedPools has a row for each live pool that the topology no longer lists.
+func (t *topology) removedPools() (rows []*row) {
+	for _, owner := range t.before.Members(t.cluster) {
+		label := capi.KindOf(owner).Topology.NameLabel
+		pool := owner.GetLabels()[label]
+		if pool == "" || !capi.TopologyOwned(owner) || owner.GetDeletionTimestamp() != nil || t.entryOf(capi.KindOf(owner), pool) != "" {
+			continue
 		}
-		if err == nil && (stored.GetName() == "" || specOf(applied(ctx, template, stored)).differsFrom(specOf(stored))) {
-			ref := capi.KindOf(next).InfrastructureRef
-			if capi.BootstrapRef(next) == capi.RefTo(template) {
-				ref = capi.KindOf(next).BootstrapRef
-			}
-			err = unstructured.SetNestedField(next.Object, "rotated", ref.Child("name").Names()...)
-		}
+		r := t.row(preflight.Part{Pool: pool}.String())
+		r.key, r.Change = consistency.KeyOf(owner), &report.Change{Effect: report.Delete, Name: pool, Counts: report.Counts{Delete: machineCount(owner)}}
+		r.Change.PausedBy = pausedBy(r.Change, owner, t.cluster)
+		rows = append(rows, r)
 	}
-	if err != nil {
-		leftUnchecked(o, err, notPreviewed)
-		return
+	return rows
+}
+
+// entryOf is where the Cluster describes its control plane or one of its pools. It is "" for a pool that it does not list.
+func (t *topology) entryOf(kind *kinds.Kind, pool string) kinds.Path {
+	entry := kinds.Path("spec.topology").Child(kind.Topology.Entry)
+	if pool == "" {
+		return entry
 	}
-	n.preview(ctx, o, part.Live, part.Owner, next)
+	i := slices.IndexFunc(t.cluster.Spec.Topology.Workers.MachineDeployments, func(listed clusterv1.MachineDeploymentTopology) bool { return listed.Name == pool })
+	if i < 0 {
+		return ""
+	}
+	return entry.Child(kinds.Path(strconv.Itoa(i)))
 }

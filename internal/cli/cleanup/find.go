@@ -16,6 +16,7 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/undo"
+	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
@@ -32,7 +33,7 @@ func Kinds() []schema.GroupVersionKind {
 }
 
 var (
-	conditionTypes = []string{preflight.ConditionType, convergence.ConditionType}
+	conditionTypes = []string{preflight.ConditionType, convergence.ConditionType, consistency.ConditionType}
 	// capiguard.io/preflight is not among them: users set that, in their own files.
 	annotationKeys = []string{history.Annotation, history.RevisionAnnotation}
 )

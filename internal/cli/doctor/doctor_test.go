@@ -87,7 +87,7 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 		{"its binding is gone", removed(admission, "ValidatingAdmissionPolicyBinding", shipped.Policy), policyCheck, Failed, "there is no such ValidatingAdmissionPolicyBinding"},
 		{"its binding only audits", patched(admission, "ValidatingAdmissionPolicyBinding", shipped.Policy, `{op: replace, path: /spec/validationActions, value: [Audit]}`), policyCheck, Failed, "its binding does not deny"},
 		{"the caller may not read it", func(f *fakeCluster) { f.hidden = []string{shipped.Policy} }, policyCheck, Unchecked, "grant me get on things"},
-		{"it has lost a shipped group", patched(admission, "ValidatingAdmissionPolicy", shipped.Policy, `{op: remove, path: /spec/matchConstraints/resourceRules/0}`), policyCheck, Failed, "create on * in bootstrap.cluster.x-k8s.io"},
+		{"it has lost a shipped group", patched(admission, "ValidatingAdmissionPolicy", shipped.Policy, `{op: remove, path: /spec/matchConstraints/resourceRules/0}`), policyCheck, Failed, "create on machines in cluster.x-k8s.io"},
 		{"the chart's policy holds another group", func(f *fakeCluster) {
 			f.serve(metal, "Rack")
 			f.grant("create", metal, `"*"`)

@@ -44,7 +44,7 @@ func (d doctor) explainSilence(ctx context.Context, w shipped.Webhook, kind sche
 func (d doctor) leftOut(ctx context.Context, e entry) bool {
 	var namespace corev1.Namespace
 	selector, err := metav1.LabelSelectorAsSelector(e.NamespaceSelector)
-	return err == nil && d.client.Get(ctx, client.ObjectKey{Name: d.namespace}, &namespace) == nil && !selector.Matches(labels.Set(namespace.Labels))
+	return e.NamespaceSelector != nil && err == nil && d.client.Get(ctx, client.ObjectKey{Name: d.namespace}, &namespace) == nil && !selector.Matches(labels.Set(namespace.Labels))
 }
 
 // serviceFault is "" if it finds none, or cannot look.

@@ -37,6 +37,9 @@ func sees(w shipped.Webhook, kind schema.GroupKind) bool {
 // checkWebhook passes only on a reply to every canary that the webhook should see.
 func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []trial) Check {
 	name := "webhook " + w.Name
+	if w.HasNoCanary {
+		return d.checkConfigured(ctx, name, w)
+	}
 	var answered []string
 	var stopped *trial
 	for _, t := range trials {
@@ -65,6 +68,18 @@ func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []tr
 		return Check{Name: name, Result: Unchecked, Detail: "no kind that it judges is installed and has a canary"}
 	}
 	return Check{Name: name, Result: Unchecked, Detail: fmt.Sprintf("the dry run of a %s was stopped: %s", stopped.kind.Kind, explain(stopped.err))}
+}
+
+// checkConfigured is for a webhook that no canary reaches. The others' replies show that its server answers.
+func (d doctor) checkConfigured(ctx context.Context, name string, w shipped.Webhook) Check {
+	switch _, absent, err := d.configured(ctx, w); {
+	case err != nil:
+		return unchecked(name, err)
+	case absent != "":
+		return failed(name, absent)
+	default:
+		return passed(name, "it is configured; no dry run was sent to it")
+	}
 }
 
 // entry is a webhook as the cluster has it. The two kinds agree in the fields that we read.

@@ -15,6 +15,7 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
@@ -58,6 +59,8 @@ type objects struct {
 	machines map[identity][]clusterv1.Machine
 	sets     map[identity][]clusterv1.MachineSet
 	expired  []string
+	// evidence is what the consistency rules read.
+	evidence consistency.Reader
 
 	mu     sync.Mutex
 	unseen []string
@@ -70,7 +73,7 @@ func (o *objects) cannotSee(what string) {
 }
 
 func (s *Surveyor) gather(ctx context.Context, scope Scope) (_ *objects, err error) {
-	found := &objects{machines: map[identity][]clusterv1.Machine{}, sets: map[identity][]clusterv1.MachineSet{}}
+	found := &objects{machines: map[identity][]clusterv1.Machine{}, sets: map[identity][]clusterv1.MachineSet{}, evidence: fleet.Objects(s.Client)}
 	narrow := []client.ListOption{client.InNamespace(scope.Namespace)}
 	if scope.Name == "" {
 		found.clusters, err = s.allClusters(ctx, scope.Namespace)

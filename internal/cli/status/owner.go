@@ -3,25 +3,28 @@ package status
 import (
 	"context"
 	"slices"
-	"strings"
 	"time"
 
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-func (s *Surveyor) judgeOwner(ctx context.Context, found *objects, m *members, owner *unstructured.Unstructured) (Owner, error) {
+func (s *Surveyor) judgeOwner(ctx context.Context, found *objects, m *members, standing policy.Standing, owner *unstructured.Unstructured) (Owner, error) {
 	e := convergence.Evidence{Cluster: m.cluster, Machines: found.machines[identityOf(owner)], MachineSets: found.sets[identityOf(owner)], ExpiredLeases: found.expired}
 	e.DisagreedFor = policy.DisagreedFor(owner, e.Machines, s.ServerTime(), s.ServerTime())
 	// A set goes on reporting a skew for a while after the control plane's version has ended it.
-	e.Skewed = slices.ContainsFunc(e.MachineSets, reportsSkew) && capi.Skew(owner, capi.ControlPlaneVersion(ctx, s.Client, m.cluster)) != ""
+	isOwn := func(f consistency.Finding) bool { return f.Object == consistency.KeyOf(owner) }
+	e.Skewed = slices.ContainsFunc(slices.Concat(standing.Errors, standing.Warnings), func(f consistency.Finding) bool { return isOwn(f) && f.Reason == consistency.VersionSkew })
+	if i := slices.IndexFunc(standing.Errors, isOwn); i >= 0 {
+		e.Inconsistency = standing.Errors[i].String()
+	}
 
 	// Probes are sent only where they can change the verdict.
 	ifDenied := e
@@ -37,11 +40,6 @@ func (s *Surveyor) judgeOwner(ctx context.Context, found *objects, m *members, o
 		o.Next = wayOut(o, e.Admissible, m)
 	}
 	return o, ctx.Err()
-}
-
-func reportsSkew(set clusterv1.MachineSet) bool {
-	scaling := meta.FindStatusCondition(set.Status.Conditions, clusterv1.MachineSetScalingUpCondition)
-	return scaling != nil && strings.Contains(scaling.Message, "VersionSkew")
 }
 
 // hasTemplates is false also when a template cannot be read, which the probe then explains.
@@ -80,8 +78,8 @@ func (s *Surveyor) admissible(ctx context.Context, found *objects, cluster *clus
 		}
 	}
 
-	condition := result.Condition(meta.FindStatusCondition(capi.Conditions(owner), preflight.ConditionType))
-	if condition.Status != metav1.ConditionUnknown {
+	condition, _ := policy.Admissible(result, owner, cluster, s.ServerTime())
+	if condition.Status != metav1.ConditionUnknown || slices.ContainsFunc(result, func(f preflight.Finding) bool { return f.Cause == preflight.TemplateNotFound }) {
 		return owner, &condition
 	}
 	why := result.With(preflight.Unchecked)[0].Detail

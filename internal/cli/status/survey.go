@@ -23,8 +23,10 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/probe"
+	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // State is how something stands, and what to do about it.
@@ -120,8 +122,9 @@ func (s *Surveyor) Take(ctx context.Context, scope Scope) (*Survey, error) {
 
 func (s *Surveyor) judgeCluster(ctx context.Context, found *objects, m *members, whole bool) (Cluster, error) {
 	c := Cluster{Namespace: m.Namespace, Name: m.Name, State: State{Status: metav1.ConditionTrue, Reason: convergence.Converged}, Owners: []Owner{}}
+	standing := s.standingOf(ctx, found, m)
 	for _, object := range m.owners {
-		o, err := s.judgeOwner(ctx, found, m, object)
+		o, err := s.judgeOwner(ctx, found, m, standing, object)
 		if err != nil {
 			return c, err
 		}
@@ -130,12 +133,29 @@ func (s *Surveyor) judgeCluster(ctx context.Context, found *objects, m *members,
 			c.State, c.Cause = o.State, o.Short+": "+o.Cause
 		}
 	}
+	if whole && len(standing.Errors) > 0 && c.Reason != convergence.Blocked {
+		c.State = stateOf(convergence.Blocked, standing.Errors[0].String(), "cluster/"+m.Name, m)
+		c.Next = "correct what the cause names"
+	}
 	if whole && m.cluster != nil && c.Reason == convergence.Converged {
 		if reason, cause := pending(found, m); cause != "" {
 			c.State = stateOf(reason, cause, "cluster/"+m.Name, m)
 		}
 	}
 	return c, nil
+}
+
+// standingOf applies the consistency rules that can find an error.
+func (s *Surveyor) standingOf(ctx context.Context, found *objects, m *members) policy.Standing {
+	if m.Name == "" {
+		return policy.Standing{}
+	}
+	report := consistency.Blockers(ctx, found.evidence, m.Namespace, m.Name)
+	for _, skipped := range report.Skipped {
+		_, why := preflight.Explain(skipped.Err)
+		found.cannotSee("whether the rule " + string(skipped.Reason) + " is kept: " + why)
+	}
+	return policy.StandingOf(report.Findings, m.cluster, s.ServerTime())
 }
 
 // pending finds what stands in a Cluster's way and shows on none of its owners.

@@ -14,6 +14,8 @@ import (
 // Account is the server's user name.
 const Account = "system:serviceaccount:" + install.Namespace + ":" + install.Name
 
+const controlPlaneGroup = "controlplane.cluster.x-k8s.io"
+
 // CIGroups are those that config/ci binds.
 var CIGroups = []string{"system:serviceaccounts:capiguard-ci", "capiguard:ci"}
 
@@ -38,15 +40,18 @@ func named(rule rbacv1.PolicyRule, names ...string) rbacv1.PolicyRule {
 func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 	core := clusterv1.GroupVersion.Group
 	rules := []rbacv1.PolicyRule{
-		Allow(read, core, "clusterclasses", "clusters"),
+		Allow(read, core, "clusterclasses", "clusters", "machinehealthchecks", "machinepools"),
+		Allow(read, core, "machinesets"),
 		Allow(follow, core, "machines"),
+		// To dry-run what a topology renders.
+		Allow(create, core, "machinedeployments", "machinehealthchecks"),
 		// Any control plane, and the template for one that a class names.
-		Allow(read, "controlplane.cluster.x-k8s.io", "*"),
+		Allow(slices.Concat(create, read), controlPlaneGroup, "*"),
 		{Verbs: slices.Concat(create, read), APIGroups: ProviderGroups, Resources: []string{"*"}},
 
 		// What can change a verdict.
 		Allow(read, "", "namespaces"),
-		Allow(follow, "", "resourcequotas"),
+		Allow(read, "", "resourcequotas"),
 		Allow(read, "apiextensions.k8s.io", "customresourcedefinitions"),
 		Allow(read, "admissionregistration.k8s.io",
 			"mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings", "validatingwebhookconfigurations"),

@@ -23,13 +23,17 @@ var ProviderGroups = []string{"bootstrap.cluster.x-k8s.io", "infrastructure.clus
 // TemplateWebhook is the name of the webhook that judges providers' templates.
 const TemplateWebhook = "templates.preflight.capiguard.io"
 
-// Webhook is what differs between our webhooks. All fail open, and see creations and updates only.
+// Webhook is what differs between our webhooks. All fail open.
 type Webhook struct {
 	Name, Path string
 	Mutating   bool
 	// HasSideEffects is for one that writes to the API server, other than in a dry run.
 	HasSideEffects bool
-	Rules          []admissionv1.Rule
+	// OnDelete is for one that sees deletions. The others see creations and updates.
+	OnDelete bool
+	// HasNoCanary is for one that no dry run of doctor's reaches.
+	HasNoCanary bool
+	Rules       []admissionv1.Rule
 	// Conditions spare the calls whose answer would be to change nothing and say nothing.
 	Conditions []admissionv1.MatchCondition
 }
@@ -43,7 +47,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 	}, {
 		Name: "owners.preflight.capiguard.io", Path: "/preflight/owners",
 		Rules:      ownerRules(owners, kinds.Cloned),
-		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone", fieldsWith(owners, kinds.Cloned)...)},
+		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
 	}, {
 		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
 		Rules: []admissionv1.Rule{{APIGroups: ProviderGroups, APIVersions: []string{"*"}, Resources: []string{"*"}}},
@@ -54,19 +58,33 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		},
 	}, {
 		Name: "clusters.preflight.capiguard.io", Path: "/preflight/clusters",
-		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusters")},
-		Conditions: []admissionv1.MatchCondition{
-			anyOf("has-a-topology", "object.?spec.?topology.hasValue()"),
-			createsOrChanges("changes-a-topology", "spec.topology"),
-		},
+		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusters")},
+		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-topology-or-a-reference", "spec.topology", "spec.controlPlaneRef", "spec.infrastructureRef")},
 	}, {
 		Name: "clusterclasses.preflight.capiguard.io", Path: "/preflight/clusterclasses",
 		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
+	}, {
+		Name: "consistency.capiguard.io", Path: "/consistency", HasNoCanary: true,
+		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools", "machinesets")},
+		Conditions: []admissionv1.MatchCondition{
+			anyOf("has-no-machine-deployment", "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineDeployment')"),
+			createsOrChanges("changes-what-a-rule-reads", "spec.selector", "spec.template", "spec.failureDomains"),
+		},
+	}, {
+		Name: "deletions.consistency.capiguard.io", Path: "/consistency/deletions", OnDelete: true, HasNoCanary: true,
+		Rules: []admissionv1.Rule{{APIGroups: append([]string{controlPlaneGroup}, ProviderGroups...), APIVersions: []string{"*"}, Resources: []string{"*"}}},
+		Conditions: []admissionv1.MatchCondition{
+			anyOf("is-a-template", "request.kind.kind.endsWith('Template')"),
+			anyOf("is-not-by-a-controller", "!request.userInfo.?username.orValue('').matches('"+controllers+"')"),
+		},
 	}}
 }
 
-func ruleFor(version schema.GroupVersion, resource string) admissionv1.Rule {
-	return admissionv1.Rule{APIGroups: []string{version.Group}, APIVersions: []string{version.Version}, Resources: []string{resource}}
+// controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs. None reads a warning.
+const controllers = "^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)"
+
+func ruleFor(version schema.GroupVersion, resources ...string) admissionv1.Rule {
+	return admissionv1.Rule{APIGroups: []string{version.Group}, APIVersions: []string{version.Version}, Resources: resources}
 }
 
 // ownerRules match each kind that has a field with a trait.
@@ -79,12 +97,13 @@ func ownerRules(owners []*kinds.Kind, trait kinds.Trait) (rules []admissionv1.Ru
 	return rules
 }
 
-func fieldsWith(owners []*kinds.Kind, trait kinds.Trait) []kinds.Path {
+// judgedFields are those that end up in a clone, or that a consistency rule reads.
+func judgedFields(owners []*kinds.Kind) []kinds.Path {
 	paths := sets.New[kinds.Path]()
 	for _, kind := range owners {
-		paths.Insert(kind.With(trait)...)
+		paths.Insert(kind.With(kinds.Cloned)...).Insert(kind.Replicas, kind.Selector)
 	}
-	return sets.List(paths)
+	return sets.List(paths.Delete(""))
 }
 
 func anyOf(name string, clauses ...string) admissionv1.MatchCondition {

@@ -230,3 +230,18 @@ tests:
             exp_annotations:
               summary: 4 KubeadmControlPlane cannot be shown to have converged (ControllerDown).
               description: Run kubectl capiguard status --all-namespaces.
+
+  - name: an error of consistency fires, and a warning does not
+    interval: 1m
+    input_series:
+      - {series: 'capiguard_conditions{kind="Cluster", condition="SpecConsistent", status="False", reason="ReferenceNotFound"}', values: 2x30}
+      - {series: 'capiguard_conditions{kind="Cluster", condition="SpecConsistent", status="True", reason="Consistent"}', values: 9x30}
+    alert_rule_test:
+      - {eval_time: 10m, alertname: CapiguardSpecNotConsistent, exp_alerts: []}
+      - eval_time: 20m
+        alertname: CapiguardSpecNotConsistent
+        exp_alerts:
+          - exp_labels: {severity: warning, reason: ReferenceNotFound}
+            exp_annotations:
+              summary: 2 Cluster has objects that do not fit together (ReferenceNotFound).
+              description: Run kubectl capiguard check --all-namespaces --problems-only.

@@ -8,41 +8,34 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// Change is what applying the input does to an owner that is live.
-type Change struct {
-	Action Action `json:"action,omitempty"`
-	// Effect is None, InPlace or Rollout.
-	Effect string   `json:"effect"`
-	Fields []string `json:"fields,omitempty"`
-	// Machines is how many become out of date. It is nil if they could not be counted.
-	Machines *int `json:"machines,omitempty"`
-	// Scale is set if the input asks for another number of replicas.
-	Scale *Scale `json:"scale,omitempty"`
-	// Values are the fields that differ, in the owner and in its templates.
-	Values []Value `json:"values,omitempty"`
-}
+// Effect is the most that a change does to an object.
+type Effect string
 
-// Action is what happens to an object itself.
-type Action string
-
-// The actions.
+// The effects.
 const (
-	Create Action = "Create"
-	Update Action = "Update"
-	Delete Action = "Delete"
+	None    Effect = "None"
+	InPlace Effect = "InPlace"
+	Rollout Effect = "Rollout"
+	Create  Effect = "Create"
+	Delete  Effect = "Delete"
 )
 
-// Value is one field that differs. From and To are JSON, or empty where the field is not set.
-type Value struct {
-	// Kind is the template's, or empty for a field of the object itself.
-	Kind  string `json:"kind,omitempty"`
-	Field string `json:"field"`
-	From  string `json:"from,omitempty"`
-	To    string `json:"to,omitempty"`
-}
-
-func (v Value) String() string {
-	return strings.TrimSpace(fmt.Sprintf("%s %s: %s -> %s", v.Kind, v.Field, cmp.Or(v.From, "(not set)"), cmp.Or(v.To, "(not set)")))
+// Change is what applying the input does to an object.
+type Change struct {
+	Effect Effect   `json:"effect"`
+	Fields []string `json:"fields,omitempty"`
+	// Machines is how many a Rollout makes out of date. It is nil if they could not be counted.
+	Machines *int `json:"machines,omitempty"`
+	// Scale is set if the number of replicas changes.
+	Scale *Scale `json:"scale,omitempty"`
+	// Counts says what happens to the object's Machines.
+	Counts Counts `json:"counts,omitzero"`
+	// Values are what differs, in the object and in its templates.
+	Values []Value `json:"values,omitempty"`
+	// Name is that of what is deleted. For a pool of a topology, it is the name there.
+	Name string `json:"name,omitempty"`
+	// PausedBy names the object whose pause holds the change back.
+	PausedBy string `json:"pausedBy,omitempty"`
 }
 
 // Scale is a change in the number of replicas.
@@ -51,44 +44,88 @@ type Scale struct {
 	To   int64 `json:"to"`
 }
 
+// Counts are numbers of Machines. None is counted twice.
+type Counts struct {
+	Create  int `json:"create"`
+	Replace int `json:"replace"`
+	InPlace int `json:"inPlace"`
+	Delete  int `json:"delete"`
+}
+
+// Value is one field that differs. From and To are JSON, or Hidden, or empty where the field is not set.
+type Value struct {
+	// Kind is the template's, or empty for a field of the object itself.
+	Kind  string `json:"kind,omitempty"`
+	Field string `json:"field"`
+	From  string `json:"from,omitempty"`
+	To    string `json:"to,omitempty"`
+}
+
+// Hidden stands for a value that may be a secret.
+const Hidden = "(hidden)"
+
+func (v Value) String() string {
+	return strings.TrimSpace(fmt.Sprintf("%s %s: %s -> %s", v.Kind, v.Field, cmp.Or(v.From, "(not set)"), cmp.Or(v.To, "(not set)")))
+}
+
 // Matters reports whether anything happens. It is false for nil.
-func (c *Change) Matters() bool { return c != nil && (c.Effect != "None" || c.Scale != nil) }
+func (c *Change) Matters() bool { return c != nil && (c.Effect != None || c.Scale != nil) }
 
 // Rolls reports whether a rollout starts. It is false for nil.
-func (c *Change) Rolls() bool { return c != nil && c.Effect == "Rollout" }
+func (c *Change) Rolls() bool { return c != nil && c.Effect == Rollout }
 
 // Deletes reports whether the object is deleted. It is false for nil.
-func (c *Change) Deletes() bool { return c != nil && c.Action == Delete }
+func (c *Change) Deletes() bool { return c != nil && c.Effect == Delete }
+
+// maxDetails keeps a rewritten template from filling a pull request's comment.
+const maxDetails = 20
 
 // Details are the lines that go beneath the one that String gives. It takes nil.
 func (c *Change) Details() (lines []string) {
 	if c == nil {
 		return nil
 	}
-	for _, value := range c.Values {
+	for i, value := range c.Values {
+		if i == maxDetails {
+			return append(lines, fmt.Sprintf("and %d more, which -o json has", len(c.Values)-i))
+		}
 		lines = append(lines, value.String())
 	}
 	return lines
 }
 
 func (c Change) String() string {
-	if c.Scale == nil {
-		return c.effect()
+	var clauses []string
+	if c.Scale != nil {
+		clauses = append(clauses, fmt.Sprintf("scales from %d to %d", c.Scale.From, c.Scale.To))
 	}
-	scales := fmt.Sprintf("scales from %d to %d", c.Scale.From, c.Scale.To)
-	if c.Effect == "None" {
-		return scales
+	if c.Scale == nil || c.Effect != None {
+		clauses = append(clauses, c.effect())
 	}
-	return scales + ", and " + c.effect()
+	line := strings.Join(clauses, ", and ")
+	if c.PausedBy != "" {
+		line += "; nothing will happen yet, since " + c.PausedBy + " is paused"
+	}
+	return line
 }
 
 func (c Change) effect() string {
 	fields := strings.Join(c.Fields, ", ")
+	machines := func(format string, n int) string {
+		if n == 0 {
+			return ""
+		}
+		return fmt.Sprintf(format, text.Count(n, "Machine"))
+	}
 	switch {
-	case c.Effect == "None":
+	case c.Effect == None:
 		return "no change to its machines"
-	case c.Effect == "InPlace":
-		return "changes in place: " + fields
+	case c.Effect == Create:
+		return "is created" + machines(", with %s", c.Counts.Create)
+	case c.Effect == Delete:
+		return "deletes " + c.Name + machines(" and its %s", c.Counts.Delete)
+	case c.Effect == InPlace:
+		return "changes in place: " + fields + machines(" (on %s)", c.Counts.InPlace)
 	case c.Machines == nil:
 		return "rolls out, and its Machines become out of date: " + fields
 	default:
@@ -96,14 +133,45 @@ func (c Change) effect() string {
 	}
 }
 
-// Totals sum up a plan, in Machines.
+// Totals sum up a plan.
 type Totals struct {
-	Create  int `json:"create"`
-	Replace int `json:"replace"`
-	InPlace int `json:"inPlace"`
-	Delete  int `json:"delete"`
+	Machines Counts `json:"machines"`
+	// PausedMachines wait for a pause to end. They are not among Machines.
+	PausedMachines int `json:"pausedMachines"`
+	Objects        struct {
+		Create int `json:"create"`
+		Update int `json:"update"`
+		Delete int `json:"delete"`
+	} `json:"objects"`
+}
+
+// Add counts a change, which may be nil.
+func (t *Totals) Add(c *Change) {
+	switch {
+	case !c.Matters():
+		return
+	case c.Effect == Create:
+		t.Objects.Create++
+	case c.Effect == Delete:
+		t.Objects.Delete++
+	default:
+		t.Objects.Update++
+	}
+	if c.PausedBy != "" {
+		t.PausedMachines += c.Counts.Create + c.Counts.Replace + c.Counts.InPlace + c.Counts.Delete
+		return
+	}
+	t.Machines.Create += c.Counts.Create
+	t.Machines.Replace += c.Counts.Replace
+	t.Machines.InPlace += c.Counts.InPlace
+	t.Machines.Delete += c.Counts.Delete
 }
 
 func (t Totals) String() string {
-	return fmt.Sprintf("Plan: %s to create, %d to replace, %d to change in place, %d to delete.", text.Count(t.Create, "Machine"), t.Replace, t.InPlace, t.Delete)
+	line := fmt.Sprintf("Plan: %s to create, %d to replace, %d to change in place, %d to delete",
+		text.Count(t.Machines.Create, "Machine"), t.Machines.Replace, t.Machines.InPlace, t.Machines.Delete)
+	if t.PausedMachines > 0 {
+		line += fmt.Sprintf(", %d paused", t.PausedMachines)
+	}
+	return fmt.Sprintf("%s; %s to create, %d to update, %d to delete.", line, text.Count(t.Objects.Create, "object"), t.Objects.Update, t.Objects.Delete)
 }

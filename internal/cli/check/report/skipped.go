@@ -12,6 +12,8 @@ type SkipReason string
 const (
 	// SkippedRight names what could not be done, and the rule that would allow it.
 	SkippedRight SkipReason = "MissingRight"
+	// SkippedDryRun names an object whose dry run was refused in a way that proves nothing, with the refusal.
+	SkippedDryRun SkipReason = "RefusalIgnored"
 	// SkippedKind names the kind of an object in the input.
 	SkippedKind SkipReason = "KindNotJudged"
 	// SkippedFile names a file in a folder.

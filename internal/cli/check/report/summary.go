@@ -39,6 +39,7 @@ var skipWordings = []struct {
 	named int
 }{
 	{SkippedRight, "check", "for lack of a right", 20},
+	{SkippedDryRun, "dry run", "whose refusal proves nothing", 10},
 	{SkippedKind, "object", "whose kind is not judged", 50},
 	{SkippedFile, "file", "with no manifest", 10},
 	{SkippedRemoval, "removed object", "that will not be pruned", 10},
@@ -63,8 +64,8 @@ func (r *Report) skippedSentences(quote func(string) string) (sentences []string
 			names = append(names[:wording.named], fmt.Sprintf("and %d more", more))
 		}
 		separator := ", "
-		if wording.reason == SkippedRight {
-			separator = "; " // A rule has commas of its own.
+		if wording.reason == SkippedRight || wording.reason == SkippedDryRun {
+			separator = "; " // These have commas of their own.
 		}
 		if total > 0 {
 			sentences = append(sentences, fmt.Sprintf("Skipped %s %s: %s", text.Count(total, wording.noun), wording.why, quote(strings.Join(names, separator))))

@@ -61,7 +61,7 @@ func TestFailOnMakesErrorsOfWhatItNames(t *testing.T) {
 		"warning,Paused,Quota": {"BaseUnreadable", "Paused"},
 	} {
 		r := &Report{Findings: []Finding{{Severity: Warning, Reason: "BaseUnreadable"}}, Objects: []Object{
-			pool("rolled", &Change{Effect: "Rollout"}), pool("deleted", &Change{Action: Delete}), pool("edited", &Change{Effect: "InPlace"}),
+			pool("rolled", &Change{Effect: "Rollout"}), pool("deleted", &Change{Effect: Delete}), pool("edited", &Change{Effect: "InPlace"}),
 			pool("paused", nil, Finding{Severity: Warning, Reason: "Paused"}, Finding{Severity: Unchecked, Reason: "Timeout"}),
 		}}
 		r.FailOn(strings.Split(words, ","))

@@ -1,0 +1,89 @@
+package check
+
+import (
+	"context"
+	"slices"
+	"strings"
+
+	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// objectJob checks an object of the input that is no owner. Unused is set for a template that nothing refers to.
+func (n *namespace) objectJob(in *inputObject, unused bool) job {
+	return func(ctx context.Context) []*row {
+		if in.answer.Cause == preflight.KindNotInstalled && !inClusterAPIGroup(in) && unused {
+			n.skip(report.SkippedKind, in.GetKind()) // Its kind only sounds like a provider's.
+			return nil
+		}
+		r := newRow(in.Unstructured, in)
+		r.after, r.Change = in.after, changeOf(in.versions)
+		if in.GroupVersionKind() == capi.Cluster {
+			r.Cluster = in.GetName()
+		}
+		if unused {
+			n.noteUnusedTemplate(ctx, r, in)
+		} else if in.answer.Verdict != preflight.Admitted {
+			r.worsen(preflight.Unchecked)
+		}
+		// The rendering reports the variables, under a reason of their own.
+		if !strings.Contains(in.answer.Detail, "(webhook default.cluster.cluster.x-k8s.io)") || !n.hasInvalidVariables(ctx, in) {
+			n.noteAnswer(r, in.answer, in.versions, in.after)
+		}
+		if makesMachines(in) {
+			n.skip(report.SkippedKind, in.GetKind())
+		}
+		// The lines of its owners tell of a new cluster.
+		r.minor = !unused && (!r.Change.Matters() || r.Change.Effect == report.Create && n.comesWithCluster(in))
+		return []*row{r}
+	}
+}
+
+// changeOf is what an apply does to an object that has no Machines. It is nil if that is nothing, or not known.
+func changeOf(v versions) *report.Change {
+	if v.isNew() {
+		return &report.Change{Effect: report.Create}
+	} else if v.before == nil {
+		return nil
+	}
+	values := changedValues(v.before, v.after)
+	if v.after.GroupVersionKind() == capi.Cluster {
+		// Each part of a topology has a line of its own.
+		values = slices.DeleteFunc(values, func(value report.Value) bool { return strings.HasPrefix(value.Field, "spec.topology.") })
+	}
+	if len(values) == 0 {
+		return nil
+	}
+	return &report.Change{Effect: report.InPlace, Fields: fieldsOf(values), Values: values}
+}
+
+// makesMachines is for the kinds that are dry-run, but whose Machines are neither probed nor planned.
+func makesMachines(in *inputObject) bool {
+	kind := in.GroupVersionKind()
+	return kind.Group == controlplanev1.GroupVersion.Group && !isTemplate(kind.Kind) ||
+		kind.Group == capi.Cluster.Group && (kind.Kind == capi.MachineSet.Kind || kind.Kind == capi.MachinePool.Kind)
+}
+
+func (n *namespace) comesWithCluster(in *inputObject) bool {
+	ref := capi.RefTo(in.Unstructured)
+	return isTemplate(ref.Kind) || ref == clusterRef(ref.Name) || ref == classRef(ref.Name) || n.infrastructure.Has(ref)
+}
+
+// noteUnusedTemplate probes a template that no owner refers to. As at
+// admission, a denial is only a warning: nothing would clone it.
+func (n *namespace) noteUnusedTemplate(ctx context.Context, r *row, in *inputObject) {
+	role, _ := preflight.RoleOf(in.GetKind())
+	f := n.probe(ctx, preflight.StandIn(in.after, role))[0]
+	if r.Verdict = string(f.Verdict); f.Verdict == preflight.Admitted {
+		return
+	}
+	for _, finding := range findingsOf(f, nil, in) {
+		if finding.Severity == report.Error || f.Cause == preflight.AboutStandIn {
+			finding.Severity, finding.Message = report.Warning, "nothing refers to it yet, but "+finding.Message
+		}
+		r.add(finding)
+	}
+}

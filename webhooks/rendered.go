@@ -1,0 +1,51 @@
+package webhooks
+
+import (
+	"context"
+	"fmt"
+	"slices"
+
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// tryRendered dry-runs the creation of each object of a topology that a write changes.
+// Cluster API accepts a Cluster whose objects are refused, and then retries for ever.
+func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excuse func() string) (a answer) {
+	if consistency.Ignores(w.Object, consistency.Rejected) {
+		return a
+	}
+	try := func(object preflight.Rendered) preflight.Finding {
+		// Our own webhooks let this field manager's dry runs by.
+		finding, _ := g.Checker.Try(ctx, client.WithFieldOwner(g.Client, policy.CheckManager), preflight.Write{Object: object.Unstructured, Cluster: w.Cluster})
+		return finding
+	}
+	changed := c.after.Changed(c.before)
+	answers := make([]answer, len(changed))
+	inParallel(len(changed), func(i int) {
+		object := changed[i]
+		subject := fmt.Sprintf("%s of Cluster %s", object, w.Cluster.Name)
+		finding := try(object)
+		if finding.Cause == preflight.Timeout {
+			answers[i].warn(subject + " was not checked: " + finding.Detail)
+		}
+		if finding.Verdict != preflight.Denied {
+			return
+		}
+		findings := policy.Findings{After: preflight.Result{finding}, Excuse: excuse()}
+		if old := slices.IndexFunc(c.before.Objects, func(old preflight.Rendered) bool { return old.String() == object.String() }); old >= 0 {
+			findings.Before = func([]preflight.Role) preflight.Result { return preflight.Result{try(c.before.Objects[old])} }
+		} else if c.errBefore != nil {
+			findings.Before = policy.Unrendered(c.errBefore)
+		}
+		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", consistency.Rejected, subject, finding.Detail), policy.Decide(findings).Excuse)
+	})
+	for _, one := range answers {
+		a.add(one)
+	}
+	a.refusals, a.warnings = firstFew(a.refusals, "object"), firstFew(a.warnings, "object")
+	return a
+}
