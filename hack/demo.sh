@@ -8,6 +8,7 @@ export KUBECONFIG=$PWD/.lab/kubeconfig PATH=$PWD/bin:$PWD/.lab/bin:$PATH
 # The lab has no namespace controller, so a namespace cannot be emptied and used again.
 namespace=demo-$(date +%H%M%S)-$$
 faulty=.lab/forbidden-key.yaml
+upgrade=.lab/upgrade.yaml
 admissible='.status.conditions[?(@.type=="MachinesAdmissible")]'
 patience=60
 
@@ -124,7 +125,13 @@ run "kubectl get md/shop-workers -o jsonpath='{.spec.template.metadata.labels.no
 run "kubectl capiguard history md/shop-workers"
 expect "undo md/shop-workers from revision 2 to 1"
 
-step "8. The webhooks fail open, so doctor proves by dry runs that they answer."
+step "8. Before a change is applied, check says what it will do."
+run "sed -e 's/replicas: 2/replicas: 4/' -e 's/version: v1.34.3/version: v1.34.4/' examples/cluster.yaml > $upgrade"
+run "kubectl capiguard check -f $upgrade"
+expect "scales from 2 to 4, and rolls out"
+expect "Plan: "
+
+step "9. The webhooks fail open, so doctor proves by dry runs that they answer."
 run "kubectl capiguard doctor"
 expect "checks passed"
 

@@ -13,6 +13,7 @@ import (
 	"sigs.k8s.io/cluster-api/exp/topology/scope"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Rendering is all that the topology controller makes of a Cluster, but for machine pools.
@@ -71,7 +72,7 @@ func renderingOf(ctx context.Context, state *scope.ClusterState, live []*unstruc
 	if r.Parts, err = partsOf(ctx, state, live); err != nil {
 		return r, err
 	}
-	r.add("infrastructure", state.InfrastructureCluster)
+	r.add("infrastructure", withoutBlankEndpoint(state.InfrastructureCluster))
 	controlPlane := Part{Subject: Subject{Owner: state.ControlPlane.Object, Templates: []*unstructured.Unstructured{state.ControlPlane.InfrastructureMachineTemplate}}}
 	parts := map[string]Part{"": controlPlane}
 	for _, part := range r.Parts {
@@ -105,4 +106,18 @@ func (r *Rendering) add(part string, objects ...*unstructured.Unstructured) {
 			r.Objects = append(r.Objects, Rendered{object, part})
 		}
 	}
+}
+
+// withoutBlankEndpoint leaves out the zeros that a provider's types put into a template. The topology
+// controller does not send them either: they would overwrite the endpoint that the provider sets. It takes nil.
+func withoutBlankEndpoint(infrastructure *unstructured.Unstructured) *unstructured.Unstructured {
+	if infrastructure == nil {
+		return nil
+	}
+	infrastructure = infrastructure.DeepCopy()
+	endpoint, _ := kinds.Path("spec.controlPlaneEndpoint").In(infrastructure.Object).(map[string]any)
+	if maps.DeleteFunc(endpoint, func(_ string, value any) bool { return value == "" || value == int64(0) }); len(endpoint) == 0 {
+		unstructured.RemoveNestedField(infrastructure.Object, "spec", "controlPlaneEndpoint")
+	}
+	return infrastructure
 }

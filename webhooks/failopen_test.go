@@ -105,12 +105,16 @@ func TestAReviewThatMakesNoSenseIsNeverRefused(t *testing.T) {
 		{"it is of a subresource", review(t, func(r *in) { r.SubResource = "status" }), "only the creation or update"},
 		{"its object is a string", review(t, func(r *in) { r.Object.Raw = []byte(`"shop"`) }), ""},
 		{"its kind is unknown", review(t, func(r *in) {
-			r.Kind.Kind, r.Object.Raw = "MachinePool", []byte(strings.Replace(deployment, "MachineDeployment", "MachinePool", 1))
-		}), "MachinePool"},
+			r.Kind.Kind, r.Object.Raw = "Machine", []byte(strings.Replace(deployment, "MachineDeployment", "Machine", 1))
+		}), `"Machine"`},
 	} {
 		for path, handler := range handlers {
+			why := test.why
+			if path == deletionPath {
+				why = ""
+			}
 			t.Run(test.name+" at "+path, func(t *testing.T) {
-				assertAllowedUnchecked(t, post(t, handler, test.body), test.why)
+				assertAllowedUnchecked(t, post(t, handler, test.body), why)
 			})
 		}
 	}

@@ -56,7 +56,10 @@ func (g *guard) preflight(ctx context.Context, r admission.Request, probe judge,
 			return allowed, err
 		}
 	}
-	a.add(g.applyRules(ctx, w))
+	// A write that is refused brings nothing in.
+	if a.refusals == nil {
+		a.add(g.applyRules(ctx, w))
+	}
 	return a.response(r), nil
 }
 

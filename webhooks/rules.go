@@ -3,11 +3,15 @@ package webhooks
 import (
 	"cmp"
 	"context"
+	"fmt"
+	"slices"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/text"
@@ -26,6 +30,9 @@ const (
 
 // consistency is the handler for the kinds that only the rules judge.
 func (g *guard) consistency(ctx context.Context, r admission.Request) (admission.Response, error) {
+	if !slices.Contains([]schema.GroupVersionKind{capi.HealthCheck, capi.MachinePool, capi.MachineSet}, schema.GroupVersionKind(r.Kind)) {
+		return admission.Response{}, fmt.Errorf("no rule is about the kind %q alone", r.Kind.Kind)
+	}
 	return g.preflight(ctx, r, nil)
 }
 

@@ -65,7 +65,7 @@ func printTree(w io.Writer, cluster status.Cluster, rooted bool) error {
 			if branch, indent = "├─", "│   "; i == len(cluster.Owners)-1 {
 				branch, indent = "└─", "    "
 			}
-			if owner.Cause != "" {
+			if strings.HasPrefix(cluster.Cause, owner.Short+": ") {
 				notes[1] = nil // The cluster's cause is one of its owners'.
 			}
 		}

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"strings"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -115,7 +116,7 @@ func progressOf(cluster status.Cluster, scope status.Scope) (lines []progress) {
 	for _, owner := range cluster.Owners {
 		verdict := convergence.Verdict{Counts: owner.Counts, Cause: owner.Cause}
 		lines = append(lines, progress{prefix + owner.Short, fmt.Sprintf("%s: %s", owner.Reason, verdict.Message())})
-		explained = explained || owner.Cause != ""
+		explained = explained || strings.HasPrefix(cluster.Cause, owner.Short+": ")
 	}
 	if cluster.Cause != "" && !explained {
 		lines = append(lines, progress{prefix + "cluster/" + cluster.Name, fmt.Sprintf("%s: %s", cluster.Reason, cluster.Cause)})

@@ -50,7 +50,7 @@ func TestCheckWithABaseJudgesOnlyTheClustersThatAChangeReaches(t *testing.T) {
 func TestCheckWithABaseReachesTheClustersOfAClassOnlyThroughTheClass(t *testing.T) {
 	s := parallel(t)
 	depot, machines := cluster.named("depot"), mdTemplate.named("standard-machine")
-	files := example("topology.yaml")
+	files := topology().with(machines, `spec: {template: {spec: {sshKeyName: ops}}}`)
 	s.givenDespite(append(files, patched(files.get(depot), `metadata: {name: only-live}`, pausedCluster)))
 
 	r := s.pullRequest(files, files.with(depot, `spec: {topology: {variables: [{name: diskThroughput, value: 50}]}}`)).exits(1, "throughput must be between")

@@ -21,11 +21,12 @@ import (
 func TestCheckPrintsTheFileTheLineAndTheOffendingText(t *testing.T) {
 	s := parallel(t)
 	file := shopAsWritten("throughput: 250", "throughput: 50")
-	assert.Equal(t, fmt.Sprintf(`Denied     KubeadmControlPlane %[1]s/shop-cp
+	assert.Equal(t, fmt.Sprintf(`Denied     KubeadmControlPlane %[1]s/shop-cp: is created, with 3 Machines
   error: shop.yaml:%[2]d: the AWSMachine cloned from AWSMachineTemplate shop-cp is denied: spec.awsLaunchTemplate.rootVolume.throughput: %[3]s (webhook validation.awsmachine.infrastructure.cluster.x-k8s.io)
     %[2]d | rootVolume: {size: 40, type: gp3, throughput: 50}
-Admitted   MachineDeployment %[1]s/shop-workers
+Admitted   MachineDeployment %[1]s/shop-workers: is created, with 2 Machines
 Checked 2 objects: 1 admitted, 1 denied, 0 unchecked; 1 error, 0 warnings.
+Plan: 5 Machines to create, 0 to replace, 0 to change in place, 0 to delete; 7 objects to create, 0 to update, 0 to delete.
 `, s.ns, lineOf(file, "throughput: 50"), tooSlow), s.checkIn(map[string]string{"shop.yaml": string(file)}, "-f", "shop.yaml").exits(1).stdout)
 }
 
@@ -40,7 +41,7 @@ func TestCheckKeepsADenialAndAFileNameTextInEveryFormat(t *testing.T) {
 	refusal := admission.Denied(field.Forbidden(field.NewPath("spec", "instanceType"), "no\n"+markup+"\x1b[2J").Error())
 	refusal.Result.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Field: "spec.instanceType", Message: "no\n" + markup + "\x1b[2J"}}}
 	s.webhook(hook{resources: "awsmachines", handle: always(refusal)})
-	file := shop().without(kcp, kcpTemplate)
+	file := workersInCluster()
 	line := lineOf(file, "instanceType")
 	printed := func(format string) run {
 		r := s.checkIn(map[string]string{name: file.String()}, "-f", ".", "-o", format).exits(1)
@@ -49,7 +50,7 @@ func TestCheckKeepsADenialAndAFileNameTextInEveryFormat(t *testing.T) {
 	}
 
 	text := strings.Split(printed("text").stdout, "\n")
-	require.Len(t, text, 5)
+	require.Len(t, text, 6)
 	assertHolds(t, text[1], fmt.Sprintf("  error: %s:%d: ", spelt, line), denial)
 
 	finding := printed("json").reportOn(md).Findings[0]

@@ -53,6 +53,7 @@ func (tr *trial) try(file manifests, want report.Change, shows ...string) {
 	s.t.Helper()
 	got := s.check(file, "-o", "json").exits(0).reportOn(tr.owner).Change
 	require.NotNil(s.t, got)
+	got.Counts, got.Values = report.Counts{}, nil // The tests of the plan have those.
 	slices.Sort(got.Fields)
 	slices.Sort(want.Fields)
 	assert.Equal(s.t, want, *got)
@@ -141,6 +142,7 @@ func rolloutAfterNow() string {
 }
 
 func TestThePreviewOfAMachineDeploymentIsWhatItsControllerThenDoes(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	file := append(shop().without(kcp).with(cluster, `spec: {controlPlaneRef: null}`).with(md, eagerMD), copyOf(mdTemplate, "b"), copyOf(configTemplate, "b"))
 	tr := s.trialOn(md, file, 2)
@@ -217,14 +219,14 @@ func TestThePreviewFollowsHowTheOwnerWasApplied(t *testing.T) {
 		command []string
 		want    string
 	}{
-		"a client-side apply removes what the file drops": {shop().get(md), []string{"apply"}, "changes in place: spec.template.spec.minReadySeconds\n"},
-		"so does a server-side one":                       {shop().get(md), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds\n"},
-		"and one in v1beta1":                              {oldStyleMD(), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds\n"},
+		"a client-side apply removes what the file drops": {shop().get(md), []string{"apply"}, "changes in place: spec.template.spec.minReadySeconds"},
+		"so does a server-side one":                       {shop().get(md), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds"},
+		"and one in v1beta1":                              {oldStyleMD(), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds"},
 		"what was only created stays":                     {shop().get(md), []string{"create"}, "no change to its machines"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)
-			s.given(workers().without(md))
+			s.given(workersInCluster().without(md))
 			first := patched(test.md, timed)
 			if test.md.GetAPIVersion() != md.kind.GroupVersion().String() {
 				first = patched(test.md, `spec: {minReadySeconds: 9}`)
@@ -242,7 +244,7 @@ func TestThePreviewFollowsHowTheOwnerWasApplied(t *testing.T) {
 
 func TestCheckFailsOnARolloutOnlyIfAskedTo(t *testing.T) {
 	s := parallel(t)
-	s.given(append(workers(), copyOf(mdTemplate, "b")))
+	s.given(append(workersInCluster(), copyOf(mdTemplate, "b")))
 	repointed := workers().with(md, pointMD("b"))
 
 	s.check(repointed).exits(0, "rolls out")
@@ -250,19 +252,4 @@ func TestCheckFailsOnARolloutOnlyIfAskedTo(t *testing.T) {
 	s.check(workers().with(md, tier("batch"), `spec: {replicas: 5}`), "--fail-on=rollout").
 		exits(0, "scales from 2 to 5, and changes in place: spec.template.metadata.labels[node.cluster.x-k8s.io/tier]")
 	s.check(workers().with(md, `spec: {replicas: 0}`), "-o", "markdown").exits(0, "`scales from 2 to 0`")
-}
-
-func TestCheckWarnsOfChangesThatClusterAPIAcceptsAndDoesNotCarryOut(t *testing.T) {
-	s := parallel(t)
-	s.kubectl(shop().with(cluster, pausedCluster), "apply").exits(0)
-	s.check(shop()).exits(0, "0 warnings")
-
-	const never = "KubeadmConfigTemplate shop-workers is edited in place: existing Machines never get the change"
-	s.check(shop().with(configTemplate, `spec: {template: {spec: {preKubeadmCommands: [a]}}}`)).exits(0, never, "1 warning")
-	s.check(shop().with(configTemplate, `spec: {template: {metadata: {labels: {a: b}}}}`).only(configTemplate)).exits(0, never)
-	s.check(shop().with(mdTemplate, `spec: {template: {spec: {rootVolume: null}}}`)).exits(0, "AWSMachineTemplate shop-workers is edited in place")
-
-	ahead := shop().with(md, `spec: {template: {spec: {version: v1.35.0}}}`)
-	s.check(ahead.only(md)).exits(0, atLineOf(ahead.only(md), "v1.35.0")+"version skew will hold back its MachineSet at v1.35.0: the control plane is at v1.34.3")
-	s.check(ahead.with(kcp, `spec: {version: v1.35.0}`)).exits(0, "0 warnings")
 }

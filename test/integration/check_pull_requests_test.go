@@ -124,7 +124,8 @@ func TestCheckJudgesPullRequestsUnderTheShippedRole(t *testing.T) {
 	assert.NotContains(t, refusal, "sshKeyName")
 	s.check(edited.with(mdTemplate, annotated("kustomize.toolkit.fluxcd.io/force", "enabled")), asCI).exits(0, "is edited in place")
 	s.check(classic.with(md, `spec: {replicas: null}`), asCI).exits(0, "scales from 2 to 1")
-	s.check(managed.with(depot, pools()), asCI).exits(0, "deletes pool-a and its 1 Machine")
+	s.check(managed.with(depot, `spec: {topology: {workers: null}}`), asCI).exits(0, "deletes pool-a and its 1 Machine")
+	s.check(add(classic, managed...), asCI).exits(0, "Plan: 0 Machines to create, 0 to replace, 0 to change in place, 0 to delete; 0 objects to create, 0 to update, 0 to delete.")
 
 	// The role reads no Secret, so only a caller with more rights gets this rule.
 	withFile := add(classic.with(md, pointBootstrap("registry")), copyOf(configTemplate, "registry", needsSecret))

@@ -59,7 +59,7 @@ next:
 func TestCheckListsWhatItNeedsMuchOfAndOnlyDryRuns(t *testing.T) {
 	s := parallel(t)
 	s.label("capiguard.io/preflight", `"off"`)
-	s.given(shop().only(configTemplate))
+	s.given(workersInCluster().without(md, mdTemplate))
 	var file manifests
 	for i := range 70 {
 		name := fmt.Sprint("pool-", i)
@@ -73,7 +73,7 @@ func TestCheckListsWhatItNeedsMuchOfAndOnlyDryRuns(t *testing.T) {
 	s.check(file, r.flag).exits(1, "63 admitted, 7 denied", "AWSMachineTemplate pool-69 is neither")
 	assert.LessOrEqual(t, r.count("GET", "/awsmachinetemplates/"), 50)
 	assert.Equal(t, 1, r.count("GET", "/kubeadmconfigtemplates/"))
-	assert.Equal(t, 70*3-7, r.count("POST", "dryRun=All"))
+	assert.Equal(t, 70*4-7, r.count("POST", "dryRun=All"))
 	assert.Equal(t, r.count(), r.count("GET ")+r.count("POST", "dryRun=All")+r.count("POST", "/selfsubjectreviews"))
 }
 
@@ -92,7 +92,7 @@ func TestCheckProbesManyOwnersAtOnce(t *testing.T) {
 		}
 		return admission.Allowed("")
 	}})
-	file := workers().without(md)
+	file := workersInCluster().without(md)
 	for i := range owners {
 		file = append(file, copyOf(md, fmt.Sprint("pool-", i)))
 	}

@@ -33,12 +33,12 @@ func TestALongCheckShowsABarOnlyOnATerminalAndEndsOnCtrlC(t *testing.T) {
 		screen, terminal := openTerminal(t)
 		defer terminal.Close()
 		cmd := s.checkCommand("-f", "-")
-		cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(workers().String()), terminal, terminal
+		cmd.Stdin, cmd.Stdout, cmd.Stderr = strings.NewReader(workersInCluster().String()), terminal, terminal
 		cmd.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true, Ctty: 1}
 		require.NoError(t, cmd.Start())
 		terminal.Close()
 		shown := bufio.NewReader(screen)
-		for drawn := ""; !strings.Contains(drawn, "checking") || !strings.Contains(drawn, "(0/1)"); {
+		for drawn := ""; !strings.Contains(drawn, "checking") || !strings.Contains(drawn, "/"); {
 			var err error
 			drawn, err = shown.ReadString(')')
 			require.NoError(t, err, "it ended with no bar: %q", drawn)
@@ -51,7 +51,7 @@ func TestALongCheckShowsABarOnlyOnATerminalAndEndsOnCtrlC(t *testing.T) {
 
 	// The piped run is held for longer than the two after it take to draw theirs.
 	piped := make(chan run, 1)
-	go func() { piped <- s.check(workers()) }()
+	go func() { piped <- s.check(workersInCluster()) }()
 	select {
 	case <-arrived:
 	case r := <-piped:

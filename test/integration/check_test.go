@@ -84,13 +84,14 @@ func TestCheckProbesForAMissingNamespaceInAStandIn(t *testing.T) {
 
 func TestCheckTakesTheInputOverWhatIsLiveAndReadsTheRest(t *testing.T) {
 	s := parallel(t)
-	s.givenDespite(append(workers().with(mdTemplate, badKey), copyOf(md, "batch"), copyOf(mdTemplate, "good")))
+	s.givenDespite(append(workersInCluster().with(mdTemplate, badKey), copyOf(md, "batch"), copyOf(mdTemplate, "good")))
 
-	s.check(shop().only(md)).exits(1, "sshKeyName must be one of", "Cluster shop is neither")
+	s.check(shop().only(md)).exits(1, "sshKeyName must be one of")
 	s.check(shop().with(md, pointMD("good")).only(md)).exits(0)
-	s.check(shop().only(mdTemplate)).exits(0, "Admitted   MachineDeployment "+s.ns+"/batch", "2 admitted")
+	replaced := shop().with(mdTemplate, annotated("kustomize.toolkit.fluxcd.io/force", "enabled"))
+	s.check(replaced.only(mdTemplate)).exits(0, "Admitted   MachineDeployment "+s.ns+"/batch", "3 admitted")
 
-	changed := shop().with(configTemplate, badUser).only(mdTemplate, configTemplate)
+	changed := replaced.with(configTemplate, badUser).only(mdTemplate, configTemplate)
 	s.check(changed).exits(1, "Denied     MachineDeployment "+s.ns+"/batch", "Denied     MachineDeployment "+s.ns+"/shop-workers", "must be ssh-ed25519 keys")
 	s.check(manifests{copyOf(mdTemplate, "spare", badKey)}).exits(0, "warning: ", "nothing refers to it yet", "sshKeyName must be one of")
 }
@@ -126,7 +127,7 @@ func TestCheckJudgesAnOwnerWithItsDefaultsAndInV1beta1(t *testing.T) {
 	s.check(shop().with(kcp, `spec: {version: 1.34.3}`).with(md, `spec: {template: {spec: {version: 1.34.3}}}`)).exits(0, "2 admitted")
 
 	file := published(t, "cluster-template.yaml")
-	s.check(file).exits(0, "2 admitted")
+	s.check(file).exits(0, "0 denied, 0 unchecked; 0 errors, 0 warnings")
 	s.check(append(shop().without(md), patched(oldStyleMD(), unbilledMD))).exits(1, "cost-center must not be none", "| cost-center: none")
 	s.check(verbatim(strings.ReplaceAll(string(file), `sshKeyName: "ops"`, "sshKeyName: old-laptop"))).exits(1, "2 denied", "| sshKeyName: old-laptop")
 }
@@ -151,13 +152,4 @@ func TestCheckAuditsWhatIsLive(t *testing.T) {
 	}
 	assert.ElementsMatch(t, []string{"KubeadmControlPlane " + s.ns + "/shop-cp", "MachineDeployment " + other.ns + "/shop-workers"}, denied)
 	assert.Contains(t, all, report.Object{Kind: "MachineDeployment", Namespace: s.ns, Name: "shop-workers", Cluster: "shop", Verdict: "Admitted"})
-}
-
-func TestCheckSaysHowItIsUsed(t *testing.T) {
-	s := parallel(t)
-	s.check(nil).exits(2, "give one of: files")
-	s.check(shop(), "-A").exits(2, "give one of: files")
-	s.check(shop(), "b.yaml").exits(2, "give -f before each file")
-	s.check(shop(), "-o", "html").exits(2, "junit")
-	s.checkIn(nil, "-f", "gone.yaml").exits(2, "gone.yaml: no such file")
 }

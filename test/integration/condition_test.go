@@ -2,6 +2,7 @@ package integration
 
 import (
 	"fmt"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -90,7 +91,9 @@ func TestTheConditionFollowsWhatTheVerdictDependsOn(t *testing.T) {
 			s.await(md, admissible, "True", "Admitted")
 			s.await(cluster, admissible, "True", "Admitted")
 			s.eventually("each change of status has given one Event", func(c *assert.CollectT) {
-				assert.ElementsMatch(c, []string{"Normal/Admitted", "Warning/" + turn.reason, "Normal/Admitted"}, s.events(md, admissible))
+				// A new owner's missing template is Unknown at first.
+				events := slices.DeleteFunc(s.events(md, admissible), func(event string) bool { return event == "Warning/Unchecked" && turn.reason == "TemplateNotFound" })
+				assert.ElementsMatch(c, []string{"Normal/Admitted", "Warning/" + turn.reason, "Normal/Admitted"}, events)
 			})
 		})
 	}
@@ -152,6 +155,7 @@ func TestAtRestWeWriteNothing(t *testing.T) {
 }
 
 func TestWhileConversionIsDownAnEventCarriesTheNewsAndManagedFieldsSurvive(t *testing.T) {
+	long(t)
 	s := alone(t)
 	s.given(shop().only(mdTemplate, configTemplate))
 	s.create(oldStyleMD()).allowed()

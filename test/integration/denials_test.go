@@ -61,7 +61,7 @@ func TestThePluginIgnoresWhomTheServerIgnores(t *testing.T) {
 		return admission.ValidationResponse(!*r.DryRun, "[no-dry-runs] spec.ami is not for you")
 	}})
 	s.restartServerWith("--ignore-denials-from=" + denier.name)
-	file := shop().with(md, eagerMD)
+	file := shop()
 	s.kubectl(file, "capiguard", "check").exits(3, "refusals are ignored")
 	s.given(file)
 	s.await(md, admissible, "Unknown", "Unchecked")

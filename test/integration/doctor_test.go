@@ -18,9 +18,8 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/doctor"
 	"github.com/capiguard/capiguard/internal/install"
-	"github.com/capiguard/capiguard/test/lab"
-
 	"github.com/capiguard/capiguard/internal/install/shipped"
+	"github.com/capiguard/capiguard/test/lab"
 )
 
 // diagnosis is a run of doctor. Other tests' providers come and go, so a
@@ -100,6 +99,7 @@ func TestDoctorFailsWhileTheServerIsDownThoughEveryWriteSucceeds(t *testing.T) {
 }
 
 func TestDoctorNamesAProviderThatWeCannotProbeAndItsAdviceMendsThat(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	m := s.metal()
 	m.install(`{cluster.x-k8s.io/v1beta2: v1alpha1}`, "v1alpha1")

@@ -19,6 +19,11 @@ import (
 )
 
 // workers is the least that an undo needs.
+// workersInCluster is the example with no control plane.
+func workersInCluster() manifests {
+	return shop().without(kcp, kcpTemplate).with(cluster, `spec: {controlPlaneRef: null}`).templatesFirst()
+}
+
 func workers() manifests { return shop().only(mdTemplate, configTemplate, md) }
 
 func both(patches ...string) string { return "{" + strings.Join(patches, ", ") + "}" }

@@ -119,7 +119,7 @@ func TestAnErrorInAHandlerAllowsTheWriteWithAWarning(t *testing.T) {
 	})
 }
 
-func TestEveryWebhookFailsOpenAndLeavesDeletionAndSubresourcesAlone(t *testing.T) {
+func TestEveryWebhookFailsOpenAndLeavesSubresourcesAlone(t *testing.T) {
 	s := parallel(t)
 	var configurations struct {
 		Items []struct{ Webhooks []admissionv1.MutatingWebhook }
@@ -132,7 +132,12 @@ func TestEveryWebhookFailsOpenAndLeavesDeletionAndSubresourcesAlone(t *testing.T
 			assert.Equal(t, admissionv1.Ignore, *webhook.FailurePolicy, webhook.Name)
 			assert.LessOrEqual(t, *webhook.TimeoutSeconds, int32(5), webhook.Name)
 			for _, rule := range webhook.Rules {
-				assert.ElementsMatch(t, []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, rule.Operations, webhook.Name)
+				if webhook.Name == "deletions.consistency.capiguard.io" {
+					assert.Equal(t, []admissionv1.OperationType{admissionv1.Delete}, rule.Operations)
+					assert.EqualValues(t, 1, *webhook.TimeoutSeconds)
+				} else {
+					assert.ElementsMatch(t, []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, rule.Operations, webhook.Name)
+				}
 				assert.NotContains(t, fmt.Sprint(rule.Resources), "/", webhook.Name)
 			}
 		}

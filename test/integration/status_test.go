@@ -150,7 +150,7 @@ func TestStatusListsTheFleetWorstFirst(t *testing.T) {
 	paused, starting, blocked, orphan := alone(t), alone(t), alone(t), alone(t)
 	paused.given(shop().with(cluster, pausedCluster).templatesFirst())
 	starting.given(shop().templatesFirst())
-	blocked.given(shop().without(mdTemplate))
+	blocked.givenDespite(shop().with(mdTemplate, badKey).templatesFirst())
 	orphan.given(shop().only(kcpTemplate, kcp))
 	ours := map[string]string{paused.ns: "paused", starting.ns: "starting", blocked.ns: "blocked", orphan.ns: "orphan"}
 

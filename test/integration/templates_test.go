@@ -92,7 +92,7 @@ func TestAnEditToATemplateIsRefusedOnlyIfItBringsInTheDenial(t *testing.T) {
 
 	s.edit(md, mode("enforce")).silent()
 	s.edit(configTemplate, `spec: {template: {spec: {preKubeadmCommands: [a]}}}`).warned("not admitted before this change either")
-	s.edit(configTemplate, `spec: {template: {spec: {users: null}}}`).silent()
+	s.edit(configTemplate, `spec: {template: {spec: {users: null}}}`).warned("TemplateEdited")
 	s.await(md, admissible, "True", "Admitted")
 }
 

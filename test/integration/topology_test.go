@@ -184,11 +184,11 @@ func TestAClassWithExternalPatchesIsSilentAtAdmissionAndExplainedByCheck(t *test
 	s := parallel(t).givenClass(topology().get(class))
 	external := withPatch(topology(), `{name: outside, external: {generatePatchesExtension: generate.example}}`)
 	file := append(topology().with(depot, throughput(50)).without(class), external)
-	s.kubectl(file, "capiguard", "check").exits(3, "has external patches", "never calls a runtime extension")
 
 	// Cluster API stores such a class only with its RuntimeSDK gate on, so its webhook is told to skip this namespace.
 	s.exemptFrom("validatingwebhookconfiguration/capi-validating-webhook-configuration", "validation.clusterclass.cluster.x-k8s.io")
 	s.eventually("the class is stored", func(c *assert.CollectT) { assert.NoError(c, s.editClass(external).err) })
+	s.kubectl(file, "capiguard", "check").exits(3, "has external patches", "never calls a runtime extension")
 	s.create(file.get(depot)).noWordFromUs()
 	s.editClass(patched(external, `spec: {controlPlane: {metadata: {labels: {a: b}}}}`)).silent()
 }
@@ -253,7 +253,7 @@ func TestCheckJudgesAClassAndItsClusterThatDoNotExistYet(t *testing.T) {
 	check("", "").exits(0, "2 admitted", "0 warnings")
 	check("value: 250", "value: 50").exits(1, "(control plane)", "(pool pool-a)", fmt.Sprintf("<stdin>:%d: ", line), tooSlow)
 	check("value: 250", "value: fast").exits(1, "the variables do not fit the ClusterClass")
-	check("classRef: {name: standard}", "classRef: {name: standrd}").exits(1, "ClusterClass standrd does not exist")
+	check("classRef: {name: standard}", "classRef: {name: standrd}").exits(1, "ClusterClass standrd, which does not exist; did you mean standard?")
 	s.kubectl(topology().without(depot), "capiguard", "check").exits(0, "no Cluster uses the class")
 	assert.Empty(t, s.list(capi.ClusterClass))
 }

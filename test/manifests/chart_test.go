@@ -73,6 +73,8 @@ func TestMoreProviderGroupsExtendTheRightsAndTheTemplateWebhook(t *testing.T) {
 	for _, webhook := range webhooks(t, install) {
 		if groups := webhook.Rules[0].APIGroups; webhook.Name == "templates.preflight.capiguard.io" {
 			assert.ElementsMatch(t, append(usual, group), groups)
+		} else if slices.Contains(groups, usual[1]) {
+			assert.Contains(t, groups, group, webhook.Name)
 		} else {
 			assert.NotContains(t, groups, group, webhook.Name)
 		}

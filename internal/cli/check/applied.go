@@ -9,6 +9,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/jsonmergepatch"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
@@ -47,6 +48,9 @@ func appliedByClient(ctx context.Context, file, live *unstructured.Unstructured)
 		last = converted
 	}
 	original, errOriginal := asWritten(last).MarshalJSON()
+	// As in kubectl, the file has this annotation too. So it never asks to remove all annotations.
+	file = file.DeepCopy()
+	file.SetAnnotations(labels.Merge(file.GetAnnotations(), labels.Set{corev1.LastAppliedConfigAnnotation: live.GetAnnotations()[corev1.LastAppliedConfigAnnotation]}))
 	modified, errModified := file.MarshalJSON()
 	current, errCurrent := asWritten(live).MarshalJSON()
 	patch, errPatch := jsonmergepatch.CreateThreeWayJSONMergePatch(original, modified, current)

@@ -95,13 +95,13 @@ func nothingToCheck(why string) report.Finding {
 	return report.Finding{Severity: report.Invalid, Reason: "NothingToCheck", Message: why}
 }
 
-// noOwnerKind is "no KubeadmControlPlane, no MachineDeployment", with every kind that is known.
+// noOwnerKind is "no KubeadmControlPlane or MachineDeployment", with every kind that is known.
 func noOwnerKind() string {
 	var names []string
 	for _, kind := range kinds.All() {
-		names = append(names, "no "+kind.Kind)
+		names = append(names, kind.Kind)
 	}
-	return strings.Join(names, ", ")
+	return "no " + strings.Join(names, " or ")
 }
 
 // load reads what is live in each namespace that has something to check.

@@ -11,7 +11,7 @@ import (
 func Reasons() []string {
 	reasons := []string{
 		"BaseUnreadable", "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "PatchFailed", "Runaway", "UnusedClass",
-		"ClusterNotFound", reasonNoOwners, reasonReplicasDropped, reasonVariable,
+		reasonNoOwners, reasonReplicasDropped, reasonVariable,
 		preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused,
 	}
 	for _, cause := range []preflight.Cause{

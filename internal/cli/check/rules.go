@@ -69,10 +69,6 @@ func (r *row) addRule(f consistency.Finding) {
 	if f.Severity == consistency.Error {
 		finding.Severity = report.Error
 	}
-	// Scripts know an owner's missing Cluster by this name.
-	if f.Reason == consistency.ReferenceNotFound && f.Field == "spec.clusterName" {
-		finding.Reason = "ClusterNotFound"
-	}
 	switch {
 	case r.rendered != nil:
 		// The name of a new one is random.

@@ -25,15 +25,14 @@ func holdsDefiningField(entry metav1.ManagedFieldsEntry, object *unstructured.Un
 	if kind := capi.KindOf(object); kind != nil {
 		defining = []kinds.Path{kind.ClusterName, kind.InfrastructureRef, kind.InlineBootstrap}
 	}
-	for held := range capi.HeldFields(entry).WithPrefix(fieldpath.FieldNameElement("spec")).All() {
+	holds := false
+	capi.HeldFields(entry).WithPrefix(fieldpath.FieldNameElement("spec")).Iterate(func(held fieldpath.Path) {
 		for _, field := range defining {
 			names := field.Names()
-			if slices.ContainsFunc(held, fieldpath.FieldNameElement(names[len(names)-1]).Equals) {
-				return true
-			}
+			holds = holds || slices.ContainsFunc(held, fieldpath.FieldNameElement(names[len(names)-1]).Equals)
 		}
-	}
-	return false
+	})
+	return holds
 }
 
 // applierOf returns the entry of the user or tool that last applied the object server-side, or nil.
