@@ -60,7 +60,9 @@ func (a *admissible) reachOf(ctx context.Context, object client.Object) ([]reach
 		}
 	case *admissionv1.MutatingWebhookConfiguration:
 		for _, webhook := range object.Webhooks {
-			reaches = append(reaches, reach{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
+			if !strings.HasSuffix(webhook.Name, ".capiguard.io") {
+				reaches = append(reaches, reach{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
+			}
 		}
 	}
 	return reaches, nil

@@ -8,10 +8,12 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/capiguard/capiguard/internal/keyed"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// Change is one tracked field that differs. A list counts as one field.
+// Change is one tracked field that differs. In an owner, a list counts as one field.
+// Elsewhere the path can lead into a list, by a step such as "[pool-a]", and [Change.Apply] does not follow that.
 type Change struct {
 	// Path leads from the top of the object to the field.
 	Path []string `json:"path"`
@@ -23,10 +25,18 @@ type Change struct {
 
 // Field is the path as Kubernetes writes it: spec.template.metadata.labels[pool].
 func (c Change) Field() string {
-	if n := len(c.Path); n > 1 && isMapOfStrings(c.Path[n-2]) {
-		return strings.Join(c.Path[:n-1], ".") + "[" + c.Path[n-1] + "]"
+	var field strings.Builder
+	for i, name := range c.Path {
+		switch {
+		case i > 0 && i == len(c.Path)-1 && isMapOfStrings(c.Path[i-1]):
+			field.WriteString("[" + name + "]")
+		case i == 0, keyed.IsItem(name):
+			field.WriteString(name)
+		default:
+			field.WriteString("." + name)
+		}
 	}
-	return strings.Join(c.Path, ".")
+	return field.String()
 }
 
 func isMapOfStrings(name string) bool { return name == "labels" || name == "annotations" }
@@ -37,7 +47,7 @@ type Difference struct {
 	Effect Effect `json:"effect,omitempty"`
 	// Changes are in order of path.
 	Changes []Change `json:"changes,omitempty"`
-	// AlsoChanged names the changed fields whose values are not kept.
+	// AlsoChanged names the changed fields whose values are not among Changes.
 	AlsoChanged []string `json:"alsoChanged,omitempty"`
 }
 
@@ -48,19 +58,24 @@ func Compare(before, after []byte) (Difference, error) {
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return Difference{}, err
 	}
-	if from.kind != to.kind {
+	if from.kind.GroupVersionKind != to.kind.GroupVersionKind {
 		return Difference{}, fmt.Errorf("cannot compare a %s with a %s", from.Kind, to.Kind)
 	}
 	return compare(to.kind, from.state, to.state), nil
 }
 
 func compare(kind *kinds.Kind, from, to state) Difference {
+	if !kind.IsOwner() {
+		return compareContent(kind, from, to)
+	}
 	d, rolls := Difference{Changes: changesBelow(nil, from.normalized, to.normalized)}, false
 	slices.SortFunc(d.Changes, func(a, b Change) int { return slices.Compare(a.Path, b.Path) })
 	for i, change := range d.Changes {
 		d.Changes[i].Effect = InPlace
-		if kind.Has(change.Path, kinds.Rolls) {
+		if kind.Rolls(change.Path, to.normalized) {
 			d.Changes[i].Effect, rolls = Rollout, true
+		} else if kind.Has(change.Path, kinds.NewMachinesOnly) {
+			d.Changes[i].Effect = NewMachinesOnly
 		}
 	}
 	alsoChanged := func(path kinds.Path, replacesMachines bool) {
@@ -71,15 +86,18 @@ func compare(kind *kinds.Kind, from, to state) Difference {
 	}
 	for _, field := range kind.Fields {
 		if from.digests[string(field.Path)] != to.digests[string(field.Path)] {
-			alsoChanged(field.Path, kind.Has(field.Path.Names(), kinds.Rolls))
+			alsoChanged(field.Path, kind.Rolls(field.Path.Names(), to.normalized))
 		}
 	}
 	if from.marks.RolloutAfter != to.marks.RolloutAfter {
 		alsoChanged(kind.RolloutAfter, to.marks.RolloutAfter != "")
 	}
-	if rolls {
+	switch {
+	case rolls:
 		d.Effect = Rollout
-	} else if len(d.Changes)+len(d.AlsoChanged) > 0 {
+	case slices.ContainsFunc(d.Changes, func(c Change) bool { return c.Effect == NewMachinesOnly }):
+		d.Effect = NewMachinesOnly
+	case len(d.Changes)+len(d.AlsoChanged) > 0:
 		d.Effect = InPlace
 	}
 	return d

@@ -1,6 +1,7 @@
 // Package history reads and writes the revision history that capiguard keeps
 // on owners: the objects that make Machines, such as MachineDeployments and
-// KubeadmControlPlanes.
+// KubeadmControlPlanes. It keeps one too on Clusters with a topology,
+// ClusterClasses and templates.
 //
 // It works on JSON, so fields that it has never heard of survive, and it makes
 // no API call. Cluster API's own kinds must be given in v1beta2. [Read] opens

@@ -6,21 +6,24 @@ import (
 	"strconv"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// object is what a history needs of an owner.
+// object is what a history needs of a Kubernetes object.
 type object struct {
 	APIVersion string `json:"apiVersion"`
 	Kind       string `json:"kind"`
 	Metadata   struct {
-		Name              string            `json:"name"`
-		Generation        int64             `json:"generation"`
-		DeletionTimestamp string            `json:"deletionTimestamp"`
-		Annotations       map[string]string `json:"annotations"`
+		Name              string                  `json:"name"`
+		Generation        int64                   `json:"generation"`
+		DeletionTimestamp string                  `json:"deletionTimestamp"`
+		Annotations       map[string]string       `json:"annotations"`
+		Labels            map[string]string       `json:"labels"`
+		OwnerReferences   []metav1.OwnerReference `json:"ownerReferences"`
 	} `json:"metadata"`
 	Spec   json.RawMessage `json:"spec"`
 	Status json.RawMessage `json:"status"`
@@ -39,7 +42,7 @@ func decodeObject(data []byte) (*object, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the object as JSON: %w", err)
 	}
-	if o.kind = kinds.Of(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind)); o.kind == nil {
+	if o.kind = kinds.WithHistory(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind)); o.kind == nil {
 		return nil, fmt.Errorf("no history is kept on the kind %q in %q", o.Kind, o.APIVersion)
 	}
 	o.state = stateOfSpec(o.kind, spec)
@@ -54,6 +57,12 @@ func (o *object) leaving() bool {
 	return moving || o.Metadata.DeletionTimestamp != ""
 }
 
+// isDerived reports whether a controller made the object as a copy of another, history and all.
+func (o *object) isDerived() bool {
+	_, inTopology := o.Metadata.Labels["topology.cluster.x-k8s.io/owned"]
+	return inTopology && kinds.IsTemplate(o.Kind) || o.kind.IsPart(o.Metadata.OwnerReferences)
+}
+
 // counter is the number in the revision annotation, or 1 if it holds none.
 func (o *object) counter() int64 {
 	// Half the range leaves a counter that was edited by hand room to go on.
@@ -63,15 +72,15 @@ func (o *object) counter() int64 {
 	return 1
 }
 
-// patch is the JSON patch that sets our two annotations, and removes one whose value is empty. It is nil if they are so already.
-func (o *object) patch(revision, history string) []byte {
+// patch is the JSON patch that sets our annotations, and removes one whose value is empty. It is nil if they are so already.
+func (o *object) patch(revision, history, bootstrap string) []byte {
 	type operation struct {
 		Op    string `json:"op"`
 		Path  string `json:"path"`
 		Value any    `json:"value,omitempty"`
 	}
 	const annotations = "/metadata/annotations"
-	if o.annotation(RevisionAnnotation) == revision && o.annotation(Annotation) == history {
+	if o.annotation(RevisionAnnotation) == revision && o.annotation(Annotation) == history && o.annotation(BootstrapAnnotation) == bootstrap {
 		return nil
 	}
 	var operations []operation
@@ -89,5 +98,6 @@ func (o *object) patch(revision, history string) []byte {
 	}
 	set(RevisionAnnotation, revision)
 	set(Annotation, history)
+	set(BootstrapAnnotation, bootstrap)
 	return encode(operations)
 }

@@ -26,13 +26,21 @@ func (h *History) groupVersionKind() schema.GroupVersionKind {
 
 func (h *History) kind() (*kinds.Kind, error) {
 	named := h.groupVersionKind()
-	if kind := cmp.Or(kinds.Of(named), kinds.Preferred(named.GroupKind())); kind != nil {
+	if kind := cmp.Or(kinds.WithHistory(named), kinds.Preferred(named.GroupKind())); kind != nil {
 		return kind, nil
 	}
 	return nil, fmt.Errorf("no history is kept on the kind %q in %q", named.Kind, h.APIVersion)
 }
 
-// history opens the object's annotation. It also returns the state of the newest revision.
+func formatOf(kind *kinds.Kind) int {
+	if kind.IsOwner() {
+		return ownerFormat
+	}
+	return contentFormat
+}
+
+// history opens the object's annotation. It also returns the state of the newest
+// revision, which is zero if only a digest of that was kept and the object has changed since.
 func (o *object) history() (*History, state, error) {
 	text := o.annotation(Annotation)
 	if text == "" {
@@ -46,23 +54,29 @@ func (o *object) history() (*History, state, error) {
 	err := utiljson.Unmarshal([]byte(text), &stored)
 	h := &stored.History
 	switch {
-	case h.Version > formatVersion:
+	case h.Version > formatOf(o.kind):
 		return nil, state{}, fmt.Errorf("%w, in format %d", ErrNewerFormat, h.Version)
 	case len(text) > maxSize:
 		err = fmt.Errorf("it is larger than %d KiB", maxSize>>10)
 	case err != nil:
 		err = fmt.Errorf("decoding it: %w", err)
-	case h.Version != formatVersion:
+	case h.Version != formatOf(o.kind):
 		err = errors.New("it has no format version")
 	case h.groupVersionKind().GroupKind() != o.kind.GroupKind():
 		err = fmt.Errorf("it is not that of a %s", o.Kind)
-	case !isObject(h.Current):
+	case !isObject(h.Current) && (h.Digest == "" || o.kind.IsOwner()):
 		err = errors.New("it has no current fields")
 	default:
 		err = h.decodeRevisions(stored.Revisions)
 	}
 	if err != nil {
 		return nil, state{}, fmt.Errorf("%w: %w", ErrUnreadable, err)
+	}
+	if !isObject(h.Current) {
+		if h.Current = nil; h.Digest != digest(o.state.tracked) {
+			return h, state{}, nil
+		}
+		h.Current = o.state.tracked
 	}
 	newest, err := stateOfRecord(o.kind, h.Current)
 	newest.marks, newest.digests = h.Marks, h.Digests

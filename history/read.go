@@ -11,7 +11,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// Read opens the history of an owner, given as JSON. If the owner has changed
+// Read opens the history of an object, given as JSON. If the object has changed
 // since the newest revision on record, the result starts with that change,
 // marked unobserved and numbered as the webhook will number it.
 //
@@ -21,6 +21,13 @@ func Read(owner []byte) (*History, error) {
 	o, err := decodeObject(owner)
 	if err != nil {
 		return nil, err
+	}
+	return o.read()
+}
+
+func (o *object) read() (*History, error) {
+	if o.isDerived() {
+		return nil, ErrNone
 	}
 	h, newest, err := o.history()
 	if err != nil {
@@ -41,20 +48,26 @@ func (h *History) catchUp(newest state, o *object, now time.Time) error {
 			d.Effect = InPlace
 		}
 	}
-	return h.add(entry, d, o.state)
+	return h.add(entry, d, newest, o.state)
 }
 
 // add completes an entry and makes it the newest revision, unless nothing differs.
-func (h *History) add(entry Entry, d Difference, to state) error {
+func (h *History) add(entry Entry, d Difference, from, to state) error {
 	if d.Effect == "" {
 		return nil
 	}
-	prior, err := jsonpatch.CreateMergePatch(to.tracked, h.Current)
-	if err != nil {
-		return fmt.Errorf("computing the prior values: %w", err)
+	before := h.Current
+	if h.Version == contentFormat {
+		before = from.before(to)
 	}
-	if string(prior) != "{}" {
-		entry.Prior = prior
+	if entry.PriorLost = before == nil; !entry.PriorLost {
+		prior, err := jsonpatch.CreateMergePatch(to.tracked, before)
+		if err != nil {
+			return fmt.Errorf("computing the prior values: %w", err)
+		}
+		if string(prior) != "{}" {
+			entry.Prior = prior
+		}
 	}
 	entry.Revision, entry.Effect, entry.AlsoChanged = h.Revisions[0].Revision+1, d.Effect, d.AlsoChanged
 	h.push(entry, to)
@@ -64,6 +77,9 @@ func (h *History) add(entry Entry, d Difference, to state) error {
 // push leaves the lists of a copy of h as they were.
 func (h *History) push(entry Entry, to state) {
 	h.Current, h.Marks, h.Digests = to.tracked, to.marks, to.digests
+	if h.Digest = ""; h.Version == contentFormat && len(to.tracked) > maxCurrent {
+		h.Digest = digest(to.tracked)
+	}
 	h.Revisions = append([]Entry{entry}, h.Revisions...)
 	h.rawRevisions = append([]json.RawMessage{encode(entry)}, h.rawRevisions...)
 }
@@ -78,13 +94,17 @@ func (h *History) Entry(revision int64) (Entry, bool) {
 }
 
 // At rebuilds the tracked fields of a revision that is kept, and no others.
+// In a Cluster, a class or a template, a value that may be secret is a string that starts with "digest:".
 func (h *History) At(revision int64) (json.RawMessage, error) {
 	kind, err := h.kind()
 	if err != nil {
 		return nil, err
 	}
 	s, err := h.stateAt(kind, revision)
-	return s.tracked, err
+	if err != nil || kind.IsOwner() {
+		return s.tracked, err
+	}
+	return plain(s.tracked)
 }
 
 func (h *History) stateAt(kind *kinds.Kind, revision int64) (_ state, err error) {
@@ -92,6 +112,9 @@ func (h *History) stateAt(kind *kinds.Kind, revision int64) (_ state, err error)
 	for _, entry := range h.Revisions {
 		if entry.Revision == revision {
 			return stateOfRecord(kind, fields)
+		}
+		if entry.PriorLost {
+			return state{}, fmt.Errorf("revision %d is listed, but %w: those that revision %d replaced were not kept", revision, ErrLost, entry.Revision)
 		}
 		if fields, err = entry.undo(fields); err != nil {
 			return state{}, err
@@ -112,7 +135,7 @@ func (e Entry) undo(fields json.RawMessage) (json.RawMessage, error) {
 	return before, nil
 }
 
-// Changes says what each kept revision changed, by its number.
+// Changes says what each kept revision changed, by its number, as far as that is not lost.
 func (h *History) Changes() (map[int64][]Change, error) {
 	kind, err := h.kind()
 	if err != nil {
@@ -124,6 +147,9 @@ func (h *History) Changes() (map[int64][]Change, error) {
 		return nil, err
 	}
 	for _, entry := range h.Revisions {
+		if entry.PriorLost {
+			break
+		}
 		if fields, err = entry.undo(fields); err != nil {
 			return nil, err
 		}

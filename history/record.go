@@ -21,11 +21,11 @@ const (
 	reinvocationWindow = time.Minute
 )
 
-// Write is a request to create or update an owner.
+// Write is a request to create or update an owner, a Cluster, a ClusterClass or a template.
 type Write struct {
-	// Object is the owner as it is to be stored, as JSON.
+	// Object is the object as it is to be stored, as JSON.
 	Object []byte
-	// OldObject is the owner as it is stored. It is nil on creation.
+	// OldObject is the object as it is stored. It is nil on creation.
 	OldObject []byte
 	// Converted says that the request was made in another API version.
 	Converted bool
@@ -37,11 +37,13 @@ type Write struct {
 
 	// Keep is how many revisions to keep, up to [MaxRevisions]. Zero or less means [DefaultKeep].
 	Keep int
+	// KeepBootstrap also maintains [BootstrapAnnotation].
+	KeepBootstrap bool
 }
 
 // Result is what to do to a [Write].
 type Result struct {
-	// Patch is a JSON patch (RFC 6902) of our two annotations, or nil.
+	// Patch is a JSON patch (RFC 6902) of our annotations, or nil.
 	Patch []byte
 	// Added are the new revisions, the oldest first.
 	Added []Entry
@@ -52,7 +54,8 @@ type Result struct {
 // Record works out the annotations that a write should carry.
 func Record(w Write) (Result, error) {
 	object, err := decodeObject(w.Object)
-	if err != nil || object.leaving() {
+	// A Cluster with no topology has nothing to track.
+	if err != nil || object.leaving() || object.isDerived() || !object.kind.IsOwner() && object.kind.Content.Path.In(object.state.normalized) == nil {
 		return Result{}, err
 	}
 	r := recording{Write: w, object: object, stored: object}
@@ -90,8 +93,9 @@ func Record(w Write) (Result, error) {
 	if object.otherAnnotationsSize()+len(RevisionAnnotation)+len(r.revision) > annotationsLimit {
 		r.revision = ""
 	}
-	r.Patch = object.patch(r.revision, r.text)
-	return r.Result, nil
+	bootstrap, err := r.bootstrapText()
+	r.Patch = object.patch(r.revision, r.text, bootstrap)
+	return r.Result, err
 }
 
 // recording is one run of Record.
@@ -102,6 +106,8 @@ type recording struct {
 	object, stored *object
 	// revision and text are the values to give our two annotations.
 	revision, text string
+	// written is the history that text holds, if this write adds a revision to it.
+	written *History
 }
 
 // create keeps the history that a new object carries after a move or a restore, or else begins one.
@@ -120,7 +126,7 @@ func (r *recording) create(carried *History, newest state, errHistory error) {
 	}
 	h := r.begin(number, r.entry(r.object.annotation(CauseAnnotation)))
 	h.Generation = 1
-	r.revision, r.Added = numberOf(h), h.Revisions
+	r.revision, r.Added, r.written = numberOf(h), h.Revisions, h
 	r.store(h)
 }
 
@@ -136,7 +142,7 @@ func (r *recording) update(before *History, newest state, errHistory error) erro
 	if begun {
 		r.warnIfUnreadable(errHistory)
 		// We know neither who gave the object this state, nor when.
-		before, newest = r.begin(r.stored.counter(), Entry{}), r.stored.state
+		before, newest = r.begin(r.stored.counter(), Entry{FoundAt: r.now()}), r.stored.state
 	}
 	// Conversion has sorted the old object's arguments. The stored ones are as
 	// on record, and it is this write that reorders them.
@@ -148,7 +154,7 @@ func (r *recording) update(before *History, newest state, errHistory error) erro
 		cause = ""
 	}
 	change, after := compare(r.object.kind, r.stored.state, r.object.state), *before
-	if err := errors.Join(after.catchUp(newest, r.stored, r.now()), after.add(r.entry(cause), change, r.object.state)); err != nil {
+	if err := errors.Join(after.catchUp(newest, r.stored, r.now()), after.add(r.entry(cause), change, r.stored.state, r.object.state)); err != nil {
 		return err
 	}
 	after.Name, after.Generation = r.object.Metadata.Name, r.stored.Metadata.Generation
@@ -158,6 +164,15 @@ func (r *recording) update(before *History, newest state, errHistory error) erro
 	}
 
 	added := len(after.Revisions) - len(before.Revisions)
+	// Without a copy of the present values, a change that is left out would lose the earlier revisions all the same.
+	if added > 0 && before.Digest != "" && r.revisionsThatFit(&after) < min(r.Keep, undoable) {
+		r.warn("this change cannot be undone, nor any before it, because %s", r.shortage(&after))
+		after.Revisions[0].Prior, after.Revisions[0].PriorLost = nil, true
+		after.rawRevisions[0] = encode(after.Revisions[0])
+	} else if slices.ContainsFunc(after.Revisions[:added], func(e Entry) bool { return e.PriorLost }) {
+		r.warn("the values of revisions %d to %s are lost: the object is too large for a copy in its history, and was changed while capiguard was not called",
+			before.Revisions[len(before.Revisions)-1].Revision, numberOf(before))
+	}
 	switch {
 	case added == 0 && !begun:
 		r.revision = numberOf(before)
@@ -185,6 +200,7 @@ func (r *recording) update(before *History, newest state, errHistory error) erro
 	r.revision, r.Added = numberOf(&after), slices.Clone(after.Revisions[:added])
 	slices.Reverse(r.Added)
 	after.rawRevisions = after.rawRevisions[:min(len(after.rawRevisions), r.Keep, MaxRevisions)]
+	r.written = &after
 	r.store(&after)
 	return nil
 }
@@ -192,7 +208,7 @@ func (r *recording) update(before *History, newest state, errHistory error) erro
 // begin starts a history with the state of the stored object.
 func (r *recording) begin(number int64, first Entry) *History {
 	o := r.stored
-	h := &History{Version: formatVersion, Generation: o.Metadata.Generation, APIVersion: o.APIVersion, Name: o.Metadata.Name}
+	h := &History{Version: formatOf(o.kind), Generation: o.Metadata.Generation, APIVersion: o.APIVersion, Name: o.Metadata.Name}
 	if impliedKinds[o.kind.Group] != o.Kind {
 		h.Kind = o.Kind
 	}

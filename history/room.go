@@ -1,6 +1,7 @@
 package history
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"strings"
@@ -12,6 +13,8 @@ const (
 	// margin covers our two keys, the counter, a status that grows later, and the
 	// 12 KiB of annotations that the webhook's match condition lets by unseen.
 	margin = 16 << 10
+	// contentMargin is for the kinds whose match condition lets no annotation by.
+	contentMargin = 4 << 10
 	// usualSize keeps a history cheap: Cluster API copies it to each MachineSet.
 	usualSize = 16 << 10
 	// maxSize is the most that any release reads. A history grows to it only to keep its last change undoable.
@@ -24,7 +27,7 @@ const (
 
 func (o *object) otherAnnotationsSize() (size int) {
 	for key, value := range o.Metadata.Annotations {
-		if key != Annotation && key != RevisionAnnotation {
+		if key != Annotation && key != RevisionAnnotation && key != BootstrapAnnotation {
 			size += len(key) + len(value)
 		}
 	}
@@ -35,7 +38,16 @@ func (o *object) otherAnnotationsSize() (size int) {
 // Conversion to v1beta1 puts a copy of spec and status into an annotation that
 // we are never shown.
 func (r *recording) room() int {
-	return max(0, annotationsLimit-r.object.otherAnnotationsSize()-len(r.object.Spec)-max(len(r.object.Status), len(r.stored.Status))-margin)
+	free, copied := annotationsLimit-r.object.otherAnnotationsSize(), len(r.object.Spec)+max(len(r.object.Status), len(r.stored.Status))
+	switch {
+	case r.object.kind.IsOwner():
+		return max(0, free-copied-margin)
+	// A class can be too large for that copy even without us.
+	case copied > free+contentMargin:
+		return max(0, free-contentMargin)
+	default:
+		return max(0, free-copied-contentMargin)
+	}
 }
 
 // layout is a history in two parts, so that it can be cut without being encoded again.
@@ -50,7 +62,9 @@ type layout struct {
 const layoutEnd = "]}"
 
 func layOut(h History) layout {
-	h.Revisions = []Entry{}
+	if h.Revisions = []Entry{}; h.Digest != "" {
+		h.Current = nil
+	}
 	l := layout{head: strings.TrimSuffix(string(encode(h)), layoutEnd), revisions: h.rawRevisions, limit: usualSize}
 	if l.size(undoable) > usualSize {
 		l.limit = maxSize
@@ -121,7 +135,7 @@ func (r *recording) store(h *History) {
 func (r *recording) shortage(h *History) string {
 	l := layOut(*h)
 	if r.room() >= min(l.limit, l.size(len(l.revisions))) || l.size(undoable) > maxSize {
-		cause := fmt.Sprintf("the tracked fields and their earlier values outgrow the %d KiB of a history; keep large values out of %s", l.limit>>10, r.object.kind.MachineTemplate)
+		cause := fmt.Sprintf("the tracked fields and their earlier values outgrow the %d KiB of a history; keep large values out of %s", l.limit>>10, cmp.Or(r.object.kind.MachineTemplate, r.object.kind.Content.Path))
 		if r.Keep > DefaultKeep {
 			cause += ", or lower the server's --keep-revisions"
 		}

@@ -4,6 +4,7 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -11,7 +12,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// state is everything about an owner that makes a revision.
+// state is everything about an object that makes a revision.
 type state struct {
 	// tracked are the tracked fields as the owner has them.
 	tracked json.RawMessage
@@ -23,19 +24,26 @@ type state struct {
 	// kubeadmInOrder is a digest that also sees the order of arguments that
 	// replace no Machine. It is not stored, so only the state of an object has it.
 	kubeadmInOrder string
+	// replicas are those of each pool of a Cluster, by its list and its name.
+	replicas map[listItem]any
 }
 
 // stateOfSpec takes a decoded spec apart.
 func stateOfSpec(kind *kinds.Kind, spec map[string]any) (s state) {
 	owner := map[string]any{"spec": spec}
+	if !kind.IsOwner() {
+		return stateOfContent(kind, owner)
+	}
 	s.marks.RolloutAfter, _ = kind.RolloutAfter.In(owner).(string)
 	if kind.Cloner == kinds.ByKubeadm {
 		s.digestKubeadm(kind.InlineBootstrap.In(owner))
 	} else {
 		s.digests = map[string]string{}
-		for _, field := range kind.Fields {
+		// A field below another comes after it, and must not count for both.
+		for _, field := range slices.Backward(kind.Fields) {
 			if value := field.Path.In(owner); value != nil && kind.Has(field.Path.Names(), kinds.Secret) {
 				s.digests[string(field.Path)] = digest(value)
+				unstructured.RemoveNestedField(owner, field.Path.Names()...)
 			}
 		}
 	}
@@ -49,6 +57,9 @@ func stateOfRecord(kind *kinds.Kind, fields json.RawMessage) (s state, err error
 	var owner map[string]any
 	if err := utiljson.Unmarshal(fields, &owner); err != nil {
 		return s, fmt.Errorf("%w: its fields: %w", ErrUnreadable, err)
+	}
+	if !kind.IsOwner() {
+		return stateOfKeyed(kind, owner), nil
 	}
 	s.track(kind, owner)
 	return s, nil

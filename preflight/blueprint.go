@@ -75,6 +75,11 @@ func (c *Checker) blueprint(ctx context.Context, cluster *clusterv1.Cluster, cla
 			needs = append(needs, need{pool.Infrastructure.TemplateRef, &workers.InfrastructureMachineTemplate}, need{pool.Bootstrap.TemplateRef, &workers.BootstrapTemplate})
 		}
 	}
+	for _, pool := range class.Spec.Workers.MachinePools {
+		if slices.ContainsFunc(cluster.Spec.Topology.Workers.MachinePools, func(used clusterv1.MachinePoolTopology) bool { return used.Class == pool.Class }) {
+			needs = append(needs, need{pool.Infrastructure.TemplateRef, new(*unstructured.Unstructured)}, need{pool.Bootstrap.TemplateRef, new(*unstructured.Unstructured)})
+		}
+	}
 
 	errs := make([]error, len(needs))
 	var group errgroup.Group

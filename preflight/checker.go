@@ -16,6 +16,9 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Options configure a [Checker]. The zero value works.
@@ -37,7 +40,7 @@ type Options struct {
 type Checker struct {
 	reader client.Reader
 	// dryRun is the only way in which a Checker writes.
-	dryRun  func(context.Context, *unstructured.Unstructured) error
+	dryRun  func(_ context.Context, _ *unstructured.Unstructured, validation string) error
 	options Options
 	// turn is held by the check whose clones are next to get a place in flight.
 	turn, inFlight *semaphore.Weighted
@@ -48,10 +51,8 @@ func NewChecker(c client.Client, options Options) *Checker {
 	options.Timeout = cmp.Or(options.Timeout, 3*time.Second)
 	return &Checker{
 		reader: c,
-		dryRun: func(ctx context.Context, clone *unstructured.Unstructured) error {
-			// Strict, because Cluster API clones by server-side apply, which refuses unknown fields.
-			return c.Create(ctx, clone.DeepCopy(), client.DryRunAll,
-				client.FieldValidation(metav1.FieldValidationStrict), client.FieldOwner("capiguard-preflight"))
+		dryRun: func(ctx context.Context, clone *unstructured.Unstructured, validation string) error {
+			return c.Create(ctx, clone.DeepCopy(), client.DryRunAll, client.FieldValidation(validation), client.FieldOwner("capiguard-preflight"))
 		},
 		options:  options,
 		turn:     semaphore.NewWeighted(1),
@@ -142,12 +143,24 @@ func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Fi
 		if template, err = c.template(ctx, s, clone.Template); err != nil {
 			return clone.failed(err)
 		}
+	} else if !clone.madeFrom.Empty() {
+		kind, err := capi.ContractKind(ctx, c.reader, clone.madeFrom)
+		if err != nil {
+			return clone.failed(err)
+		}
+		template = capi.New(kind)
 	}
 	object, err := clone.render(ctx, template)
 	if err != nil {
 		return clone.unchecked(Failed, err.Error())
 	}
-	return c.probe(ctx, s, clone, object)
+	if infrastructure := kinds.NeedsCluster[clone.Kind]; infrastructure != "" && !c.clusterExists(ctx, s) {
+		return c.probeInOtherCluster(ctx, s, clone, object, infrastructure)
+	}
+	if finding = c.probe(ctx, s, clone, object); finding.Verdict == Denied && clone.imitated {
+		return clone.unchecked(AboutStandIn, "capiguard only imitates how this control plane makes it, and that was refused: "+finding.Detail)
+	}
+	return finding
 }
 
 // probe sends a dry run, and a second one if a webhook denies it: controller-runtime
@@ -173,8 +186,12 @@ func (c *Checker) probe(ctx context.Context, s Subject, clone clone, object *uns
 }
 
 func (c *Checker) probeOnce(ctx context.Context, s Subject, clone clone, object *unstructured.Unstructured) Finding {
+	validation := metav1.FieldValidationStrict
+	if clone.pruned {
+		validation = metav1.FieldValidationIgnore
+	}
 	for {
-		err := c.dryRun(ctx, object)
+		err := c.dryRun(ctx, object, validation)
 		if err == nil {
 			clone.Verdict = Admitted
 			return clone.Finding

@@ -8,6 +8,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/types"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -38,6 +39,12 @@ type clone struct {
 	// guessed are words for the parts of the object that are made up. A refusal
 	// that turns on one of them says nothing about the real clone.
 	guessed []string
+	// madeFrom is the kind of a bootstrap config that is made from its owner. Build gets an empty one, in the version that Cluster API uses.
+	madeFrom schema.GroupKind
+	// imitated is for a clone that we have not compared with the real controller's.
+	imitated bool
+	// pruned is for a plain create, which drops unknown fields. Server-side apply refuses them.
+	pruned bool
 }
 
 // plan lists the clones that a subject's owner makes for each Machine.
@@ -46,7 +53,7 @@ func plan(s Subject) []clone {
 		switch kind.Cloner {
 		case kinds.ByKubeadm:
 			return planKubeadm(s.Owner, s.Cluster)
-		case kinds.ByMachineSet:
+		case kinds.ByMachineSet, kinds.AsMachineSet:
 			return planMachineSet(kind, s.Owner)
 		case kinds.ByContract:
 			return planByContract(kind, s.Owner, s.Cluster)

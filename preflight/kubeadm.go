@@ -93,17 +93,10 @@ func (cp *controlPlane) kubeadmConfig(join bool) (*unstructured.Unstructured, er
 }
 
 func (cp *controlPlane) machine(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	var failureDomain string
-	for _, domain := range cp.cluster.Status.FailureDomains {
-		if ptr.Deref(domain.ControlPlane, false) {
-			failureDomain = domain.Name
-			break
-		}
-	}
 	// Upstream would run the naming template with no bounds, and the name is replaced below.
 	unnamed := *cp.typed
 	unnamed.Spec.MachineNaming.Template = ""
-	machine, err := desiredstate.ComputeDesiredMachine(&unnamed, cp.cluster, failureDomain, nil)
+	machine, err := desiredstate.ComputeDesiredMachine(&unnamed, cp.cluster, controlPlaneDomain(cp.cluster), nil)
 	if err != nil {
 		return nil, err
 	}

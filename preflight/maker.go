@@ -36,7 +36,7 @@ type machineMaker struct {
 	machineSpec map[string]any
 }
 
-// planMachineSet imitates the MachineSet that an owner would make.
+// planMachineSet imitates a MachineSet, or the one that an owner would make.
 func planMachineSet(kind *kinds.Kind, owner *unstructured.Unstructured) []clone {
 	set := shorten(owner.GetName()+"-"+machineSetSuffix, machineSetSuffix)
 	guessed := []string{set}
@@ -44,6 +44,12 @@ func planMachineSet(kind *kinds.Kind, owner *unstructured.Unstructured) []clone 
 		guessed = append(guessed, standIn, "label", "annotation", "metadata.name")
 	}
 	spec, _ := kind.MachineTemplate.Child("spec").In(owner.Object).(map[string]any)
+	if kind.Cloner == kinds.AsMachineSet {
+		return machineMaker{
+			kind: kind, owner: owner, cluster: capi.ClusterName(owner), machineSpec: spec, parent: referenceTo(owner), namingVariable: "machineSet",
+			labels: map[string]string{clusterv1.ClusterNameLabel: capi.ClusterName(owner), kind.MachineLabel: format.MustFormatValue(owner.GetName())},
+		}.clones(nil, nil)
+	}
 	return machineMaker{
 		kind: kind, owner: owner, cluster: capi.ClusterName(owner), machineSpec: spec,
 		parent:         metav1.OwnerReference{APIVersion: capi.MachineSet.GroupVersion().String(), Kind: capi.MachineSet.Kind, Name: set},
@@ -56,17 +62,9 @@ func planMachineSet(kind *kinds.Kind, owner *unstructured.Unstructured) []clone 
 	}.clones(guessed, nil)
 }
 
-// planByContract imitates no more of a control plane than Cluster API's contract promises.
-func planByContract(kind *kinds.Kind, owner *unstructured.Unstructured, cluster *clusterv1.Cluster) []clone {
-	cluster, guessed := clusterOrStandIn(owner, cluster)
-	return machineMaker{
-		kind: kind, owner: owner, cluster: cluster.Name,
-		parent:      metav1.OwnerReference{APIVersion: owner.GetAPIVersion(), Kind: owner.GetKind(), Name: owner.GetName(), UID: owner.GetUID()},
-		machineSpec: map[string]any{"version": capi.KubernetesVersion(owner), "bootstrap": map[string]any{"dataSecretName": standIn}},
-		labels: map[string]string{
-			clusterv1.ClusterNameLabel: cluster.Name, clusterv1.MachineControlPlaneLabel: "", kind.MachineLabel: format.MustFormatValue(owner.GetName()),
-		},
-	}.clones(guessed, []string{"bootstrap", "failureDomain", "failure domain"})
+// referenceTo is the owner reference that leads to an owner.
+func referenceTo(owner *unstructured.Unstructured) metav1.OwnerReference {
+	return metav1.OwnerReference{APIVersion: owner.GetAPIVersion(), Kind: owner.GetKind(), Name: owner.GetName(), UID: owner.GetUID()}
 }
 
 // clones takes the words for what is made up in all of them, and in the Machine alone.
@@ -92,6 +90,12 @@ func (m machineMaker) cloneTemplate(_ context.Context, template *unstructured.Un
 	metadata, err := m.metadata()
 	if err != nil {
 		return nil, err
+	}
+	if m.kind.Clones.NamedAfterTemplate {
+		metadata.Name = shorten(template.GetName()+"-"+machineSuffix, machineSuffix)
+	}
+	if m.kind.Clones.AnnotatesOnlyMachine {
+		metadata.Annotations = nil
 	}
 	return external.GenerateTemplate(&external.GenerateTemplateInput{
 		Template:    template,

@@ -12,7 +12,7 @@ import (
 
 // Subject is what to check.
 type Subject struct {
-	// Owner is a v1beta2 KubeadmControlPlane or MachineDeployment, with Cluster API's defaults.
+	// Owner is a control plane, a MachineDeployment or a MachineSet. Cluster API's own are in v1beta2, with Cluster API's defaults.
 	Owner *unstructured.Unstructured
 	// Cluster is the owner's, or nil if it has none yet.
 	Cluster *clusterv1.Cluster

@@ -40,7 +40,7 @@ type Topology struct {
 
 // Render returns the control plane and the pools that Cluster API's topology
 // controller would make, at the version that the topology asks for. It leaves
-// out machine pools, and a control plane of a kind that capiguard does not know.
+// out machine pools, whose templates it only looks for, and a control plane that has no machines.
 //
 // A class's templates and CEL rules are programs, so they run in a child process
 // that can be stopped: see [ErrRunaway]. The child is the caller's own

@@ -8,7 +8,6 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -39,8 +38,8 @@ func (c *Checker) Try(ctx context.Context, via client.Writer, w Write) (_ Findin
 
 	sender := *c
 	sender.options.IgnoreDenialsFrom = slices.Concat(c.options.IgnoreDenialsFrom, ownWebhooks)
-	sender.dryRun = func(ctx context.Context, object *unstructured.Unstructured) (err error) {
-		answer, strict := object.DeepCopy(), client.FieldValidation(metav1.FieldValidationStrict)
+	sender.dryRun = func(ctx context.Context, object *unstructured.Unstructured, validation string) (err error) {
+		answer, strict := object.DeepCopy(), client.FieldValidation(validation)
 		if w.Old != nil {
 			err = via.Patch(ctx, answer, client.MergeFrom(w.Old), client.DryRunAll, strict)
 		} else if err = via.Create(ctx, answer, client.DryRunAll, strict); apierrors.IsAlreadyExists(err) {
@@ -56,7 +55,7 @@ func (c *Checker) Try(ctx context.Context, via client.Writer, w Write) (_ Findin
 }
 
 // ownWebhooks are those of capiguard's that can refuse a write.
-var ownWebhooks = []string{"clusters.preflight.capiguard.io", "owners.preflight.capiguard.io", "templates.preflight.capiguard.io"}
+var ownWebhooks = []string{"clusters.preflight.capiguard.io", "others.preflight.capiguard.io", "owners.preflight.capiguard.io", "templates.preflight.capiguard.io"}
 
 // quotedObject matches a field error whose value is a long object, in JSON or in Go's syntax.
 var quotedObject = regexp.MustCompile(`(?s)Invalid value: &?[\w.]*\{.{100,}\}: `)

@@ -21,6 +21,9 @@ func (g *guard) owner(ctx context.Context, r admission.Request) (admission.Respo
 }
 
 func (g *guard) judgeOwner(ctx context.Context, w write) (a answer, _ error) {
+	if capi.KindOf(w.Object) == nil {
+		return a, nil
+	}
 	cluster, err := g.clusterOf(ctx, w.Object)
 	if err != nil {
 		return a, err

@@ -30,7 +30,7 @@ const (
 
 // consistency is the handler for the kinds that only the rules judge.
 func (g *guard) consistency(ctx context.Context, r admission.Request) (admission.Response, error) {
-	if !slices.Contains([]schema.GroupVersionKind{capi.HealthCheck, capi.MachinePool, capi.MachineSet}, schema.GroupVersionKind(r.Kind)) {
+	if !slices.Contains([]schema.GroupVersionKind{capi.HealthCheck, capi.MachinePool}, schema.GroupVersionKind(r.Kind)) {
 		return admission.Response{}, fmt.Errorf("no rule is about the kind %q alone", r.Kind.Kind)
 	}
 	return g.preflight(ctx, r, nil)

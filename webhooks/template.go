@@ -97,8 +97,16 @@ func (g *guard) runningControlPlane(ctx context.Context, owners []*fleet.Owner) 
 	for _, kind := range kinds.All() {
 		names := map[string]string{}
 		for _, owner := range owners {
-			if kind.Role == kinds.ControlPlane && owner.GroupVersionKind() == kind.GroupVersionKind {
+			switch {
+			case kind.Role != kinds.ControlPlane || owner.GroupVersionKind() != kind.GroupVersionKind:
+			case kind.MachineLabel != "":
 				names[format.MustFormatValue(owner.Name)] = owner.Name
+			default:
+				if machines, err := fleet.MachinesOf(ctx, g.Live, owner.Untyped()); err != nil {
+					return "", fmt.Errorf("listing Machines: %w", err)
+				} else if len(machines) > 0 {
+					return kind.Kind + " " + owner.Name, nil
+				}
 			}
 		}
 		// A hundred names keep the URL well within what proxies take.

@@ -44,6 +44,8 @@ func Handlers(options Options) map[string]http.Handler {
 	handlers := map[string]http.Handler{}
 	for path, handle := range map[string]handler{
 		"/history":                  g.history,
+		"/history/others":           g.history,
+		"/preflight/others":         g.owner,
 		"/preflight/owners":         g.owner,
 		"/preflight/templates":      g.template,
 		"/preflight/clusters":       g.cluster,

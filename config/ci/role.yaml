@@ -41,7 +41,7 @@ rules:
     verbs: [create]
   # Templates only: a KubeadmConfig holds a token that joins a node to its cluster, and even a dry-run patch returns the object.
   - apiGroups: [bootstrap.cluster.x-k8s.io]
-    resources: [kubeadmconfigtemplates]
+    resources: [eksconfigtemplates, k0sworkerconfigtemplates, kthreesconfigtemplates, kubeadmconfigtemplates, rke2configtemplates, talosconfigtemplates]
     verbs: [get, list, patch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

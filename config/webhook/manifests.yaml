@@ -19,9 +19,9 @@ webhooks:
       request.requestKind.version != request.kind.version ||
       object.spec.exists(f, !(f in ['replicas']) && object.spec[?f] != oldObject.spec[?f]) ||
       oldObject.spec.exists(f, !(f in object.spec)) ||
-      ['capiguard.io/history', 'capiguard.io/revision'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a]) ||
+      ['capiguard.io/history', 'capiguard.io/revision', 'capiguard.io/bootstrap-history'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a]) ||
       !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,') ||
-      object.metadata.annotations.map(a, a == 'capiguard.io/history' ? 0 : size(a) + size(bytes(object.metadata.annotations[a]))).sum() > 12288 ||
+      object.metadata.annotations.map(a, a in ['capiguard.io/history', 'capiguard.io/bootstrap-history'] ? 0 : size(a) + size(bytes(object.metadata.annotations[a]))).sum() > 12288 ||
       !request.?dryRun.orValue(false) && !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,"generation":' + string(oldObject.metadata.generation) + ',')
     name: may-change-the-history
   matchPolicy: Equivalent
@@ -48,12 +48,166 @@ webhooks:
     - machinedeployments
   sideEffects: None
   timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /history/others
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
+      ''MachineDeployment'')'
+    name: has-no-machine-deployment
+  - expression: |-
+      !request.kind.kind.endsWith('Template') ||
+      !object.metadata.?labels[?'topology.cluster.x-k8s.io/owned'].hasValue()
+    name: is-no-topologys-template
+  - expression: |-
+      request.kind.kind != 'Cluster' ||
+      object.?spec.?topology.hasValue()
+    name: has-a-topology-if-a-cluster
+  - expression: |-
+      oldObject == null ||
+      object.?spec != oldObject.?spec ||
+      object.metadata.?annotations != oldObject.metadata.?annotations ||
+      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').contains(',"generation":' + string(oldObject.metadata.generation) + ',"apiVersion"')
+    name: may-change-the-history
+  matchPolicy: Equivalent
+  name: core.history.capiguard.io
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinesets
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - clusterclasses
+    - clusters
+  - apiGroups:
+    - bootstrap.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - kubeadmconfigtemplates
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - kubeadmcontrolplanetemplates
+  sideEffects: None
+  timeoutSeconds: 3
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /history/others
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |-
+      request.kind.kind.endsWith('Template') && !(request.kind.kind in ['KubeadmConfigTemplate', 'KubeadmControlPlaneTemplate']) ||
+      request.kind.group == 'controlplane.cluster.x-k8s.io' && !(request.kind.kind in ['KubeadmControlPlane', 'MachineDeployment']) &&
+      (object.?spec.?machineTemplate.?spec.?infrastructureRef.hasValue() || object.?spec.?machineTemplate.?infrastructureRef.hasValue() || object.?spec.?infrastructureTemplate.hasValue())
+    name: is-a-template-or-a-control-plane
+  - expression: |-
+      !request.kind.kind.endsWith('Template') ||
+      !object.metadata.?labels[?'topology.cluster.x-k8s.io/owned'].hasValue()
+    name: is-no-topologys-template
+  - expression: |-
+      oldObject == null ||
+      object.?spec != oldObject.?spec ||
+      object.metadata.?annotations != oldObject.metadata.?annotations ||
+      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').contains(',"generation":' + string(oldObject.metadata.generation) + ',"apiVersion"')
+    name: may-change-the-history
+  matchPolicy: Equivalent
+  name: providers.history.capiguard.io
+  reinvocationPolicy: IfNeeded
+  rules:
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    - bootstrap.cluster.x-k8s.io
+    - infrastructure.cluster.x-k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - '*'
+  sideEffects: None
+  timeoutSeconds: 3
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
   name: capiguard
 webhooks:
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /preflight/others
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |-
+      request.kind.group != 'controlplane.cluster.x-k8s.io' ||
+      request.kind.group == 'controlplane.cluster.x-k8s.io' && !(request.kind.kind in ['KubeadmControlPlane', 'MachineDeployment']) &&
+      (object.?spec.?machineTemplate.?spec.?infrastructureRef.hasValue() || object.?spec.?machineTemplate.?infrastructureRef.hasValue() || object.?spec.?infrastructureTemplate.hasValue())
+    name: is-an-owner
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
+      ''MachineDeployment'')'
+    name: has-no-machine-deployment
+  - expression: |-
+      oldObject == null ||
+      object.?spec != oldObject.?spec
+    name: changes-the-spec
+  matchPolicy: Equivalent
+  name: others.preflight.capiguard.io
+  rules:
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinesets
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - '*'
+  sideEffects: None
+  timeoutSeconds: 5
 - admissionReviewVersions:
   - v1
   clientConfig:
@@ -188,9 +342,6 @@ webhooks:
       path: /consistency
   failurePolicy: Ignore
   matchConditions:
-  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
-      ''MachineDeployment'')'
-    name: has-no-machine-deployment
   - expression: |-
       oldObject == null ||
       object.?spec.?selector != oldObject.?spec.?selector ||
@@ -210,7 +361,6 @@ webhooks:
     resources:
     - machinehealthchecks
     - machinepools
-    - machinesets
   sideEffects: None
   timeoutSeconds: 5
 - admissionReviewVersions:

@@ -25,7 +25,7 @@ const (
 )
 
 func configFiles() (files, error) {
-	rights := shipped.ClusterRights(kinds.All())
+	rights := shipped.ClusterRights(kinds.Builtin())
 	ciRights, err := rulesIn(ciRole)
 	if err != nil {
 		return nil, err
@@ -40,7 +40,7 @@ func configFiles() (files, error) {
 		path, source string
 		objects      []runtime.Object
 	}{
-		{"config/webhook/manifests.yaml", source, webhookConfigurations(shipped.Webhooks(kinds.All()))},
+		{"config/webhook/manifests.yaml", source, webhookConfigurations(shipped.Webhooks(kinds.Builtin()))},
 		{"config/rbac/role.yaml", source, roles(rights, shipped.NamespaceRights())},
 		{"config/dry-run-only/policy.yaml", source + " and " + ciRole, shipped.DryRunPolicy(shipped.Policy, shipped.Account, dryRunRules)},
 	} {

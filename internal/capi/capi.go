@@ -5,7 +5,6 @@ package capi
 import (
 	"cmp"
 	"fmt"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -120,7 +119,7 @@ func HasPausedAnnotation(object metav1.Object) bool {
 	return paused
 }
 
-// Short names an owner or a Cluster as one types it: md/NAME.
+// Short names an object as one types it: md/NAME.
 func Short(object *unstructured.Unstructured) string {
 	return cmp.Or(fieldsOf(object).ShortName, strings.ToLower(object.GetKind())) + "/" + object.GetName()
 }
@@ -139,11 +138,5 @@ const CoreLease = "controller-leader-election-capi"
 
 // Leases names those of the core manager and of every kind's own.
 func Leases() []string {
-	names := []string{CoreLease}
-	for _, kind := range kinds.All() {
-		if kind.Lease != "" && !slices.Contains(names, kind.Lease) {
-			names = append(names, kind.Lease)
-		}
-	}
-	return names
+	return kinds.Leases(append([]*kinds.Kind{{Lease: CoreLease}}, kinds.All()...))
 }

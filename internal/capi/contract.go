@@ -32,10 +32,8 @@ func ContractKind(ctx context.Context, reader client.Reader, kind schema.GroupKi
 	} else if err != nil {
 		return schema.GroupVersionKind{}, err
 	}
-	for _, label := range contractLabels {
-		if versions := crd.Labels[label]; versions != "" {
-			return kind.WithVersion(slices.MaxFunc(strings.Split(versions, "_"), version.CompareKubeAwareVersionStrings)), nil
-		}
+	if version := contractVersion(crd.Labels); version != "" {
+		return kind.WithVersion(version), nil
 	}
 	return schema.GroupVersionKind{}, fmt.Errorf("%w: the CRD %s lacks the label %s", ErrNotInstalled, name, contractLabels[0])
 }
@@ -61,4 +59,14 @@ func Resource(kind string) string {
 // GroupResource is [Resource] with the kind's group.
 func GroupResource(kind schema.GroupKind) schema.GroupResource {
 	return schema.GroupResource{Group: kind.Group, Resource: Resource(kind.Kind)}
+}
+
+// contractVersion is "" for a CRD that has no label of a contract.
+func contractVersion(crdLabels map[string]string) string {
+	for _, label := range contractLabels {
+		if versions := crdLabels[label]; versions != "" {
+			return slices.MaxFunc(strings.Split(versions, "_"), version.CompareKubeAwareVersionStrings)
+		}
+	}
+	return ""
 }

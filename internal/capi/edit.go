@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -40,4 +41,17 @@ func Holds(entry metav1.ManagedFieldsEntry, names ...string) bool {
 		fields, held = fields.WithPrefix(step), fields.Members.Has(step)
 	}
 	return held || !fields.Empty()
+}
+
+// LastSpecWrite is when an object was created or its spec last written, by the API server's clock. It can be too
+// late, since a manager has one time for all its fields. A write that only removes a field leaves no time behind.
+func LastSpecWrite(object metav1.Object) time.Time {
+	latest := object.GetCreationTimestamp().Time
+	for _, entry := range object.GetManagedFields() {
+		writesSpec := entry.Subresource != "status" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:spec"`))
+		if writesSpec && entry.Time != nil && entry.Time.After(latest) {
+			latest = entry.Time.Time
+		}
+	}
+	return latest
 }

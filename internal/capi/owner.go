@@ -2,11 +2,14 @@ package capi
 
 import (
 	"cmp"
+	"fmt"
 	"slices"
+	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -20,9 +23,19 @@ func RefTo(object *unstructured.Unstructured) Ref {
 	return Ref{APIGroup: object.GroupVersionKind().Group, Kind: object.GetKind(), Name: object.GetName()}
 }
 
-// RefAt is the reference in a field of an untyped object. It is zero if there is none.
+// RefAt is the reference in a field of an untyped object, in either contract's form. It is zero if there is none.
 func RefAt(object *unstructured.Unstructured, path kinds.Path) Ref {
-	return Ref{APIGroup: StringAt(object, path.Child("apiGroup")), Kind: StringAt(object, path.Child("kind")), Name: StringAt(object, path.Child("name"))}
+	fields, _ := path.In(object.Object).(map[string]any)
+	return RefIn(fields)
+}
+
+// RefIn reads a decoded reference, which has either an apiGroup or an apiVersion.
+func RefIn(fields map[string]any) Ref {
+	part := func(name string) string {
+		value, _ := fields[name].(string)
+		return value
+	}
+	return Ref{APIGroup: cmp.Or(part("apiGroup"), schema.FromAPIVersionAndKind(part("apiVersion"), "").Group), Kind: part("kind"), Name: part("name")}
 }
 
 // StringAt is a string field of an untyped object, or "".
@@ -31,9 +44,14 @@ func StringAt(object *unstructured.Unstructured, path kinds.Path) string {
 	return value
 }
 
-// KindOf describes an owner. It is nil for any other object.
+// KindOf describes an owner. It is nil for any other object, such as a
+// MachineDeployment's MachineSet, or a control plane that has no machines.
 func KindOf(object *unstructured.Unstructured) *kinds.Kind {
-	return kinds.Of(object.GroupVersionKind())
+	kind := kinds.Of(object.GroupVersionKind())
+	if kind == nil || kind.InfrastructureRefIn(object.Object) == "" || kind.PartOf != nil && kind.IsPart(object.GetOwnerReferences()) {
+		return nil
+	}
+	return kind
 }
 
 // fieldsOf is KindOf, but gives an object that is no owner a kind with no fields.
@@ -43,7 +61,7 @@ func fieldsOf(object *unstructured.Unstructured) *kinds.Kind {
 
 // InfrastructureRef names an owner's infrastructure template.
 func InfrastructureRef(owner *unstructured.Unstructured) Ref {
-	return RefAt(owner, fieldsOf(owner).InfrastructureRef)
+	return RefAt(owner, fieldsOf(owner).InfrastructureRefIn(owner.Object))
 }
 
 // BootstrapRef names an owner's bootstrap template. It is zero for an owner
@@ -102,4 +120,22 @@ func Conditions(object *unstructured.Unstructured) []metav1.Condition {
 	fields, _ := object.Object["status"].(map[string]any)
 	_ = runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &status) // The schema has checked them.
 	return status.Conditions
+}
+
+// SameVersion reports whether a Machine has the version that its owner asks for. Some
+// control planes add their own build, as in v1.34.3+k0s.0, to a version that has none.
+func SameVersion(ofMachine, ofOwner string) bool {
+	return ofMachine == ofOwner || strings.HasPrefix(ofMachine, ofOwner+"+")
+}
+
+// RequireOwnerIfOfThatKind says why an object that has the kind of an owner is none. It is nil for any other object.
+func RequireOwnerIfOfThatKind(object *unstructured.Unstructured) error {
+	switch kind := kinds.Of(object.GroupVersionKind()); {
+	case kind == nil || KindOf(object) != nil:
+		return nil
+	case kind.PartOf != nil:
+		return fmt.Errorf("%s belongs to a %s: name that one", Short(object), kind.PartOf.Kind)
+	default:
+		return fmt.Errorf("%s has no machines, so there is nothing to probe, record or count: name its Cluster", Short(object))
+	}
 }

@@ -6,10 +6,12 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/capiguard/capiguard/internal/cli/cleanup"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/text"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 func newCleanup(s *session) *cobra.Command {
@@ -24,7 +26,7 @@ It refuses while capiguard is still installed, which would put them back.`,
   kubectl capiguard cleanup`,
 		Args: cobra.NoArgs,
 	}
-	annotations := cmd.Flags().Bool("annotations", false, "Remove the history too, from owners and MachineSets. It cannot be brought back.")
+	annotations := cmd.Flags().Bool("annotations", false, "Remove the history too, from every object that has one. It cannot be brought back.")
 	dryRun := cmd.Flags().Bool("dry-run", false, "Only list what would be removed.")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := s.connect(); err != nil {
@@ -55,10 +57,16 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 		namespace, scope = s.namespace, "in the namespace "+s.namespace
 	}
 	// All is read before anything is written, so that a missing right stops it at the start.
-	batches := make([][]cleanup.Traces, len(cleanup.Kinds()))
-	for i, kind := range cleanup.Kinds() {
-		var err error
-		if batches[i], err = cleaner.Find(ctx, kind, namespace); err != nil {
+	all, err := cleanup.Kinds(s.discovery)
+	if err != nil {
+		return err
+	}
+	batches := make([][]cleanup.Traces, len(all))
+	for i, kind := range all {
+		if batches[i], err = cleaner.Find(ctx, kind, namespace); apierrors.IsForbidden(err) && cleanup.IsLater(kind) {
+			_, why := preflight.Explain(err)
+			say(s.stderr, "Skipped %ss: %s", kind.Kind, why)
+		} else if err != nil {
 			return err
 		}
 	}

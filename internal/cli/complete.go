@@ -36,8 +36,8 @@ func addCompletion(root *cobra.Command, s *session) {
 	c := completer{s}
 	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
 	arguments := map[string]cobra.CompletionFunc{
-		"check": c.targets(ownersAndClusters), "status": c.targets(ownersAndClusters), "history": c.targets(ownersAndClusters),
-		"undo": c.targets(owners), "diff": c.diffArguments,
+		"check": c.targets(ownersAndClusters), "status": c.targets(ownersAndClusters), "history": c.targets(recorded),
+		"undo": c.targets(recorded), "diff": c.diffArguments,
 	}
 	files := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveDefault)
 	folders := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
@@ -107,28 +107,24 @@ func (c completer) targets(kinds []schema.GroupVersionKind) cobra.CompletionFunc
 }
 
 func (c completer) diffArguments(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	if _, numbers, err := parseTarget(args, owners); err == nil && len(numbers) < 2 {
+	if _, numbers, err := parseTarget(args, recorded); err == nil && len(numbers) < 2 {
 		return c.revisions(cmd, args, typed)
 	}
-	return c.targets(owners)(cmd, args, typed)
+	return c.targets(recorded)(cmd, args, typed)
 }
 
 // revisions are those of the owner in args, the newest first.
 func (c completer) revisions(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	t, _, err := parseTarget(args, owners)
+	t, _, err := parseTarget(args, recorded)
 	if err != nil || !c.connected() {
 		return offer(nil, typed)
 	}
-	owner := capi.New(t.kind)
-	if c.client.Get(cmd.Context(), client.ObjectKey{Namespace: c.namespace, Name: t.name}, owner) != nil {
-		return offer(nil, typed)
-	}
-	h, err := historyOf(owner)
-	if err != nil {
+	object, err := c.openHistory(cmd.Context(), t)
+	if err != nil || object.Err != nil {
 		return offer(nil, typed)
 	}
 	var numbers []string
-	for _, entry := range h.Revisions {
+	for _, entry := range object.History.Revisions {
 		about := strings.TrimSuffix(string(entry.Effect)+": "+entry.Cause, ": ")
 		numbers = append(numbers, cobra.CompletionWithDesc(strconv.FormatInt(entry.Revision, 10), text.Clip(text.Line(about), 60)))
 	}

@@ -1,129 +1,146 @@
 package cli
 
 import (
+	"cmp"
+	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
-	"os"
 	"strconv"
-	"strings"
-	"unicode"
-	"unicode/utf8"
 
-	"github.com/aymanbagabas/go-udiff"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/cli/undo"
-	"github.com/capiguard/capiguard/internal/text"
 )
 
 func newDiff(s *session) *cobra.Command {
-	return &cobra.Command{
-		Use:   "diff (md/NAME | kcp/NAME) [FROM [TO]]",
-		Short: "Show what changed between two revisions",
-		Long:  "Show what changed between two revisions. TO is the newest unless given, and FROM the one before it.",
-		Example: `  kubectl capiguard diff md/shop-workers
+	cmd := &cobra.Command{
+		Use:   "diff (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME) [FROM [TO]]",
+		Short: "Show what changed between two revisions, or since a time",
+		Long:  "Show what changed between two revisions, or since a time. TO is the newest unless given, and FROM the one before it.",
+		Example: `  kubectl capiguard diff cluster/shop --since 18:00
+  kubectl capiguard diff md/shop-workers
   kubectl capiguard diff kcp/shop-cp 2 5`,
-		RunE: func(cmd *cobra.Command, args []string) error {
-			t, rest, err := parseTarget(args, owners)
-			if err != nil {
-				return err
-			}
-			var numbers [2]int64
-			for i, arg := range rest {
-				number, err := strconv.ParseInt(arg, 10, 64)
-				if err != nil || number < 1 || i >= len(numbers) {
-					return fmt.Errorf("unexpected argument %q: give at most two revision numbers", arg)
-				}
-				numbers[i] = number
-			}
-			owner, err := s.open(cmd.Context(), t)
-			if err != nil {
-				return err
-			}
-			return s.diff(owner, numbers[0], numbers[1])
-		},
 	}
-}
-
-func (s *session) diff(owner *unstructured.Unstructured, from, to int64) error {
-	h, err := historyOf(owner)
-	if err != nil {
-		return err
-	}
-	if to == 0 {
-		to = h.Revisions[0].Revision
-	}
-	if from == 0 {
-		if from = to - 1; len(h.Revisions) == 1 {
-			say(s.stderr, "%s has only revision %d, so there is no change to show", capi.Short(owner), to)
-			return nil
+	since := addMoment(cmd, "since", "Compare with the state at this time. For a cluster, that of all its objects.")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		t, rest, err := parseTarget(args, recorded)
+		if err != nil {
+			return err
+		}
+		var numbers [2]int64
+		for i, arg := range rest {
+			number, err := strconv.ParseInt(arg, 10, 64)
+			if err != nil || number < 1 || i >= len(numbers) {
+				return fmt.Errorf("unexpected argument %q: give at most two revision numbers", arg)
+			}
+			numbers[i] = number
+		}
+		if len(rest) > 0 && !since.IsZero() {
+			return errors.New("give revision numbers or --since, not both")
+		}
+		object, err := s.openHistory(cmd.Context(), t)
+		switch {
+		case err != nil:
+			return err
+		case since.IsZero():
+			return s.diff(cmd.Context(), object, numbers[0], numbers[1])
+		default:
+			return s.diffSince(cmd.Context(), object, since)
 		}
 	}
-	for _, number := range []int64{from, to} {
-		if err := undo.Kept(h, number); err != nil {
+	return cmd
+}
+
+// diffSince shows all that it can, and then fails if the record of some object does not reach back.
+func (s *session) diffSince(ctx context.Context, object *timeline.Object, since *moment) (result error) {
+	objects := []*timeline.Object{object}
+	if object.GroupVersionKind() == capi.Cluster {
+		cluster, err := s.gather(ctx, object)
+		if err != nil {
+			return err
+		}
+		objects = cluster.Objects()
+	}
+	say(s.stderr, "Changes since %s", since.understood())
+	for _, object := range objects {
+		from, err := object.RevisionAt(since.Time)
+		if errors.Is(err, timeline.ErrCreatedSince) {
+			err = printObjects(s.stdout, nil, object.Unstructured)
+		} else if err == nil && from > 0 {
+			err = s.diff(ctx, object, from, 0)
+		}
+		if errors.As(err, new(timeline.Refusal)) {
+			result = exit(exitRefused)
+			say(s.stderr, "error: %s is not shown: %v", object.Short(), err)
+		} else if err != nil {
 			return err
 		}
 	}
+	return result
+}
+
+func (s *session) diff(ctx context.Context, object *timeline.Object, from, to int64) error {
+	if err := requireHistory(object); err != nil {
+		return err
+	}
+	h := object.History
+	if to = cmp.Or(to, object.Newest()); from == 0 {
+		if from = to - 1; len(h.Revisions) == 1 {
+			say(s.stderr, "%s has only revision %d, so there is no change to show", object.Short(), to)
+			return nil
+		}
+	}
+	if err := cmp.Or(undo.Kept(h.History, from), undo.Kept(h.History, to)); err != nil {
+		return err
+	}
+	_, errBootstrap := h.BootstrapChanges(from, to)
+	before, errBefore := object.FieldsAt(from, errBootstrap == nil)
+	after, errAfter := object.FieldsAt(to, errBootstrap == nil)
 	difference, errDifference := h.Between(from, to)
-	before, errBefore := h.At(from)
-	after, errAfter := h.At(to)
-	if err := errors.Join(errDifference, errBefore, errAfter); err != nil {
+	if err := cmp.Or(errBefore, errAfter, errDifference); err != nil {
 		return err
 	}
 	for _, field := range difference.AlsoChanged {
-		s.warn("%s changed too, and is not shown: its values are not kept", field)
-	}
-	return printDiff(s.stdout, revisionLabel(owner, from), revisionLabel(owner, to), before, after)
-}
-
-func revisionLabel(owner *unstructured.Unstructured, number int64) string {
-	return fmt.Sprintf("%s revision %d", capi.Short(owner), number)
-}
-
-// jsonToYAML escapes first, since YAML's parser refuses control characters. It
-// refuses JSON's surrogate pairs too, so the escapes are YAML's own.
-func jsonToYAML(encoded []byte) ([]byte, error) {
-	var escaped []byte
-	for _, r := range string(encoded) {
-		if r < '\x7f' || unicode.IsGraphic(r) {
-			escaped = utf8.AppendRune(escaped, r)
-		} else {
-			escaped = fmt.Appendf(escaped, `\U%08x`, r)
+		if errBootstrap != nil || !object.IsBootstrap(field) {
+			s.warn("%s changed too, and is not shown: its values are not kept", field)
 		}
 	}
-	return yaml.JSONToYAML(escaped)
-}
-
-// asYAML is for people: what cannot be printed is spelt out.
-func asYAML(fields json.RawMessage) (string, error) {
-	encoded, err := jsonToYAML(fields)
-	var lines strings.Builder
-	for line := range strings.Lines(string(encoded)) {
-		lines.WriteString(text.Escape(strings.TrimSuffix(line, "\n")) + "\n")
-	}
-	return lines.String(), err
-}
-
-func printDiff(w io.Writer, fromLabel, toLabel string, from, to json.RawMessage) error {
-	before, errBefore := asYAML(from)
-	after, errAfter := asYAML(to)
-	if err := errors.Join(errBefore, errAfter); err != nil {
+	if err := printDiff(s.stdout, revisionLabel(object.Unstructured, from), revisionLabel(object.Unstructured, to), before, after); err != nil {
 		return err
 	}
-	colours := map[byte]string{'-': "31", '+': "32", '@': "36"}
-	if !isTerminal(w) || os.Getenv("NO_COLOR") != "" {
-		colours = nil
-	}
-	for line := range strings.Lines(udiff.Unified(fromLabel, toLabel, before, after)) {
-		if colour := colours[line[0]]; colour != "" {
-			line = "\x1b[" + colour + "m" + strings.TrimSuffix(line, "\n") + "\x1b[0m\n"
+	return s.printSwaps(ctx, s.stdout, object.GetNamespace(), before, after)
+}
+
+// printSwaps shows how two templates differ, where a reference has changed and both can be read.
+func (s *session) printSwaps(ctx context.Context, w io.Writer, namespace string, before, after json.RawMessage) error {
+	for _, swap := range timeline.Swaps(before, after) {
+		from, errFrom := timeline.Get(ctx, s.client, namespace, swap.From)
+		to, errTo := timeline.Get(ctx, s.client, namespace, swap.To)
+		if errFrom != nil || errTo != nil {
+			continue
 		}
-		fmt.Fprint(w, line)
+		if err := printObjects(w, from, to); err != nil {
+			return err
+		}
 	}
 	return nil
+}
+
+// printObjects compares two live objects. From is nil for one that is new.
+func printObjects(w io.Writer, from, to *unstructured.Unstructured) error {
+	after, err := timeline.Fields(to)
+	if from == nil {
+		return cmp.Or(err, printDiff(w, "/dev/null", capi.Short(to), nil, after))
+	}
+	before, errBefore := timeline.Fields(from)
+	return cmp.Or(err, errBefore, printDiff(w, capi.Short(from), capi.Short(to), before, after))
+}
+
+func revisionLabel(object *unstructured.Unstructured, number int64) string {
+	return fmt.Sprintf("%s revision %d", capi.Short(object), number)
 }

@@ -3,189 +3,164 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"slices"
-	"strings"
-	"time"
+	"math"
 
 	"github.com/spf13/cobra"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/duration"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/memo"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/cli/undo"
-	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
 func newHistory(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "history (md/NAME | kcp/NAME | cluster/NAME)",
-		Short: "List the revisions of an owner, or of a whole cluster",
-		Example: `  kubectl capiguard history md/shop-workers
+		Use:   "history (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME | -A)",
+		Short: "List who changed what: in a whole cluster, in one object, or in the fleet",
+		Example: `  kubectl capiguard history cluster/shop --since 18:00
   kubectl capiguard history md/shop-workers --revision 3
-  kubectl capiguard history cluster/shop -o wide`,
+  kubectl capiguard history kubeadmconfigtemplate/shop-workers -o wide
+  kubectl capiguard history -A --since=12h`,
 	}
 	number := cmd.Flags().Int64("revision", 0, "Show this revision whole.")
+	all := cmd.Flags().BoolP("all-namespaces", "A", false, "List the revisions of every cluster.")
+	since := addMoment(cmd, "since", "List only the revisions after this time. With no object, those of the namespace.")
 	output := addOutput(cmd, "json", "yaml", "wide")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		t, err := parseOnlyTarget(args, ownersAndClusters)
 		switch {
-		case err != nil:
-			return err
 		case *number < 0:
 			return errors.New("--revision must be positive")
-		case *number > 0 && t.kind == capi.Cluster:
-			return errors.New("--revision needs md/NAME or kcp/NAME: each has its own numbers")
+		case *number > 0 && (*all || !since.IsZero()):
+			return errors.New("--revision goes with neither --since nor -A")
+		case *all && len(args) > 0:
+			return errors.New("give an object or -A, not both")
+		case *all || len(args) == 0 && !since.IsZero():
+			return s.listFleet(cmd.Context(), *all, since, output)
 		}
-		object, err := s.open(cmd.Context(), t)
+		t, err := parseOnlyTarget(args, recorded)
 		if err != nil {
 			return err
 		}
-		if *number > 0 {
+		object, err := s.openHistory(cmd.Context(), t)
+		switch {
+		case err != nil:
+			return err
+		case *number > 0:
 			return s.showRevision(object, *number, output)
+		case t.kind == capi.Cluster:
+			return s.listCluster(cmd.Context(), object, since, output)
 		}
-		return s.listRevisions(cmd.Context(), object, output)
+		revisions, err := object.Revisions()
+		if errors.As(err, new(timeline.Refusal)) {
+			say(s.stderr, "%v", err)
+		} else if err != nil {
+			return err
+		}
+		return s.printRevisions(revisions, nil, oneObject, since, output)
 	}
 	return cmd
 }
 
-func (s *session) listRevisions(ctx context.Context, object *unstructured.Unstructured, output *choice) error {
-	members, err := s.ownersIn(ctx, object)
+// gather reads the objects of a cluster, and says which it may not.
+func (s *session) gather(ctx context.Context, object *timeline.Object) (*timeline.Cluster, error) {
+	cluster, err := timeline.Gather(ctx, s.client, object.Unstructured)
+	if err != nil {
+		return nil, err
+	}
+	for _, unread := range cluster.Unread {
+		say(s.stderr, "Skipped %s", unread)
+	}
+	return cluster, nil
+}
+
+func (s *session) listCluster(ctx context.Context, object *timeline.Object, since *moment, output *choice) error {
+	cluster, err := s.gather(ctx, object)
 	if err != nil {
 		return err
 	}
-	timeline, all := object.GroupVersionKind() == capi.Cluster, []revision{}
-	if len(members) == 0 {
-		say(s.stderr, "%s has no control plane or workers of a kind that has a history", capi.Short(object))
+	if len(cluster.Objects()) == 0 {
+		say(s.stderr, "%s has no control plane or workers of a kind that has a history", object.Short())
 	}
-	for _, owner := range members {
-		h, err := historyOf(owner)
-		var revisions []revision
-		if err == nil {
-			revisions, err = revisionsOf(owner, h)
-		}
-		// One owner's trouble must not hide the rest of a cluster's timeline.
-		if err != nil && !timeline && !errors.As(err, new(undo.Refusal)) {
-			return err
-		} else if err != nil {
-			say(s.stderr, "%v", err)
-		}
-		all = append(all, revisions...)
+	revisions, problems := cluster.Revisions()
+	for _, problem := range problems {
+		say(s.stderr, "%v", problem)
 	}
-	if timeline {
-		slices.SortStableFunc(all, byTime)
+	return s.printRevisions(revisions, func(*timeline.Object) string { return object.GetName() }, oneCluster, since, output)
+}
+
+// listFleet lists the revisions of the namespace, or of all.
+func (s *session) listFleet(ctx context.Context, all bool, since *moment, output *choice) error {
+	if err := s.connect(); err != nil {
+		return err
+	}
+	namespace := s.namespace
+	if all {
+		namespace = metav1.NamespaceAll
+	}
+	found, err := timeline.GatherFleet(ctx, memo.Client(s.client), namespace)
+	if err != nil {
+		return err
+	}
+	for _, unread := range found.Unread {
+		say(s.stderr, "Skipped %s", unread)
+	}
+	if found.WithoutHistory > 0 {
+		say(s.stderr, "Skipped %s with no history; history cluster/NAME names them", text.Count(found.WithoutHistory, "object"))
+	}
+	return s.printRevisions(found.Revisions, found.ClusterOf, manyClusters, since, output)
+}
+
+// printRevisions takes a nil clusterOf for the revisions of one object.
+func (s *session) printRevisions(revisions []*timeline.Revision, clusterOf func(*timeline.Object) string, of breadth, since *moment, output *choice) error {
+	shown := []revision{}
+	for _, r := range revisions {
+		if !since.IsZero() && !r.IsSince(since.Time) {
+			continue
+		}
+		var cluster string
+		if clusterOf != nil {
+			cluster = clusterOf(r.Object)
+		}
+		shown = append(shown, revisionOf(r, cluster))
+	}
+	if !since.IsZero() {
+		say(s.stderr, "%s since %s", text.Count(len(shown), "revision"), since.understood())
 	}
 	if output.isData() {
-		return printData(s.stdout, output.value, map[string][]revision{"revisions": all})
+		return printData(s.stdout, output.value, map[string][]revision{"revisions": shown})
 	}
-	if len(all) == 0 {
+	if len(shown) == 0 {
 		return nil
 	}
-	return printTable(s.stdout, revisionTable(all, timeline, output.value == "wide"))
+	return printTable(s.stdout, revisionTable(shown, of, output.value == "wide"))
 }
 
-func revisionTable(revisions []revision, timeline, wide bool) [][]string {
-	const maxCell = 60
-	pick := func(object, number, age, when, user, manager, effect, cause, changed string) []string {
-		row := []string{number, age, user, effect, text.Clip(cause, maxCell), changed}
-		if wide {
-			row = []string{number, age, when, user, manager, effect, cause, changed}
-		}
-		if timeline {
-			return append([]string{object}, row...)
-		}
-		return row
+// requireHistory says why an object has no revisions of its own to pick from.
+func requireHistory(object *timeline.Object) error {
+	if object.GroupVersionKind() == capi.Cluster && object.Kind().Content.Path.In(object.Object) == nil {
+		return fmt.Errorf("%s has no topology, and so no revision numbers of its own: give a time, or name one of its objects", object.Short())
 	}
-	rows := [][]string{pick("OBJECT", "REVISION", "AGE", "TIME", "USER", "MANAGER", "EFFECT", "CAUSE", "CHANGED")}
-	for _, r := range revisions {
-		age := "<unknown>"
-		if !r.Time.IsZero() {
-			age = duration.HumanDuration(time.Since(r.Time))
-		}
-		rows = append(rows, pick(r.object, fmt.Sprint(r.Revision), age, r.when(), r.who(), orNone(r.Manager), string(r.Effect), orNone(r.Cause), orNone(r.changed(wide))))
-	}
-	return rows
+	return object.Err
 }
 
-func (r revision) when() string {
-	if r.Time.IsZero() {
-		return "<unknown>"
+func (s *session) showRevision(object *timeline.Object, number int64, output *choice) error {
+	if err := requireHistory(object); err != nil {
+		return err
 	}
-	return r.Time.Format(time.RFC3339)
-}
-
-func (r revision) who() string {
-	if r.Unobserved {
-		return "<unobserved>"
+	revisions, err := object.Revisions()
+	if err := cmp.Or(err, undo.Kept(object.History.History, number)); err != nil {
+		return err
 	}
-	return cmp.Or(r.User, "<unknown>")
-}
-
-// shortField leaves out the part of a field's path that says nothing in a table.
-func (r revision) shortField(field string) string {
-	for _, prefix := range []kinds.Path{r.kind.MachineTemplate.Child("spec"), r.kind.MachineTemplate.Child("metadata"), "spec"} {
-		if short, found := strings.CutPrefix(field, string(prefix)+"."); found {
-			return short
-		}
+	r := revisionOf(revisions[number-revisions[0].Revision], "")
+	if r.Fields, err = object.FieldsAt(number, true); errors.Is(err, history.ErrLost) {
+		r.Fields, err = object.FieldsAt(number, false)
 	}
-	return field
-}
-
-// changed names what a revision changed: all of it with values if wide, or else the
-// first few. What replaces Machines comes first, so that it is never cut off.
-func (r revision) changed(wide bool) string {
-	const few = 3
-	var fields, inPlace []string
-	for _, field := range r.AlsoChanged {
-		fields = append(fields, r.shortField(field))
-	}
-	for _, c := range r.Changes {
-		field := r.shortField(c.Field)
-		if wide {
-			field += ": " + c.values()
-		}
-		if c.Effect == history.Rollout {
-			fields = append(fields, field)
-		} else {
-			inPlace = append(inPlace, field)
-		}
-	}
-	fields = append(fields, inPlace...)
-	if !wide && len(fields) > few {
-		fields = append(fields[:few], fmt.Sprintf("+%d more", len(fields)-few))
-	}
-	return strings.Join(fields, ", ")
-}
-
-func (c change) values() string {
-	show := func(value json.RawMessage) string {
-		var plain string
-		if json.Unmarshal(value, &plain) == nil && plain != "" {
-			return plain
-		}
-		return orNone(string(value))
-	}
-	return show(c.From) + " -> " + show(c.To)
-}
-
-func (s *session) showRevision(owner *unstructured.Unstructured, number int64, output *choice) error {
-	h, err := historyOf(owner)
 	if err != nil {
-		return err
-	}
-	if err := undo.Kept(h, number); err != nil {
-		return err
-	}
-	revisions, err := revisionsOf(owner, h)
-	if err != nil {
-		return err
-	}
-	r := revisions[number-revisions[0].Revision]
-	if r.Fields, err = h.At(number); err != nil {
 		return err
 	}
 	if output.isData() {
@@ -194,12 +169,12 @@ func (s *session) showRevision(owner *unstructured.Unstructured, number int64, o
 
 	rows := [][]string{{"Time:", r.when()}, {"User:", r.who()}, {"Manager:", orNone(r.Manager)}, {"Effect:", string(r.Effect)}, {"Cause:", orNone(r.Cause)}}
 	for _, c := range r.Changes {
-		rows = append(rows, []string{"Changed:", c.Field + ": " + c.values()})
+		rows = append(rows, []string{"Changed:", c.Field + ": " + c.values(math.MaxInt)})
 	}
-	for _, field := range r.AlsoChanged {
+	for _, field := range r.source.Unkept {
 		rows = append(rows, []string{"Changed:", field + " (its values are not kept)"})
 	}
-	say(s.stdout, "%s with revision #%d", r.object, r.Revision)
+	say(s.stdout, "%s with revision #%d", object.Short(), r.Revision)
 	if err := printTable(s.stdout, rows); err != nil {
 		return err
 	}

@@ -32,7 +32,7 @@ type exit int
 func (e exit) Error() string { return fmt.Sprint("exit ", int(e)) }
 
 // Main runs a command line, and returns its exit code. It handles no signal,
-// so Ctrl-C ends it at once: no command leaves anything half done.
+// so Ctrl-C ends it at once: the undo of a cluster has printed each step that is done, and can be run again.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	log.SetLogger(logr.Discard())
 	klog.SetLogger(logr.Discard())

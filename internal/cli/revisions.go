@@ -3,17 +3,10 @@ package cli
 import (
 	"cmp"
 	"encoding/json"
-	"errors"
-	"fmt"
-	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/capiguard/capiguard/history"
-	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/undo"
-	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 )
 
 // revision is an entry of a history as -o json prints it.
@@ -30,12 +23,23 @@ type revision struct {
 	Unobserved  bool           `json:"unobserved,omitempty"`
 	Changes     []change       `json:"changes,omitempty"`
 	AlsoChanged []string       `json:"alsoChanged,omitempty"`
+	// Cluster is set in the history of a cluster or of a fleet. An object that clusters share has the first.
+	Cluster string `json:"cluster,omitempty"`
+	// CausedBy is the change that led the topology controller to make this one. Cause is then that one's.
+	CausedBy *cause `json:"causedBy,omitempty"`
+	// ValuesLost says that the revision cannot be rebuilt.
+	ValuesLost bool `json:"valuesLost,omitempty"`
 	// Fields are all the tracked ones, and are given for a single revision.
 	Fields json.RawMessage `json:"fields,omitempty"`
 
-	// object is the owner as one types it.
-	object string
-	kind   *kinds.Kind
+	source *timeline.Revision
+}
+
+type cause struct {
+	Kind     string `json:"kind"`
+	Name     string `json:"name"`
+	Revision int64  `json:"revision"`
+	User     string `json:"user,omitempty"`
 }
 
 type change struct {
@@ -43,55 +47,17 @@ type change struct {
 	history.Change
 }
 
-// historyOf opens an owner's history, or says in plain words why it cannot.
-func historyOf(owner *unstructured.Unstructured) (*history.History, error) {
-	encoded, err := owner.MarshalJSON()
-	if err != nil {
-		return nil, err
+func revisionOf(e *timeline.Revision, cluster string) revision {
+	r := revision{
+		Kind: e.Object.GetKind(), Namespace: e.Object.GetNamespace(), Name: e.Object.GetName(), Cluster: cluster, source: e,
+		Revision: e.Revision, Time: e.Time, User: e.User, Manager: e.Manager, Cause: e.Cause,
+		Effect: e.Effect, Unobserved: e.Unobserved, AlsoChanged: e.AlsoChanged, ValuesLost: e.Lost,
 	}
-	h, err := history.Read(encoded)
-	switch name := capi.Short(owner); {
-	case errors.Is(err, history.ErrNone) && owner.GetAnnotations()[history.RevisionAnnotation] != "":
-		return nil, undo.Refusal(name + " has no history, only a revision number: the object is too large for one")
-	case errors.Is(err, history.ErrNone):
-		return nil, undo.Refusal(name + " has no history yet: capiguard's server starts one at the object's next write")
-	case errors.Is(err, history.ErrUnreadable):
-		return nil, fmt.Errorf("%s: %w; capiguard's server starts a new one at the object's next write", name, err)
-	case errors.Is(err, history.ErrNewerFormat):
-		return nil, fmt.Errorf("%s: %w; upgrade this plugin", name, err)
+	for _, c := range e.Changes {
+		r.Changes = append(r.Changes, change{c.Field(), c})
 	}
-	return h, err
-}
-
-// revisionsOf lists a history, the oldest first.
-func revisionsOf(owner *unstructured.Unstructured, h *history.History) ([]revision, error) {
-	changes, err := h.Changes()
-	if err != nil {
-		return nil, fmt.Errorf("%s: %w", capi.Short(owner), err)
+	if by := e.CausedBy; by != nil {
+		r.CausedBy, r.Cause = &cause{by.Object.GetKind(), by.Object.GetName(), by.Revision, by.User}, cmp.Or(r.Cause, by.Cause)
 	}
-	var revisions []revision
-	for _, e := range slices.Backward(h.Revisions) {
-		r := revision{
-			Kind: owner.GetKind(), Namespace: owner.GetNamespace(), Name: owner.GetName(), object: capi.Short(owner), kind: capi.KindOf(owner),
-			Revision: e.Revision, Time: e.Time, User: e.User, Manager: e.Manager, Cause: e.Cause,
-			Effect: e.Effect, Unobserved: e.Unobserved, AlsoChanged: e.AlsoChanged,
-		}
-		for _, c := range changes[e.Revision] {
-			r.Changes = append(r.Changes, change{c.Field(), c})
-		}
-		revisions = append(revisions, r)
-	}
-	return revisions, nil
-}
-
-// byTime puts the state in which an object was found first, and a change that
-// is not on record yet last. Neither has a time.
-func byTime(a, b revision) int {
-	isPending := func(r revision) int {
-		if r.Time.IsZero() && r.Unobserved {
-			return 1
-		}
-		return 0
-	}
-	return cmp.Or(isPending(a)-isPending(b), a.Time.Compare(b.Time))
+	return r
 }

@@ -11,11 +11,14 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
+	"k8s.io/client-go/discovery"
+	"k8s.io/client-go/discovery/cached/memory"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/probe"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/fleet/clock"
 	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/install/version"
@@ -32,10 +35,14 @@ type session struct {
 	// connect sets these.
 	config    *rest.Config
 	client    client.WithWatch
+	discovery discovery.CachedDiscoveryInterface
 	clock     *clock.Server
 	namespace string
 	// namespaceGiven says that it came from -n and not from the context.
 	namespaceGiven bool
+
+	// relayed are the API server's warnings that have been printed.
+	relayed []string
 }
 
 func (s *session) connect() (err error) {
@@ -59,7 +66,12 @@ func (s *session) connect() (err error) {
 	} else if err != nil {
 		return fmt.Errorf("no cluster at %s: %w", s.config.Host, err)
 	}
-	return nil
+	served, err := discovery.NewDiscoveryClientForConfig(s.config)
+	if err != nil {
+		return err
+	}
+	s.discovery = memory.NewMemCacheClient(served)
+	return fleet.DiscoverControlPlanes(context.Background(), s.discovery, s.client)
 }
 
 // probeTimeout is longer than the server's: nobody's write is waiting, and it
@@ -80,7 +92,7 @@ func say(w io.Writer, format string, args ...any) {
 
 func (s *session) warn(format string, args ...any) { say(s.stderr, "Warning: "+format, args...) }
 
-func isTerminal(w io.Writer) bool {
-	file, ok := w.(*os.File)
+func isTerminal[T any](stream T) bool {
+	file, ok := any(stream).(*os.File)
 	return ok && term.IsTerminal(int(file.Fd()))
 }

@@ -47,6 +47,9 @@ With no object it lists the clusters of the namespace, the worst first.`,
 		if err == nil {
 			err = s.connect()
 		}
+		if err == nil {
+			t, err = s.resolve(t)
+		}
 		if err != nil {
 			return err
 		}

@@ -9,30 +9,40 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/restmapper"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // target is an object named on the command line.
 type target struct {
 	kind schema.GroupVersionKind
 	name string
+	// resource is a provider's kind as it was typed. The cluster tells which that is: see resolve.
+	resource schema.GroupResource
 }
 
 // Which kinds a command takes.
 var (
 	owners            = ownerKinds()
 	ownersAndClusters = append(ownerKinds(), capi.Cluster)
+	// recorded takes in templates too.
+	recorded = append(ownerKinds(), capi.Cluster, capi.ClusterClass)
 )
 
 // ownerKinds has the pools first, since they are what is named most.
 func ownerKinds() (all []schema.GroupVersionKind) {
-	for _, kind := range slices.Backward(kinds.All()) {
-		all = append(all, kind.GroupVersionKind)
+	for _, kind := range slices.Backward(kinds.Builtin()) {
+		if kind.PartOf == nil {
+			all = append(all, kind.GroupVersionKind)
+		}
 	}
 	return all
 }
@@ -40,7 +50,9 @@ func ownerKinds() (all []schema.GroupVersionKind) {
 // spellings are kubectl's names for a kind, the usual one first.
 func spellings(kind schema.GroupVersionKind) []string {
 	owner := kinds.Of(kind)
-	if owner == nil {
+	if kind == capi.ClusterClass {
+		return []string{"clusterclass", "cc", "clusterclasses"}
+	} else if owner == nil {
 		return []string{"cluster", "cl", "clusters"}
 	}
 	return slices.DeleteFunc([]string{owner.ShortName, strings.ToLower(kind.Kind), owner.Resource}, func(name string) bool { return name == "" })
@@ -49,7 +61,7 @@ func spellings(kind schema.GroupVersionKind) []string {
 // kindNamed finds the kind that a resource stands for, with or without its group and version.
 func kindNamed(resource string, accepted []schema.GroupVersionKind) (_ schema.GroupVersionKind, known bool) {
 	resource, group, _ := strings.Cut(strings.ToLower(resource), ".")
-	for _, kind := range accepted {
+	for _, kind := range append(slices.Clone(accepted), capi.MachineSet) {
 		if slices.Contains(spellings(kind), resource) && slices.Contains([]string{"", kind.Group, kind.Version + "." + kind.Group}, group) {
 			return kind, true
 		}
@@ -64,6 +76,10 @@ func parseTarget(args []string, accepted []schema.GroupVersionKind) (t target, r
 		forms = append(forms, spellings(kind)[0]+"/NAME")
 	}
 	usage := "name an object as " + strings.Join(forms, " or ")
+	takesTemplates := slices.Contains(accepted, capi.ClusterClass)
+	if takesTemplates {
+		usage += ", or a template as KIND/NAME"
+	}
 	if len(args) == 0 {
 		return t, nil, errors.New(usage)
 	}
@@ -72,7 +88,13 @@ func parseTarget(args []string, accepted []schema.GroupVersionKind) (t target, r
 		name, rest = rest[0], rest[1:]
 	}
 	if kind, known := kindNamed(resource, accepted); known && name != "" {
-		return target{kind, name}, rest, nil
+		return target{kind: kind, name: name}, rest, nil
+	}
+	typed := schema.ParseGroupResource(strings.ToLower(resource))
+	singular := strings.TrimSuffix(typed.Resource, "s")
+	isShortName := slices.ContainsFunc(kinds.KnownControlPlanes(), func(kind *kinds.Kind) bool { return kind.ShortName != "" && kind.ShortName == typed.Resource })
+	if name != "" && (isShortName || strings.HasSuffix(singular, "controlplane") || takesTemplates && strings.HasSuffix(singular, "template")) {
+		return target{name: name, resource: typed}, rest, nil
 	}
 	return t, nil, fmt.Errorf("cannot use %q: %s", args[0], usage)
 }
@@ -86,16 +108,53 @@ func parseOnlyTarget(args []string, accepted []schema.GroupVersionKind) (target,
 	return t, err
 }
 
+// resolve finds the kind of a provider's object. The session must be connected.
+func (s *session) resolve(t target) (target, error) {
+	if t.resource.Empty() {
+		return t, nil
+	}
+	var served []schema.GroupVersionKind
+	for _, kind := range kinds.All() {
+		served = append(served, kind.GroupVersionKind)
+	}
+	if kind, known := kindNamed(t.resource.String(), served); known {
+		return target{kind: kind, name: t.name}, nil
+	}
+	groups := append([]string{kinds.ControlPlaneGroup}, shipped.ProviderGroups...)
+	if t.resource.Group != "" {
+		groups = []string{t.resource.Group}
+	}
+	mapper := restmapper.NewDeferredDiscoveryRESTMapper(s.discovery)
+	for _, group := range groups {
+		if kind, err := mapper.KindFor(schema.GroupVersionResource{Group: group, Resource: t.resource.Resource}); err == nil && kinds.IsTemplate(kind.Kind) {
+			return target{kind: kind, name: t.name}, nil
+		}
+	}
+	return t, fmt.Errorf("the cluster has no control plane or template of the kind %q; if its provider has an API group of its own, write KIND.GROUP", t.resource)
+}
+
 // open connects, and reads the target.
-func (s *session) open(ctx context.Context, t target) (*unstructured.Unstructured, error) {
+func (s *session) open(ctx context.Context, t target) (object *unstructured.Unstructured, err error) {
 	if err := s.connect(); err != nil {
 		return nil, err
 	}
-	object := capi.New(t.kind)
+	if t, err = s.resolve(t); err != nil {
+		return nil, err
+	}
+	object = capi.New(t.kind)
 	if err := s.client.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: t.name}, object); err != nil {
 		return nil, fmt.Errorf("in the namespace %s: %w", s.namespace, err)
 	}
-	return object, nil
+	return object, capi.RequireOwnerIfOfThatKind(object)
+}
+
+// openHistory reads the target and its history.
+func (s *session) openHistory(ctx context.Context, t target) (*timeline.Object, error) {
+	object, err := s.open(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	return timeline.Open(timeline.InRecordedVersion(ctx, s.client, object)), nil
 }
 
 // ownersIn returns a Cluster's owners, or just the object if it is one.
@@ -107,5 +166,10 @@ func (s *session) ownersIn(ctx context.Context, object *unstructured.Unstructure
 	if err != nil {
 		return nil, err
 	}
-	return fleet.Live{Reader: s.client}.Members(ctx, cluster)
+	return fleet.Live{Reader: s.client, Unlisted: s.skipKind}.Members(ctx, cluster)
+}
+
+func (s *session) skipKind(kind *kinds.Kind, err error) {
+	_, why := preflight.Explain(err)
+	say(s.stderr, "Skipped %ss: %s", kind.Kind, why)
 }

@@ -1,97 +1,146 @@
 package cli
 
 import (
+	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"io"
+	"slices"
 	"strings"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
-	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/probe"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/cli/undo"
+	"github.com/capiguard/capiguard/internal/text"
 )
+
+// undoOptions are all of the command's flags.
+type undoOptions struct {
+	undo.Options
+	to             *moment
+	partial, yes   bool
+	dryRun, output *choice
+}
 
 func newUndo(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "undo (md/NAME | kcp/NAME)",
-		Short: "Go back to an earlier revision",
-		Example: `  kubectl capiguard undo md/shop-workers
+		Use:   "undo (cluster/NAME --to-time TIME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME)",
+		Short: "Take a whole cluster back to a time, or one object to a revision",
+		Example: `  kubectl capiguard undo cluster/shop --to-time 18:00
+  kubectl capiguard undo md/shop-workers
   kubectl capiguard undo kcp/shop-cp --to-revision=3 --in-place-only
   kubectl capiguard undo md/shop-workers --dry-run -o yaml > workers.yaml`,
 	}
-	var options undo.Options
-	cmd.Flags().Int64Var(&options.To, "to-revision", 0, "The revision to go back to. 0 means the one before the newest.")
-	cmd.Flags().BoolVar(&options.InPlaceOnly, "in-place-only", false, "Restore only the fields that replace no machine.")
-	cmd.Flags().BoolVar(&options.AllowDowngrade, "allow-downgrade", false, "Restore a control plane's version too. kubeadm does not support that.")
-	cmd.Flags().BoolVar(&options.Force, "force", false, "Go ahead although the revision's machines would be denied.")
-	dryRun := addChoice(cmd, "dry-run", "", "Store nothing. With server, the write goes through admission too.", "none", "client", "server")
+	var o undoOptions
+	cmd.Flags().Int64Var(&o.To, "to-revision", 0, "The revision to go back to. 0 means the one before the newest.")
+	o.to = addMoment(cmd, "to-time", "The time to go back to.")
+	cmd.Flags().BoolVar(&o.InPlaceOnly, "in-place-only", false, "Restore only those fields of an owner that replace no machine.")
+	cmd.Flags().BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "Restore a control plane's version too. kubeadm does not support that.")
+	cmd.Flags().BoolVar(&o.Force, "force", false, "Go ahead although the revision's machines would be denied.")
+	cmd.Flags().BoolVar(&o.partial, "partial", false, "For a cluster: go ahead although some of it cannot be restored.")
+	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "For a cluster: do not ask before Machines are replaced or deleted.")
+	o.dryRun = addChoice(cmd, "dry-run", "", "Store nothing. With server, the write goes through admission too.", "none", "client", "server")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
-	output := addOutput(cmd, "yaml", "json")
+	o.output = addOutput(cmd, "yaml", "json")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		t, err := parseOnlyTarget(args, owners)
-		if err != nil {
+		t, err := parseOnlyTarget(args, recorded)
+		switch {
+		case err != nil:
 			return err
-		}
-		if options.To < 0 {
+		case o.To < 0:
 			return errors.New("--to-revision must be positive")
+		case o.To > 0 && !o.to.IsZero():
+			return errors.New("give --to-revision or --to-time, not both")
+		case t.kind == capi.Cluster && o.To == 0 && o.to.IsZero():
+			return errors.New("a cluster needs --to-time; with --to-revision, only its topology goes back")
 		}
-		owner, err := s.open(cmd.Context(), t)
-		if err != nil {
+		object, err := s.openHistory(cmd.Context(), t)
+		switch {
+		case err != nil:
 			return err
+		case o.InPlaceOnly && !object.Kind().IsOwner():
+			return errors.New("--in-place-only is for a control plane or a pool")
+		case t.kind == capi.Cluster && o.To == 0:
+			return s.undoCluster(cmd.Context(), object, o)
+		default:
+			return s.undo(cmd.Context(), object, o)
 		}
-		return s.undo(cmd.Context(), owner, options, dryRun.value, output)
 	}
 	return cmd
 }
 
-func (s *session) undo(ctx context.Context, owner *unstructured.Unstructured, options undo.Options, dryRun string, output *choice) error {
-	h, err := historyOf(owner)
+// messages is where an undo tells what it does. With -o, standard output is the manifest alone.
+func (s *session) messages(o undoOptions) io.Writer {
+	if o.output.isData() {
+		return s.stderr
+	}
+	return s.stdout
+}
+
+func (o undoOptions) isDryRun() bool { return o.dryRun.value == "client" || o.dryRun.value == "server" }
+
+func (o undoOptions) outcome() string {
+	return "rolled back" + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[o.dryRun.value]
+}
+
+func (s *session) undo(ctx context.Context, object *timeline.Object, o undoOptions) (err error) {
+	if err := requireHistory(object); err != nil {
+		return err
+	}
+	messages := s.messages(o)
+	if !o.to.IsZero() {
+		if o.To, err = object.RevisionAt(o.to.Time); err != nil {
+			return timeline.Refuse("%s cannot go back to %s: %v", object.Short(), o.to.understood(), strings.Replace(err.Error(), "was created", "it was created", 1))
+		}
+		say(messages, "At %s, %s had revision %d", o.to.understood(), object.Short(), o.To)
+	}
+	prober := s.prober(ctx, s.client, nil)
+	plan, err := undo.Prepare(ctx, s.client, prober, object, o.Options)
 	if err != nil {
 		return err
 	}
-	plan, err := undo.Prepare(ctx, s.client, s.prober(ctx, s.client, nil), owner, h, options)
-	if err != nil {
-		return err
-	}
-	// With -o, standard output is the manifest alone.
-	messages := s.stdout
-	if output.isData() {
-		messages = s.stderr
-	}
-	outcome := "rolled back"
 	if len(plan.Changes) == 0 {
-		say(messages, "%s skipped: it already matches revision %d", capi.Short(owner), plan.To)
+		say(messages, "%s skipped: it already matches revision %d", object.Short(), plan.To)
 	} else {
-		if err := s.describeUndo(messages, owner, h, plan); err != nil {
+		if err := s.describeStep(ctx, messages, plan); err != nil {
 			return err
 		}
-		if dryRun != "client" {
-			if err := s.write(ctx, plan, dryRun == "server"); err != nil {
+		if object.Kind().IsOwner() {
+			say(messages, "%s", effectOnOwner(plan))
+			s.warnOf(plan.Warnings)
+		} else if _, err := s.review(ctx, messages, prober, []*undo.Plan{plan}, o); err != nil {
+			return err
+		}
+		if o.dryRun.value != "client" {
+			if err := s.write(ctx, plan, o.isDryRun()); err != nil {
 				return err
 			}
 		}
-		outcome += map[string]string{"client": " (dry run)", "server": " (server dry run)"}[dryRun]
-		say(messages, "%s %s", capi.Short(owner), outcome)
+		say(messages, "%s %s", object.Short(), o.outcome())
 	}
-	if output.isData() {
-		return printData(s.stdout, output.value, plan.Manifest())
+	if o.output.isData() {
+		return printData(s.stdout, o.output.value, plan.Manifest())
 	}
 	return nil
 }
 
+func (s *session) warnOf(warnings []string) {
+	for _, warning := range warnings {
+		s.warn("%s", warning)
+	}
+}
+
 func (s *session) write(ctx context.Context, plan *undo.Plan, dryRun bool) error {
 	config := rest.CopyConfig(s.config)
-	config.WarningHandlerWithContext = &warningRelay{session: s, plan: plan, told: sets.New[string]()}
+	config.WarningHandlerWithContext = &warningRelay{session: s, plan: plan}
 	c, err := client.New(config, client.Options{Scheme: s.client.Scheme(), Mapper: s.client.RESTMapper()})
 	if err != nil {
 		return err
@@ -111,49 +160,57 @@ func (s *session) write(ctx context.Context, plan *undo.Plan, dryRun bool) error
 type warningRelay struct {
 	*session
 	plan *undo.Plan
-	told sets.Set[string]
 }
 
 func (r *warningRelay) HandleWarningHeaderWithContext(_ context.Context, _ int, _, warning string) {
-	if !r.told.Has(warning) && !r.plan.Repeats(warning) {
-		r.told.Insert(warning)
+	if !slices.Contains(r.relayed, warning) && !r.plan.Repeats(warning) {
+		r.relayed = append(r.relayed, warning)
 		r.warn("%s", warning)
 	}
 }
 
-// describeUndo says where an undo goes, what it changes, and what that does to Machines.
-func (s *session) describeUndo(w io.Writer, owner *unstructured.Unstructured, h *history.History, plan *undo.Plan) error {
-	through := ""
-	if plan.Before != owner {
+// describeStep says where the undo of one object goes, and what it changes.
+func (s *session) describeStep(ctx context.Context, w io.Writer, plan *undo.Plan) error {
+	name, through := capi.Short(plan.Object), ""
+	if plan.Before != plan.Object {
 		through = ", through the topology of " + capi.Short(plan.Before)
 	}
-	say(w, "Undoing %s from revision %d to revision %d%s", capi.Short(owner), plan.From, plan.To, through)
+	say(w, "Undoing %s from revision %d to revision %d%s", name, plan.From, plan.To, through)
+	before, errBefore := timeline.Fields(plan.Object)
+	after, errAfter := timeline.Fields(plan.Restored)
+	return cmp.Or(errBefore, errAfter,
+		printDiff(w, revisionLabel(plan.Object, plan.From), name+" after the undo", before, after), s.printSwaps(ctx, w, plan.Object.GetNamespace(), before, after))
+}
 
-	before, err := h.At(plan.From)
-	var fields map[string]any
-	if err := errors.Join(err, utiljson.Unmarshal(before, &fields)); err != nil {
-		return err
-	}
-	for _, change := range plan.Changes {
-		err = errors.Join(err, change.Apply(fields))
-	}
-	after, errAfter := json.Marshal(fields)
-	if err := errors.Join(err, errAfter, printDiff(w, revisionLabel(owner, plan.From), capi.Short(owner)+" after the undo", before, after)); err != nil {
-		return err
-	}
-
+func effectOnOwner(plan *undo.Plan) string {
 	effect := "Machines will be replaced, except any that already match."
-	if !plan.Rollout() {
+	switch {
+	case slices.ContainsFunc(plan.Changes, func(c history.Change) bool { return c.Effect == history.NewMachinesOnly }):
+		effect = "No machine will be replaced: only new ones get all of the change."
+	case !plan.Rollout():
 		effect = "No machine will be replaced: the change is made in place."
-	} else if capi.KindOf(owner).RolloutStrategy.Child("type").In(fields) == "OnDelete" {
+	case capi.KindOf(plan.Object).RolloutStrategy.Child("type").In(plan.Restored.Object) == "OnDelete":
 		effect = "Machines will be replaced, each when you delete it: the strategy is OnDelete."
 	}
 	if plan.Paused != "" {
 		effect = "Nothing happens while " + plan.Paused + " is paused. After that, " + strings.ToLower(effect[:1]) + effect[1:]
 	}
-	say(w, "%s", effect)
-	for _, warning := range plan.Warnings {
-		s.warn("%s", warning)
+	return effect
+}
+
+// review says what some steps do to Machines, and what is wrong with their result.
+func (s *session) review(ctx context.Context, w io.Writer, prober *probe.Prober, steps []*undo.Plan, o undoOptions) (*undo.Review, error) {
+	review, err := undo.ReviewSteps(ctx, s.client, prober, steps, o.Force)
+	if review == nil {
+		return nil, err
 	}
-	return nil
+	for _, effect := range review.Effects {
+		say(w, "%s", effect)
+	}
+	say(w, "Plan: %s; %s to restore.", review.Machines, text.Count(len(steps), "object"))
+	for _, step := range steps {
+		s.warnOf(step.Warnings)
+	}
+	s.warnOf(review.Warnings)
+	return review, err
 }

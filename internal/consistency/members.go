@@ -82,9 +82,7 @@ func ownersOf(ctx context.Context, r Reader, target Key, of []*kinds.Kind) (owne
 	return owners, err
 }
 
-// workerKinds leaves out MachineSets. Nearly all belong to a MachineDeployment, and they outnumber every other kind.
+// workerKinds are the owners that are no control planes.
 func workerKinds() []*kinds.Kind {
-	return slices.DeleteFunc(ownerKinds(), func(kind *kinds.Kind) bool {
-		return kind.Role != kinds.Workers || kind.GroupKind() == machineSet.GroupKind()
-	})
+	return slices.DeleteFunc(ownerKinds(), func(kind *kinds.Kind) bool { return kind.Role != kinds.Workers })
 }

@@ -23,43 +23,22 @@ var (
 	secretKind      = schema.GroupKind{Kind: "Secret"}
 )
 
-// These two make Machines, so the rules must know their fields, even though no webhook probes or records them.
-var (
-	machineSet = &kinds.Kind{
-		GroupVersionKind: capi.MachineSet, Role: kinds.Workers, Cloner: kinds.ByMachineSet, MachineLabel: clusterv1.MachineSetNameLabel,
-		ClusterName: "spec.clusterName", Replicas: "spec.replicas", Selector: "spec.selector", KubernetesVersion: "spec.template.spec.version",
-		MachineTemplate: "spec.template", InfrastructureRef: "spec.template.spec.infrastructureRef", BootstrapRef: "spec.template.spec.bootstrap.configRef",
-	}
-	machinePool = &kinds.Kind{
-		GroupVersionKind: capi.MachinePool, Role: kinds.Workers, MachineLabel: clusterv1.MachinePoolNameLabel,
-		ClusterName: "spec.clusterName", Replicas: "spec.replicas", KubernetesVersion: "spec.template.spec.version",
-		MachineTemplate: "spec.template", InfrastructureRef: "spec.template.spec.infrastructureRef", BootstrapRef: "spec.template.spec.bootstrap.configRef",
-	}
-)
-
-// ownerKinds are all the kinds that make Machines.
-func ownerKinds() []*kinds.Kind {
-	all := kinds.All()
-	for _, kind := range []*kinds.Kind{machinePool, machineSet} {
-		if kinds.Preferred(kind.GroupKind()) == nil {
-			all = append(all, kind)
-		}
-	}
-	return all
+// machinePool makes Machines, so the rules must know its fields, even though it clones nothing.
+var machinePool = &kinds.Kind{
+	GroupVersionKind: capi.MachinePool, Role: kinds.Workers, MachineLabel: clusterv1.MachinePoolNameLabel,
+	ClusterName: "spec.clusterName", Replicas: "spec.replicas", KubernetesVersion: "spec.template.spec.version",
+	MachineTemplate: "spec.template", InfrastructureRef: "spec.template.spec.infrastructureRef", BootstrapRef: "spec.template.spec.bootstrap.configRef",
 }
 
-// ownerKind describes an owner. It is nil for any other object, and for a MachineSet that a MachineDeployment controls.
+// ownerKinds are all the kinds that make Machines.
+func ownerKinds() []*kinds.Kind { return append(kinds.All(), machinePool) }
+
+// ownerKind is capi.KindOf, and describes a MachinePool too.
 func ownerKind(object *unstructured.Unstructured) *kinds.Kind {
-	switch kind := object.GroupVersionKind(); {
-	case kind == machinePool.GroupVersionKind:
+	if object.GroupVersionKind() == machinePool.GroupVersionKind {
 		return machinePool
-	case kind == machineSet.GroupVersionKind && len(ownerNames(object, kinds.MachineDeployment.Kind)) > 0:
-		return nil
-	case kind == machineSet.GroupVersionKind:
-		return machineSet
-	default:
-		return kinds.Of(kind)
 	}
+	return capi.KindOf(object)
 }
 
 // ownerNames are the names in an object's owner references to one kind, in their order.

@@ -51,7 +51,7 @@ func references(object *unstructured.Unstructured) (refs []reference) {
 // templateRefs are an owner's references to what describes its Machines.
 func templateRefs(owner *unstructured.Unstructured) []reference {
 	kind := ownerKind(owner)
-	return defined([]reference{refAt(owner, kind.InfrastructureRef), refAt(owner, kind.BootstrapRef)})
+	return defined([]reference{refAt(owner, kind.InfrastructureRefIn(owner.Object)), refAt(owner, kind.BootstrapRef)})
 }
 
 func classRefs(class *unstructured.Unstructured) []reference {

@@ -47,7 +47,7 @@ func (s *subject) selectsAny(ctx context.Context, selector labels.Selector, clus
 	if controlPlane == nil && valueAt[string](cluster, topologyVersion) != "" {
 		return true, nil // The topology's owners are still to be made.
 	}
-	for _, kind := range append(workerKinds(), machineSet) {
+	for _, kind := range workerKinds() {
 		if owners, err := s.after.Referrers(ctx, kind.GroupKind(), KeyOf(cluster)); err != nil || slices.ContainsFunc(owners, selects) {
 			return true, err
 		}

@@ -69,7 +69,7 @@ func (w *world) totalDemand(ctx context.Context, namespace string) (objectCounts
 	}
 	total := objectCounts{}
 	for _, key := range w.changed {
-		if key.Namespace != namespace || kinds.Preferred(key.GroupKind) == nil && key.GroupKind != machineSet.GroupKind() {
+		if key.Namespace != namespace || kinds.Preferred(key.GroupKind) == nil {
 			continue
 		}
 		stored, err := w.before.Get(ctx, key)

@@ -47,10 +47,10 @@ const generatedName = "<generated>"
 // cluster's name and the template's hash are left out: Cluster API writes them into the selector too.
 func forcedLabels(owner *unstructured.Unstructured) map[string]string {
 	kind, forced := ownerKind(owner), map[string]string{}
-	if kind.Cloner == kinds.ByMachineSet {
+	if kind.Cloner.UsesMachineSets() {
 		forced[clusterv1.MachineSetNameLabel] = generatedName
 	}
-	if name, labelled := owner.GetLabels()[clusterv1.MachineDeploymentNameLabel]; labelled && kind == machineSet {
+	if name, labelled := owner.GetLabels()[clusterv1.MachineDeploymentNameLabel]; labelled && kind.Cloner == kinds.AsMachineSet {
 		forced[clusterv1.MachineDeploymentNameLabel] = name
 	}
 	if kind.MachineLabel != "" {

@@ -84,7 +84,7 @@ func (s skew) explain(skipped []string) (Severity, string) {
 	kubeadm := runs(clusterv1.MachineSetPreflightCheckKubeadmVersionSkew) && refAt(s.owner, kind.BootstrapRef).target.GroupKind == kubeadmTemplateKind
 
 	severity, consequence := Error, "it can make no Machine"
-	if kind.Cloner != kinds.ByMachineSet { // Only MachineSets are held back.
+	if !kind.Cloner.UsesMachineSets() { // Only MachineSets are held back.
 		severity, consequence = Warning, "Kubernetes does not support its Nodes"
 	} else if capi.TopologyOwned(s.owner) { // Its upgrade is asked for, and only put off.
 		severity = Warning

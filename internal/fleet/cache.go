@@ -24,7 +24,7 @@ import (
 type Cache struct {
 	cache.Cache
 	clusters *index[*clusterv1.Cluster]
-	// owners holds an *index[*Owner] for each *kinds.Kind that is tracked.
+	// owners holds an *index[*Owner] for each GroupKind that is tracked.
 	owners sync.Map
 	// others are the further kinds that the consistency rules read.
 	others map[schema.GroupKind]untypedIndex
@@ -57,12 +57,18 @@ func (c *Cache) Track(ctx context.Context, kind *kinds.Kind) error {
 		return append(slices.Clip(owner.Templates), clusterRef(owner.Cluster))
 	})
 	if err == nil {
-		c.owners.Store(kind, owners)
+		c.owners.Store(kind.GroupKind(), owners)
 	}
 	return err
 }
 
-func (c *Cache) ownerIndex(kind *kinds.Kind) *index[*Owner] {
+// Untrack stops following a kind whose CRD is gone, or has another version now.
+func (c *Cache) Untrack(ctx context.Context, kind *kinds.Kind) error {
+	c.owners.Delete(kind.GroupKind())
+	return c.RemoveInformer(ctx, capi.New(kind.GroupVersionKind))
+}
+
+func (c *Cache) ownerIndex(kind schema.GroupKind) *index[*Owner] {
 	stored, _ := c.owners.Load(kind)
 	owners, _ := stored.(*index[*Owner])
 	return owners
@@ -70,7 +76,11 @@ func (c *Cache) ownerIndex(kind *kinds.Kind) *index[*Owner] {
 
 // Owner returns one owner, or nil.
 func (c *Cache) Owner(ctx context.Context, namespace string, ref capi.Ref) (*Owner, error) {
-	return c.ownerIndex(kinds.Preferred(ref.GroupKind())).get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name})
+	owner, err := c.ownerIndex(ref.GroupKind()).get(ctx, client.ObjectKey{Namespace: namespace, Name: ref.Name})
+	if owner == nil || owner.makesNoMachines {
+		return nil, err
+	}
+	return owner, nil
 }
 
 // Owners lists those in a namespace, or in all for "": control planes first, then by name.
@@ -85,10 +95,11 @@ func (c *Cache) OwnersOf(ctx context.Context, namespace string, template capi.Re
 
 func (c *Cache) ofEveryKind(find func(*index[*Owner]) ([]*Owner, error)) (all []*Owner, _ error) {
 	for _, kind := range kinds.All() {
-		found, err := find(c.ownerIndex(kind))
+		found, err := find(c.ownerIndex(kind.GroupKind()))
 		if err != nil {
 			return nil, err
 		}
+		found = slices.DeleteFunc(found, func(owner *Owner) bool { return owner.makesNoMachines })
 		slices.SortFunc(found, func(a, b *Owner) int { return cmp.Compare(a.Name, b.Name) })
 		all = append(all, found...)
 	}

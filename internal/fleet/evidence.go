@@ -54,8 +54,7 @@ func (c *cachedObjects) Referrers(ctx context.Context, kind schema.GroupKind, ta
 	objects := c.cache.untypedIndex(kind)
 	switch {
 	case objects != nil:
-	// Only a MachineSet that no MachineDeployment controls would count, and to look for one would cost each template's write a list.
-	case kind == capi.MachineSet.GroupKind() && target.GroupKind != capi.Cluster.GroupKind(), kinds.Preferred(kind) != nil:
+	case kinds.Preferred(kind) != nil: // It is not installed.
 		return nil, nil
 	default:
 		return c.live.referrers(ctx, kind, target)
@@ -80,7 +79,7 @@ type untypedIndex interface {
 
 // untypedIndex is nil for a kind that is not cached whole.
 func (c *Cache) untypedIndex(kind schema.GroupKind) untypedIndex {
-	if owners := c.ownerIndex(kinds.Preferred(kind)); owners != nil {
+	if owners := c.ownerIndex(kind); owners != nil {
 		return owners
 	}
 	return c.others[kind]

@@ -7,8 +7,11 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/cluster-api/util/labels/format"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -16,7 +19,12 @@ import (
 )
 
 // Live is a View that asks the API server.
-type Live struct{ client.Reader }
+type Live struct {
+	client.Reader
+	// Unlisted, if set, is told of each kind that is left out for lack of a right. Only
+	// MachineSets and other providers' control planes are: the first release read neither.
+	Unlisted func(kind *kinds.Kind, err error)
+}
 
 // ClusterOf implements View.
 func (l Live) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
@@ -50,7 +58,8 @@ func (l Live) OwnersOf(ctx context.Context, namespace string, template capi.Ref)
 	for _, kind := range kinds.All() {
 		for next, more := "", true; more; more = next != "" {
 			page := capi.NewList(kind.GroupVersionKind)
-			if err := l.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next)); ignoreNotInstalled(err) != nil {
+			err := l.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next), client.MatchingLabelsSelector{Selector: standingAlone(kind)})
+			if l.ignoreOptional(kind, err) != nil {
 				return nil, err
 			}
 			for i := range page.Items {
@@ -94,9 +103,41 @@ func (l Live) ownersOfKind(ctx context.Context, kind *kinds.Kind, options ...cli
 	list := capi.NewList(kind.GroupVersionKind)
 	err := l.List(ctx, list, options...)
 	for i := range list.Items {
-		owners = append(owners, &list.Items[i])
+		if capi.KindOf(&list.Items[i]) != nil {
+			owners = append(owners, &list.Items[i])
+		}
 	}
-	return owners, ignoreNotInstalled(err)
+	return owners, l.ignoreOptional(kind, err)
+}
+
+func (l Live) ignoreOptional(kind *kinds.Kind, err error) error {
+	if !apierrors.IsForbidden(err) || kind.PartOf == nil && !kind.FollowsContract() {
+		return ignoreNotInstalled(err)
+	}
+	if l.Unlisted != nil {
+		l.Unlisted(kind, err)
+	}
+	return nil
+}
+
+// standingAlone leaves out the objects that another owner has made, and labelled with its name.
+func standingAlone(kind *kinds.Kind) labels.Selector {
+	if kind.PartOf == nil {
+		return labels.Everything()
+	}
+	selector, _ := labels.Parse("!" + kind.PartOf.MachineLabel) // It is a constant.
+	return selector
+}
+
+// MachinesOf returns an owner's Machines, those that are being deleted included.
+func MachinesOf(ctx context.Context, reader client.Reader, owner *unstructured.Unstructured) ([]clusterv1.Machine, error) {
+	var machines clusterv1.MachineList
+	if label := capi.KindOf(owner).MachineLabel; label != "" {
+		err := reader.List(ctx, &machines, client.InNamespace(owner.GetNamespace()), client.MatchingLabels{label: format.MustFormatValue(owner.GetName())})
+		return machines.Items, err
+	}
+	err := reader.List(ctx, &machines, client.InNamespace(owner.GetNamespace()), client.MatchingLabels{clusterv1.ClusterNameLabel: capi.ClusterName(owner)})
+	return slices.DeleteFunc(machines.Items, func(machine clusterv1.Machine) bool { return !metav1.IsControlledBy(&machine, owner) }), err
 }
 
 // ignoreNotInstalled is for the error of a list: a management cluster need not have every kind that we know.
@@ -111,14 +152,17 @@ func ignoreNotInstalled(err error) error {
 func (l Live) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]*unstructured.Unstructured, error) {
 	var candidates []*unstructured.Unstructured
 	if ref := cluster.Spec.ControlPlaneRef; kinds.Preferred(ref.GroupKind()) != nil {
-		if controlPlane, err := capi.GetRef(ctx, l, cluster.Namespace, ref); err == nil {
+		if controlPlane, err := capi.GetRef(ctx, l, cluster.Namespace, ref); err == nil && capi.KindOf(controlPlane) != nil {
 			candidates = append(candidates, controlPlane)
-		} else if ignoreNotInstalled(err) != nil {
+		} else if l.ignoreOptional(kinds.Preferred(ref.GroupKind()), err) != nil {
 			return nil, err
 		}
 	}
 	// Cluster API puts this label on a pool when it is written, and on a control plane when it adopts it.
 	for _, kind := range kinds.All() {
+		if kind.FollowsContract() && kind.GroupKind() != cluster.Spec.ControlPlaneRef.GroupKind() {
+			continue
+		}
 		labelled, err := l.ownersOfKind(ctx, kind, client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name})
 		// Without the right to list control planes, only one that the Cluster has given up is missed.
 		if err != nil && (kind.Role != kinds.ControlPlane || !apierrors.IsForbidden(err)) {

@@ -69,7 +69,7 @@ func membersAmong[T any](ctx context.Context, source clusterSource, cluster *clu
 
 // compareOwners orders them as we report on them: control planes first, then by kind and name.
 func compareOwners(a, b capi.Ref) int {
-	return cmp.Or(cmp.Compare(kinds.Preferred(a.GroupKind()).Role, kinds.Preferred(b.GroupKind()).Role), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
+	return cmp.Or(cmp.Compare(roleOf(a), roleOf(b)), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name))
 }
 
 // reference is a Ref with its namespace.
@@ -80,4 +80,12 @@ type reference struct {
 
 func clusterRef(name string) capi.Ref {
 	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
+}
+
+// roleOf also knows a control plane whose CRD has just been removed.
+func roleOf(owner capi.Ref) kinds.Role {
+	if kind := kinds.Preferred(owner.GroupKind()); kind != nil {
+		return kind.Role
+	}
+	return kinds.ControlPlane
 }

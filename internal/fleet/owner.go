@@ -25,6 +25,8 @@ type Owner struct {
 	Templates []capi.Ref
 	// Admissible is its condition MachinesAdmissible, or nil.
 	Admissible *metav1.Condition
+	// makesNoMachines is for an object that has the kind of an owner and is none: see capi.KindOf.
+	makesNoMachines bool
 	// stripped is the JSON of what Untyped returns.
 	stripped []byte
 }
@@ -37,7 +39,7 @@ func NewOwner(object *unstructured.Unstructured) *Owner {
 			ResourceVersion: object.GetResourceVersion(), Generation: object.GetGeneration(), DeletionTimestamp: object.GetDeletionTimestamp(),
 			Annotations: keptOf(object.GetAnnotations()),
 		},
-		Cluster: capi.ClusterName(object), Templates: capi.TemplateRefs(object),
+		Cluster: capi.ClusterName(object), Templates: capi.TemplateRefs(object), makesNoMachines: capi.KindOf(object) == nil,
 		Admissible: meta.FindStatusCondition(capi.Conditions(object), preflight.ConditionType).DeepCopy(),
 	}
 	o.SetGroupVersionKind(object.GroupVersionKind())

@@ -12,7 +12,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/convergence"
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
@@ -23,8 +22,11 @@ import (
 func CacheOptions() cache.Options {
 	controlPlane, _ := labels.Parse(clusterv1.MachineControlPlaneLabel) // It is a constant.
 	return cache.Options{
-		DefaultTransform:            Strip,
-		ByObject:                    map[client.Object]cache.ByObject{&clusterv1.Machine{}: {Label: controlPlane}},
+		DefaultTransform: Strip,
+		ByObject: map[client.Object]cache.ByObject{
+			&clusterv1.Machine{}:    {Label: controlPlane},
+			&clusterv1.MachineSet{}: {Label: standingAlone(kinds.MachineSet)},
+		},
 		ReaderFailOnMissingInformer: true,
 	}
 }
@@ -33,7 +35,7 @@ func CacheOptions() cache.Options {
 // there: managed fields, histories, bootstrap files, and most of a status.
 // An owner becomes an [Owner]. Whoever needs a whole object reads it live.
 func Strip(in any) (any, error) {
-	if owner, ok := in.(*unstructured.Unstructured); ok && capi.KindOf(owner) != nil {
+	if owner, ok := in.(*unstructured.Unstructured); ok && kinds.Of(owner.GroupVersionKind()) != nil {
 		return NewOwner(owner), nil
 	}
 	object, ok := in.(metav1.Object)
@@ -110,7 +112,7 @@ func keptOf(annotations map[string]string) (kept map[string]string) {
 }
 
 func stripOwner(owner *unstructured.Unstructured) {
-	kind, writers := capi.KindOf(owner), owner.GetManagedFields()
+	kind, writers := kinds.Of(owner.GroupVersionKind()), owner.GetManagedFields()
 	stripMetadata(owner)
 
 	conditionTypes := []string{preflight.ConditionType, convergence.ConditionType}

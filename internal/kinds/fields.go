@@ -43,12 +43,16 @@ type Trait int
 const (
 	// Tracked fields are kept in the history, with their values.
 	Tracked Trait = 1 << iota
-	// Secret fields may hold a secret, so the history keeps only a digest.
+	// Secret fields may hold a secret. The history keeps them apart, with a digest in place of each secret.
 	Secret
 	// Cloned fields end up in a Machine or in one of its clones.
 	Cloned
 	// Rolls is for the fields whose change replaces Machines.
 	Rolls
+	// NeverRolls is for an exception below a field that rolls.
+	NeverRolls
+	// NewMachinesOnly fields are read when a Machine is made, and reach none that exists.
+	NewMachinesOnly
 	// ZeroIsUnset is for a number that some clients send as 0, and others leave out.
 	ZeroIsUnset
 )
@@ -71,4 +75,20 @@ func (k *Kind) Has(names []string, trait Trait) bool {
 // Differ reports whether two decoded objects of this kind's shape differ in a field that has a trait.
 func (k *Kind) Differ(a, b map[string]any, trait Trait) bool {
 	return slices.ContainsFunc(k.With(trait), func(path Path) bool { return !reflect.DeepEqual(path.In(a), path.In(b)) })
+}
+
+// Setting is a field with one of some values.
+type Setting struct {
+	Path   Path
+	Values []string
+}
+
+// Rolls reports whether a change to the field that names lead to replaces the Machines of a decoded owner.
+func (k *Kind) Rolls(names []string, owner map[string]any) bool {
+	for path, setting := range k.RollsOnlyWith {
+		if value, _ := setting.Path.In(owner).(string); path.Covers(names) && !slices.Contains(setting.Values, value) {
+			return false
+		}
+	}
+	return k.Has(names, Rolls) && !k.Has(names, NeverRolls)
 }

@@ -24,6 +24,10 @@ type Kind struct {
 	Lease string
 	// MachineLabel is the label in which a Machine has its owner's name.
 	MachineLabel string
+	// PartOf is another kind of owner that makes objects of this one. Such an object is no owner in its own right.
+	PartOf *Kind
+	// AtomicConditions says that status.conditions is one value to the API server, so that an apply of ours would erase the rest.
+	AtomicConditions bool
 
 	// ClusterName is empty for a control plane: it is the Cluster that names that.
 	ClusterName       Path
@@ -39,14 +43,22 @@ type Kind struct {
 	// MachineTemplate holds the metadata and the spec that Machines get.
 	MachineTemplate Path
 	// InfrastructureRef and BootstrapRef name the templates that are cloned for each Machine.
+	// The first is empty for a control plane that may have it in any place: see [Kind.InfrastructureRefIn].
 	InfrastructureRef, BootstrapRef Path
-	// InlineBootstrap is a bootstrap configuration that is part of the owner.
+	// InlineBootstrap is a bootstrap configuration that is part of the owner. If it is
+	// not among the Secret fields itself, it stands for those below it that are Cloned.
 	InlineBootstrap Path
 	// BootstrapConfig is the kind that each Machine gets of InlineBootstrap.
 	BootstrapConfig schema.GroupKind
+	// Clones says more of how a controller makes its clones ByContract.
+	Clones Clones
 
 	// Fields say what a change to each part of the spec does.
 	Fields []Field
+	// RollsOnlyWith has the fields that roll only under a setting.
+	RollsOnlyWith map[Path]Setting
+	// Content is set for a kind that is no owner and has a history: see [WithHistory].
+	Content Content
 	// Health are the conditions that are True on an owner that has converged.
 	Health   []HealthCondition
 	Topology Topology
@@ -71,7 +83,30 @@ const (
 	ByKubeadm
 	// ByMachineSet leaves it to MachineSets, which have the owner's machine template at the same path.
 	ByMachineSet
+	// AsMachineSet is that of a MachineSet itself.
+	AsMachineSet
 )
+
+// UsesMachineSets reports whether it is a MachineSet that makes the Machines.
+func (c Cloner) UsesMachineSets() bool { return c == ByMachineSet || c == AsMachineSet }
+
+// Clones describes what a control plane's controller creates, beyond the contract.
+type Clones struct {
+	// ByApply is for server-side apply, which refuses unknown fields. A plain create drops them.
+	ByApply bool
+	// Compared says that a test holds our bootstrap config equal to the real controller's. Only then can its denial refuse a write.
+	Compared bool
+	// Labels are added to the Machine and to both its clones.
+	Labels map[string]string
+	// NamedAfterTemplate has the infrastructure machine take its template's name, and not its Machine's.
+	NamedAfterTemplate bool
+	// AnnotatesOnlyMachine leaves the machine template's annotations off the clones.
+	AnnotatesOnlyMachine bool
+	// MachineAnnotations hold a field of the owner as JSON.
+	MachineAnnotations map[string]Path
+	// Timeouts maps the owner's durations to the fields below a Machine's spec that have them in seconds.
+	Timeouts map[Path]Path
+}
 
 // HealthCondition is a condition in an owner's status.
 type HealthCondition struct {
@@ -97,11 +132,12 @@ var known struct {
 
 // Add makes a kind known, and returns it. Each file of this package adds one,
 // and so can code that finds a kind at run time. Of several API versions, the
-// first to be added is the one that we read and write.
+// first to be added is the one that we read and write, unless it was found at run time: then it is the last.
 func Add(kind Kind) *Kind {
 	known.Lock()
 	defer known.Unlock()
-	known.kinds = append(slices.Clone(known.kinds), &kind)
+	others := slices.DeleteFunc(slices.Clone(known.kinds), func(k *Kind) bool { return kind.FollowsContract() && k.GroupKind() == kind.GroupKind() })
+	known.kinds = append(others, &kind)
 	slices.SortStableFunc(known.kinds, func(a, b *Kind) int {
 		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Group, b.Group))
 	})
@@ -119,9 +155,16 @@ func All() []*Kind {
 	return slices.CompactFunc(slices.Clone(everyVersion()), func(a, b *Kind) bool { return a.GroupKind() == b.GroupKind() })
 }
 
-// Of returns the description of one API version of a kind, or nil.
+// Of returns the description of one API version of a kind of owner, or nil.
+// A control plane is described whether or not it has been added.
 func Of(kind schema.GroupVersionKind) *Kind {
-	return find(func(k *Kind) bool { return k.GroupVersionKind == kind })
+	if added := find(func(k *Kind) bool { return k.GroupVersionKind == kind }); added != nil {
+		return added
+	}
+	if added := Preferred(kind.GroupKind()); added != nil && !added.FollowsContract() {
+		return nil
+	}
+	return ControlPlaneByContract(kind)
 }
 
 // Preferred returns a kind in the version that we read and write, or nil.
@@ -135,4 +178,14 @@ func find(matches func(*Kind) bool) *Kind {
 		return all[i]
 	}
 	return nil
+}
+
+// Builtin returns those of [All] that have a file here and a fixed API version. An install names them, and covers the rest by their group.
+func Builtin() []*Kind { return slices.DeleteFunc(All(), (*Kind).FollowsContract) }
+
+// Remove forgets a kind that was found at run time.
+func Remove(kind schema.GroupKind) {
+	known.Lock()
+	defer known.Unlock()
+	known.kinds = slices.DeleteFunc(slices.Clone(known.kinds), func(k *Kind) bool { return k.FollowsContract() && k.GroupKind() == kind })
 }

@@ -107,7 +107,12 @@ spec:
       operations:
       - UPDATE
       resources:
+      - eksconfigtemplates
+      - k0sworkerconfigtemplates
+      - kthreesconfigtemplates
       - kubeadmconfigtemplates
+      - rke2configtemplates
+      - talosconfigtemplates
   validations:
   - expression: request.?dryRun.orValue(false)
     message: this account may only dry-run

@@ -60,14 +60,6 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - machinesets
-  verbs:
-  - get
-  - list
-  - watch
-- apiGroups:
-  - cluster.x-k8s.io
-  resources:
   - machines
   verbs:
   - list
@@ -88,6 +80,12 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - controlplane.cluster.x-k8s.io
+  resources:
+  - '*/status'
+  verbs:
+  - patch
 - apiGroups:
   - bootstrap.cluster.x-k8s.io
   - infrastructure.cluster.x-k8s.io
@@ -168,10 +166,21 @@ rules:
   - list
   - watch
 - apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinesets
+  verbs:
+  - get
+  - list
+  - watch
+- apiGroups:
   - coordination.k8s.io
   resourceNames:
+  - 148fa072.controlplane.cluster.x-k8s.io
+  - controller-leader-election-cacppt
   - controller-leader-election-capi
   - kubeadm-control-plane-manager-leader-election-capi
+  - rke2-controlplane-manager-leader-election-capi
   resources:
   - leases
   verbs:
@@ -199,6 +208,12 @@ rules:
   - cluster.x-k8s.io
   resources:
   - machinedeployments/status
+  verbs:
+  - patch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinesets/status
   verbs:
   - patch
 ---

@@ -27,6 +27,7 @@ var converters = map[schema.GroupKind]func(*runtime.Scheme) (conversion.Converte
 	capi.Cluster.GroupKind():              coreconversion.Cluster,
 	capi.ClusterClass.GroupKind():         coreconversion.ClusterClass,
 	kinds.MachineDeployment.GroupKind():   coreconversion.MachineDeployment,
+	kinds.MachineSet.GroupKind():          coreconversion.MachineSet,
 	kinds.KubeadmControlPlane.GroupKind(): controlplaneconversion.KubeadmControlPlane,
 
 	{Group: kinds.KubeadmControlPlane.Group, Kind: "KubeadmControlPlaneTemplate"}: controlplaneconversion.KubeadmControlPlaneTemplate,

@@ -19,6 +19,14 @@ import (
 	"github.com/capiguard/capiguard/internal/capi/convert"
 )
 
+// applied is the function of that name, unless the input replaces the live objects.
+func (n *namespace) applied(ctx context.Context, file, live *unstructured.Unstructured) *unstructured.Unstructured {
+	if n.Replace && live != nil && n.input[capi.RefTo(file)] != nil {
+		return withIdentityOf(live, file.DeepCopy())
+	}
+	return applied(ctx, file, live)
+}
+
 // applied is what applying file would make of live, which may be nil. An apply
 // removes only what an earlier one set: defaults and others' fields stay.
 func applied(ctx context.Context, file, live *unstructured.Unstructured) *unstructured.Unstructured {
@@ -30,6 +38,11 @@ func applied(ctx context.Context, file, live *unstructured.Unstructured) *unstru
 	if held != nil || err != nil {
 		merged = appliedByServer(ctx, file, live, held, version)
 	}
+	return withIdentityOf(live, merged)
+}
+
+// withIdentityOf gives merged what no write to live changes.
+func withIdentityOf(live, merged *unstructured.Unstructured) *unstructured.Unstructured {
 	merged.SetUID(live.GetUID())
 	merged.SetCreationTimestamp(live.GetCreationTimestamp())
 	merged.SetDeletionTimestamp(live.GetDeletionTimestamp())

@@ -6,7 +6,6 @@ package check
 import (
 	"context"
 	"slices"
-	"strings"
 	"sync"
 
 	"golang.org/x/sync/errgroup"
@@ -15,7 +14,6 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/cli/probe"
-	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -32,6 +30,8 @@ type Run struct {
 	Strict    bool
 	// StandInNamespace takes the probes for a namespace that does not exist yet.
 	StandInNamespace string
+	// Replace has each object of the input take the place of the live one. An apply would merge the two.
+	Replace bool
 	// Reach limits which live objects the input draws into the check.
 	Reach Reach
 	// Progress is told when a stage starts, and of each step in it.
@@ -91,18 +91,15 @@ func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 	return out
 }
 
+// ReasonNothingToCheck is that of a run that was pointed at nothing that it can judge.
+const ReasonNothingToCheck = "NothingToCheck"
+
 func nothingToCheck(why string) report.Finding {
-	return report.Finding{Severity: report.Invalid, Reason: "NothingToCheck", Message: why}
+	return report.Finding{Severity: report.Invalid, Reason: ReasonNothingToCheck, Message: why}
 }
 
-// noOwnerKind is "no KubeadmControlPlane or MachineDeployment", with every kind that is known.
-func noOwnerKind() string {
-	var names []string
-	for _, kind := range kinds.All() {
-		names = append(names, kind.Kind)
-	}
-	return "no " + strings.Join(names, " or ")
-}
+// noOwnerKind names what a check looks for.
+func noOwnerKind() string { return "no control plane with machines, MachineDeployment or MachineSet" }
 
 // load reads what is live in each namespace that has something to check.
 func (w *world) load(ctx context.Context) {

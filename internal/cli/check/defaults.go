@@ -34,6 +34,13 @@ func withDefaults(ctx context.Context, object, live *unstructured.Unstructured) 
 			}
 			return (&coreadmission.MachineDeployment{}).Default(ctx, md)
 		})
+	case kinds.MachineSet.GroupVersionKind:
+		return edited(object, func(set *clusterv1.MachineSet) error {
+			if set.Spec.Replicas == nil && live != nil {
+				set.Spec.Replicas = withinAutoscalerBounds(set.Annotations, replicasOf(live))
+			}
+			return (&coreadmission.MachineSet{}).Default(ctx, set)
+		})
 	case capi.Cluster:
 		// Its variables get their defaults when it is rendered.
 		return edited(object, func(cluster *clusterv1.Cluster) error {

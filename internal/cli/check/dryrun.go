@@ -58,7 +58,7 @@ func (n *namespace) tryInput(ctx context.Context, in *inputObject) (preflight.Fi
 			return failed(err), nil
 		}
 	}
-	answer, stored := n.try(ctx, via, updateOf(creation, live, applied(ctx, asWritten(creation.Object), live)))
+	answer, stored := n.try(ctx, via, updateOf(creation, live, n.applied(ctx, asWritten(creation.Object), live)))
 	if answer.Verdict == preflight.Denied && forcesReplacement(in.Unstructured) && (isTemplate(in.GetKind()) || strings.Contains(answer.Detail, "immutable")) {
 		return n.try(ctx, via, creation)
 	}

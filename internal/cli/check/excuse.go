@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -12,13 +13,18 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
+const excused = "; an apply would only draw a warning, because "
+
+// IsExcused reports whether an error is a denial that the webhook would let by.
+func IsExcused(f report.Finding) bool { return strings.Contains(f.Message, excused) }
+
 // noteExcuse says of each denial that the webhook would not refuse the write. It stays an error: no Machine will be made.
 func noteExcuse(o *report.Object, excuse string) {
 	for i, f := range o.Findings {
 		switch f.Reason {
 		case preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied:
 			if excuse != "" {
-				o.Findings[i].Message += "; an apply would only draw a warning, because " + excuse
+				o.Findings[i].Message += excused + excuse
 			}
 		}
 	}

@@ -14,17 +14,17 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/consistency"
-	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
 // LiveIn checks all that is stored in a namespace, or in all of them if that is "".
 func (r *Run) LiveIn(ctx context.Context, namespace string) (*report.Report, error) {
-	objects, err := fleet.Live{Reader: r.Client}.Owners(ctx, client.InNamespace(namespace))
+	w, clusters := newWorld(r), capi.NewList(capi.Cluster)
+	objects, err := w.fleet().Owners(ctx, client.InNamespace(namespace))
 	if err != nil {
 		return nil, err
 	}
-	w, clusters := newWorld(r), capi.NewList(capi.Cluster)
 	if err := r.Client.List(ctx, clusters, client.InNamespace(namespace)); apierrors.IsForbidden(err) {
 		w.skip(report.SkippedRight, uncheckedBy(err, "the Clusters themselves").Message)
 	} else if err != nil {
@@ -63,7 +63,11 @@ func (n *namespace) liveJobs() (jobs []job) {
 		switch {
 		case isOwner(object):
 			jobs = append(jobs, n.ownerJob(nil, object))
-		case cluster == nil || len(n.before.Members(cluster)) > 0:
+		case cluster == nil:
+		case len(n.before.Members(cluster)) > 0:
+			if ref := cluster.Spec.ControlPlaneRef; ref.IsDefined() && ref.GroupKind() != kinds.KubeadmControlPlane.GroupKind() && n.liveOwners[ref] == nil {
+				n.skip(report.SkippedClones, ref.Kind+" "+ref.Name)
+			}
 		case cluster.Spec.Topology.IsDefined():
 			// What its controller has not made yet, or cannot make, is rendered.
 			jobs = append(jobs, n.topologyJob(cluster, nil))

@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/collections"
@@ -14,18 +13,14 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // machinesOf returns a live owner's Machines, those that are being deleted included.
 func (n *namespace) machinesOf(ctx context.Context, owner *unstructured.Unstructured) (collections.Machines, error) {
-	var machines clusterv1.MachineList
-	if capi.KindOf(owner).MachineLabel != "" {
-		err := n.Client.List(ctx, &machines, n.labelledFor(owner)...)
-		return collections.FromMachineList(&machines), err
-	}
-	err := n.Client.List(ctx, &machines, client.InNamespace(n.name))
-	return collections.FromMachineList(&machines).Filter(func(machine *clusterv1.Machine) bool { return metav1.IsControlledBy(machine, owner) }), err
+	machines, err := fleet.MachinesOf(ctx, n.Client, owner)
+	return collections.FromMachineList(&clusterv1.MachineList{Items: machines}), err
 }
 
 func (n *namespace) labelledFor(owner *unstructured.Unstructured) []client.ListOption {
@@ -48,6 +43,8 @@ func (n *namespace) outOfDate(ctx context.Context, live, next *unstructured.Unst
 		stale = collections.Or(stale, n.staleByContract(ctx, live, next, effect))
 	case kinds.ByContract:
 		stale = n.staleByContract(ctx, live, next, effect)
+	case kinds.AsMachineSet:
+		return 0, nil
 	}
 	if err != nil {
 		return 0, err
@@ -61,11 +58,11 @@ func (n *namespace) staleByContract(ctx context.Context, live, next *unstructure
 	kind := capi.KindOf(next)
 	others := *kind
 	others.Fields = slices.DeleteFunc(slices.Clone(kind.Fields), func(f kinds.Field) bool {
-		return f.Path == kind.KubernetesVersion || f.Path == kind.InfrastructureRef
+		return f.Path == kind.KubernetesVersion || f.Path == kind.InfrastructureRefIn(next.Object)
 	})
 	all, after := others.Differ(live.Object, next.Object, kinds.Rolls), rolloutAfter(next)
 	return func(machine *clusterv1.Machine) bool {
-		return effect == history.Rollout && (all || machine.Spec.Version != kind.KubernetesVersion.In(next.Object) ||
+		return effect == history.Rollout && (all || !capi.SameVersion(machine.Spec.Version, capi.KubernetesVersion(next)) ||
 			machine.CreationTimestamp.Time.Before(after) || n.clonedFromAnother(ctx, machine, live, next))
 	}
 }

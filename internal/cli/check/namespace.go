@@ -132,7 +132,7 @@ func (n *namespace) loadLive(ctx context.Context) {
 	}
 	owners := n.requested
 	if owners == nil {
-		owners, n.ownersErr = fleet.Live{Reader: n.Client}.Owners(ctx, client.InNamespace(n.name))
+		owners, n.ownersErr = n.fleet().Owners(ctx, client.InNamespace(n.name))
 		n.cannotList("owners", n.ownersErr)
 	}
 	for _, owner := range owners {

@@ -101,7 +101,7 @@ func (w *world) noteIfNotServed(in *inputObject) bool {
 // isOwner reports whether an object is an owner in the API version that we read.
 func isOwner(object *unstructured.Unstructured) bool {
 	kind := capi.KindOf(object)
-	return kind != nil && kind == kinds.Preferred(kind.GroupKind())
+	return kind != nil && (kind.FollowsContract() || kind == kinds.Preferred(kind.GroupKind()))
 }
 
 func isTemplate(kind string) bool { return strings.HasSuffix(kind, clusterv1.TemplateSuffix) }

@@ -5,10 +5,9 @@ import (
 	"slices"
 	"strings"
 
-	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
-
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -33,8 +32,8 @@ func (n *namespace) objectJob(in *inputObject, unused bool) job {
 		if !strings.Contains(in.answer.Detail, "(webhook default.cluster.cluster.x-k8s.io)") || !n.hasInvalidVariables(ctx, in) {
 			n.noteAnswer(r, in.answer, in.versions, in.after)
 		}
-		if makesMachines(in) {
-			n.skip(report.SkippedKind, in.GetKind())
+		if kind := in.GroupVersionKind(); kind == capi.MachinePool || kinds.Of(kind) != nil {
+			n.skip(report.SkippedClones, capi.Title(in.Unstructured))
 		}
 		// The lines of its owners tell of a new cluster.
 		r.minor = !unused && (!r.Change.Matters() || r.Change.Effect == report.Create && n.comesWithCluster(in))
@@ -58,13 +57,6 @@ func changeOf(v versions) *report.Change {
 		return nil
 	}
 	return &report.Change{Effect: report.InPlace, Fields: fieldsOf(values), Values: values}
-}
-
-// makesMachines is for the kinds that are dry-run, but whose Machines are neither probed nor planned.
-func makesMachines(in *inputObject) bool {
-	kind := in.GroupVersionKind()
-	return kind.Group == controlplanev1.GroupVersion.Group && !isTemplate(kind.Kind) ||
-		kind.Group == capi.Cluster.Group && (kind.Kind == capi.MachineSet.Kind || kind.Kind == capi.MachinePool.Kind)
 }
 
 func (n *namespace) comesWithCluster(in *inputObject) bool {

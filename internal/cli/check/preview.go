@@ -87,7 +87,7 @@ func countsOf(change *report.Change, kind *kinds.Kind, machines int) (counts rep
 	}
 	reachesMachines := func(field string) bool {
 		path := splitPath(field)
-		return kind.MachineTemplate.Covers(path) && !kind.Has(path, kinds.Rolls)
+		return kind.MachineTemplate.Covers(path) && !kind.Has(path, kinds.Rolls|kinds.NewMachinesOnly)
 	}
 	if slices.ContainsFunc(change.Fields, reachesMachines) {
 		counts.InPlace = max(machines-counts.Delete-counts.Replace, 0)

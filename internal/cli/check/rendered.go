@@ -81,7 +81,7 @@ func (t *topology) previewPart(ctx context.Context, owner renderedObject, part p
 	v, err := owner.versions, owner.defaultsErr
 	v.after = v.after.DeepCopy()
 	var values []report.Value
-	for _, path := range []kinds.Path{capi.KindOf(v.after).InfrastructureRef, capi.KindOf(v.after).BootstrapRef} {
+	for _, path := range []kinds.Path{capi.KindOf(v.after).InfrastructureRefIn(v.after.Object), capi.KindOf(v.after).BootstrapRef} {
 		template, rendered := objects[capi.RefAt(v.after, path)]
 		switch {
 		case err != nil || v.before == nil || !rendered:

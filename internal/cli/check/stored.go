@@ -11,6 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // versions are an object before and after it is applied.
@@ -28,7 +29,7 @@ func (v versions) isNew() bool { return v.before == nil && v.readErr == nil }
 // defaults of a template matter too: a class's patches see them, and its copies keep them.
 func (n *namespace) versionsOf(ctx context.Context, written *unstructured.Unstructured) (v versions) {
 	v.before, v.readErr = n.stored(ctx, written)
-	v.after = applied(ctx, written, v.before)
+	v.after = n.applied(ctx, written, v.before)
 	if defaulted, err := withDefaults(ctx, v.after, v.before); err != nil {
 		v.defaultsErr = err
 	} else if defaulted != nil {
@@ -50,7 +51,7 @@ func (n *namespace) stored(ctx context.Context, like *unstructured.Unstructured)
 		return nil, nil
 	case like.GroupVersionKind() == capi.Cluster:
 		return n.liveClusters[key.Name], n.clustersErr
-	case isOwner(like):
+	case isOwner(like) && kinds.Of(like.GroupVersionKind()) == kinds.Preferred(like.GroupVersionKind().GroupKind()):
 		return n.liveOwners[capi.RefTo(like)], n.ownersErr
 	}
 	live := capi.New(like.GroupVersionKind())

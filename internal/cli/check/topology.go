@@ -23,8 +23,8 @@ const reasonNoOwners = "NoOwners"
 func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject) job {
 	return func(ctx context.Context) []*row {
 		t := &topology{namespace: n, cluster: cluster, source: source, input: n.input[clusterRef(cluster.Name)]}
-		if len(cluster.Spec.Topology.Workers.MachinePools) > 0 {
-			n.skip(report.SkippedKind, capi.MachinePool.Kind)
+		for _, pool := range cluster.Spec.Topology.Workers.MachinePools {
+			n.skip(report.SkippedClones, "the MachinePool "+pool.Name+" of Cluster "+cluster.Name)
 		}
 		if whole := t.row(""); t.noteMisfit(whole) {
 			return []*row{whole}
@@ -36,7 +36,7 @@ func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject)
 		rows := append(t.renderedRows(ctx, rendering), t.removedPools()...)
 		if len(rendering.Parts) == 0 {
 			whole := t.row("")
-			whole.add(report.Finding{Severity: report.Unchecked, Reason: reasonNoOwners, Location: whole.Location, Message: "its topology has " + noOwnerKind()})
+			n.skip(report.SkippedClones, "the control plane of Cluster "+cluster.Name)
 			rows = append(rows, whole)
 		}
 		return rows

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/text"
 )
@@ -96,7 +97,9 @@ func shown(path string, value any) string {
 func changedValues(before, after *unstructured.Unstructured) []report.Value {
 	metadata := func(object *unstructured.Unstructured) any {
 		written := asWritten(object)
-		unstructured.RemoveNestedField(written.Object, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+		for _, key := range []string{corev1.LastAppliedConfigAnnotation, history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation} {
+			unstructured.RemoveNestedField(written.Object, "metadata", "annotations", key)
+		}
 		unstructured.RemoveNestedField(written.Object, "metadata", "namespace")
 		return written.Object["metadata"]
 	}

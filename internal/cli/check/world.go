@@ -11,6 +11,7 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // world is the state of one run: the input and the live objects around it, by namespace.
@@ -70,4 +71,10 @@ func (w *world) skip(reason report.SkipReason, name string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.skipped.Skip(reason, name)
+}
+
+func (w *world) fleet() fleet.Live {
+	return fleet.Live{Reader: w.Client, Unlisted: func(kind *kinds.Kind, err error) {
+		w.skip(report.SkippedRight, uncheckedBy(err, "the live "+kind.Kind+"s").Message)
+	}}
 }

@@ -2,14 +2,17 @@
 package cleanup
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/convergence"
@@ -22,20 +25,40 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// Kinds are in the order in which to clean them: Cluster API would copy an
-// owner's annotations back to its MachineSets.
-func Kinds() []schema.GroupVersionKind {
-	all := []schema.GroupVersionKind{capi.Cluster}
+// Kinds are in the order in which to clean them: Cluster API would copy an owner's
+// annotations back to its MachineSets, and those of a class's template to the copies of that.
+func Kinds(served discovery.DiscoveryInterface) ([]schema.GroupVersionKind, error) {
+	all := []schema.GroupVersionKind{capi.Cluster, capi.ClusterClass}
 	for _, kind := range kinds.All() {
 		all = append(all, kind.GroupVersionKind)
 	}
-	return append(all, capi.MachineSet)
+	lists, err := served.ServerPreferredResources()
+	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
+		return nil, err
+	}
+	var templates []schema.GroupVersionKind
+	for _, list := range lists {
+		for _, resource := range list.APIResources {
+			kind := schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind)
+			if _, ofMachines := preflight.RoleOf(kind.Kind); ofMachines || kinds.IsTemplate(kind.Kind) && strings.HasSuffix(kind.Group, "."+capi.Cluster.Group) {
+				templates = append(templates, kind)
+			}
+		}
+	}
+	slices.SortFunc(templates, func(a, b schema.GroupVersionKind) int { return strings.Compare(a.String(), b.String()) })
+	return append(all, templates...), nil
+}
+
+// IsLater reports whether the first release left a kind alone, so that a caller may lack the rights for it.
+func IsLater(kind schema.GroupVersionKind) bool {
+	owner := kinds.Of(kind)
+	return kind != capi.Cluster && (owner == nil || owner.FollowsContract())
 }
 
 var (
 	conditionTypes = []string{preflight.ConditionType, convergence.ConditionType, consistency.ConditionType}
 	// capiguard.io/preflight is not among them: users set that, in their own files.
-	annotationKeys = []string{history.Annotation, history.RevisionAnnotation}
+	annotationKeys = []string{history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation}
 )
 
 const pageSize = 250
@@ -47,6 +70,14 @@ type Traces struct {
 }
 
 func (t Traces) none() bool { return len(t.Conditions)+len(t.Managers)+len(t.Annotations) == 0 }
+
+// copyRank puts a topology's copies after the templates that they are made from.
+func (t Traces) copyRank() int {
+	if kinds.IsTemplate(t.Object.GetKind()) && capi.TopologyOwned(t.Object) {
+		return 1
+	}
+	return 0
+}
 
 // Gates are the conditions of ours on which a Cluster's availability depends.
 func (t Traces) Gates() (types []string) {
@@ -83,6 +114,7 @@ func (c Cleaner) Find(ctx context.Context, kind schema.GroupVersionKind, namespa
 			}
 		}
 		if next = page.GetContinue(); next == "" {
+			slices.SortStableFunc(found, func(a, b Traces) int { return cmp.Compare(a.copyRank(), b.copyRank()) })
 			return found, nil
 		}
 	}

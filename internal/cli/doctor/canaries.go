@@ -16,9 +16,8 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install/ping"
-	"github.com/capiguard/capiguard/preflight"
-
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // A canary is an object that is sent as a dry run, to see which webhooks reply.
@@ -76,6 +75,9 @@ type trial struct {
 func (d doctor) tryAll(ctx context.Context, templates []schema.GroupKind) []trial {
 	var attempts []func() trial
 	for _, kind := range d.owners {
+		if kind.PartOf != nil {
+			continue // Its webhooks have no canary.
+		}
 		attempts = append(attempts, func() trial { return d.try(ctx, kind.GroupVersionKind, ownerCanary(kind).Object["spec"]) })
 	}
 	attempts = append(attempts,

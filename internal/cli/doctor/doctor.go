@@ -13,11 +13,10 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/ping"
-	"github.com/capiguard/capiguard/internal/text"
-	"github.com/capiguard/capiguard/preflight"
-
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // Result is how a check came out.
@@ -71,7 +70,7 @@ type doctor struct {
 // Examine runs every check as the caller, with its dry runs in a namespace. The
 // client's warning handler must be a [ping.Collector]. Now is the API server's clock.
 func Examine(ctx context.Context, c client.Client, namespace string, now func() time.Time) (*Report, error) {
-	return doctor{client: c, namespace: namespace, owners: kinds.All(), now: now}.examine(ctx)
+	return doctor{client: c, namespace: namespace, owners: kinds.Builtin(), now: now}.examine(ctx)
 }
 
 func (d doctor) examine(ctx context.Context) (*Report, error) {
@@ -102,6 +101,7 @@ func (d doctor) examine(ctx context.Context) (*Report, error) {
 		report.Checks = append(report.Checks, unchecked("providers", listErr))
 	}
 	report.Checks = append(report.Checks, d.checkProviders(ctx, server, templates)...)
+	report.Checks = append(report.Checks, d.checkControlPlanes(ctx, customResources)...)
 	return report, nil
 }
 

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"path"
+	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -15,6 +16,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // holdsDefiningField tells who applies a whole object from a tool that applies a few
@@ -23,7 +25,9 @@ import (
 func holdsDefiningField(entry metav1.ManagedFieldsEntry, object *unstructured.Unstructured) bool {
 	defining := []kinds.Path{"spec.topology.class", "spec.topology.classRef"}
 	if kind := capi.KindOf(object); kind != nil {
-		defining = []kinds.Path{kind.ClusterName, kind.InfrastructureRef, kind.InlineBootstrap}
+		defining = []kinds.Path{kind.ClusterName, kind.InfrastructureRefIn(object.Object), kind.InlineBootstrap}
+	} else if object.GroupVersionKind() != capi.Cluster {
+		return capi.Holds(entry, "spec")
 	}
 	holds := false
 	capi.HeldFields(entry).WithPrefix(fieldpath.FieldNameElement("spec")).Iterate(func(held fieldpath.Path) {
@@ -45,6 +49,8 @@ func applierOf(object *unstructured.Unstructured) *metav1.ManagedFieldsEntry {
 	}
 	return nil
 }
+
+const maxNewLastApplied = 32 << 10
 
 func lastApplied(object *unstructured.Unstructured) string {
 	return object.GetAnnotations()[corev1.LastAppliedConfigAnnotation]
@@ -74,7 +80,8 @@ func updateLastApplied(ctx context.Context, before, after *unstructured.Unstruct
 		return err
 	}
 	text, err := last.MarshalJSON()
-	if err != nil {
+	// An annotation that kubectl has not made is not worth a secret, or much of the room for annotations.
+	if err != nil || lastApplied(before) == "" && (len(text) > maxNewLastApplied || !reflect.DeepEqual(secrets.Conceal(last.Object["spec"]), last.Object["spec"])) {
 		return err
 	}
 	return unstructured.SetNestedField(after.Object, string(text), "metadata", "annotations", corev1.LastAppliedConfigAnnotation)

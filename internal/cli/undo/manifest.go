@@ -19,7 +19,7 @@ func (p *Plan) Manifest() *unstructured.Unstructured {
 	manifest.SetNamespace(p.After.GetNamespace())
 	manifest.SetName(p.After.GetName())
 	manifest.SetLabels(without(p.After.GetLabels(), clusterv1.ClusterNameLabel, clusterv1.ClusterTopologyOwnedLabel))
-	manifest.SetAnnotations(without(p.After.GetAnnotations(), history.Annotation, history.RevisionAnnotation, corev1.LastAppliedConfigAnnotation,
+	manifest.SetAnnotations(without(p.After.GetAnnotations(), history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation, corev1.LastAppliedConfigAnnotation,
 		// Cluster API's controllers keep their progress in these.
 		clusterv1.RevisionAnnotation, clusterv1.ClusterTopologyUpgradeStepAnnotation, controlplanev1.RemediationInProgressAnnotation,
 		runtimev1.PendingHooksAnnotation, runtimev1.OkToDeleteAnnotation))

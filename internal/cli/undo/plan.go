@@ -1,9 +1,10 @@
-// Package undo takes an owner back to a revision of its history.
+// Package undo takes an object back to a revision of its history, or a whole cluster back to a time.
 package undo
 
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"slices"
 	"strings"
@@ -16,16 +17,15 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/probe"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Refusal is an undo that cannot or should not be done.
-type Refusal string
+type Refusal = timeline.Refusal
 
-func (r Refusal) Error() string { return string(r) }
-
-func refuse(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }
+var refuse = timeline.Refuse
 
 // Options are the user's choices.
 type Options struct {
@@ -40,9 +40,11 @@ type Options struct {
 // Plan is an undo that is ready to be written.
 type Plan struct {
 	From, To int64
-	// Changes are what will happen to the owner. With none, there is nothing to write.
+	// Changes are what will happen to the object, and can hold secrets. With none, there is nothing to write.
 	Changes []history.Change
-	// Before and After are the object to write: the owner, or its Cluster.
+	// Object is the one that is undone, and Restored is what it will be.
+	Object, Restored *unstructured.Unstructured
+	// Before and After are the object to write: that one, or an owner's Cluster.
 	Before, After *unstructured.Unstructured
 	Warnings      []string
 
@@ -70,38 +72,42 @@ type planner struct {
 	client  client.Client
 	prober  *probe.Prober
 	kind    *kinds.Kind
-	history *history.History
-	// owner is as it is, and restored as it will be.
+	history *history.Whole
+	// owner is as it is, and restored as it will be. Either may be a Cluster, a class or a template too.
 	owner, restored *unstructured.Unstructured
 	// cluster is nil if there is none, or if errCluster says why it could not be read.
 	cluster    *clusterv1.Cluster
 	errCluster error
 	// leftOut says what differs from the revision and stays as it is.
 	leftOut []string
+	// lost is the part of leftOut that the user did not choose.
+	lost []string
+	// keepsVersion leaves the Kubernetes version as it is.
+	keepsVersion bool
 
 	classChangedSinceRevision bool
 }
 
-// Prepare plans an undo, or returns a Refusal. It writes nothing.
-func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, owner *unstructured.Unstructured, h *history.History, options Options) (*Plan, error) {
-	p := &planner{Options: options, client: c, prober: prober, kind: capi.KindOf(owner), history: h, owner: owner}
-	if owner.GetDeletionTimestamp() != nil {
-		return nil, refuse("%s is being deleted", capi.Short(owner))
+// Prepare plans the undo of one object, or returns a Refusal. It writes nothing.
+func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, object *timeline.Object, options Options) (*Plan, error) {
+	p := newPlanner(c, prober, object, options)
+	if err := p.choose(ctx); err != nil {
+		return nil, err
 	}
-	p.Before, p.After = owner, owner
-	if err := p.choose(); err != nil || len(p.Changes) == 0 {
-		return &p.Plan, err
+	if len(p.Changes) == 0 && len(p.leftOut) > 0 {
+		return nil, refuse("nothing of revision %d can be restored: %s", p.Plan.To, strings.Join(p.leftOut, "; "))
 	}
-	p.restored = owner.DeepCopy()
-	for _, change := range p.Changes {
-		if err := change.Apply(p.restored.Object); err != nil {
-			return nil, err
-		}
+	if p.Warnings = p.leftOut; len(p.Changes) == 0 {
+		return &p.Plan, nil
 	}
-	p.After = p.restored.DeepCopy()
+	if !p.kind.IsOwner() {
+		p.warnOfUsers(ctx)
+		p.warnOfGitOps()
+		return &p.Plan, p.setCause(ctx)
+	}
 
 	// The Cluster only sharpens the checks, so a caller who may not read it can still undo.
-	p.cluster, p.errCluster = fleet.Live{Reader: c}.ClusterOf(ctx, owner)
+	p.cluster, p.errCluster = fleet.Live{Reader: c}.ClusterOf(ctx, p.owner)
 	for _, step := range []func(context.Context) error{p.routeThroughTopology, p.checkSelector, p.checkTemplates, p.setCause, p.checkClones} {
 		if err := step(ctx); err != nil {
 			return nil, err
@@ -113,20 +119,31 @@ func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, owner *
 	return &p.Plan, nil
 }
 
+func newPlanner(c client.Client, prober *probe.Prober, object *timeline.Object, options Options) *planner {
+	p := &planner{Options: options, client: c, prober: prober, kind: object.Kind(), history: object.History, owner: object.Unstructured}
+	p.Object, p.Restored, p.Before, p.After = p.owner, p.owner, p.owner, p.owner
+	// A topology refuses a change of its owners' version in words of its own.
+	p.keepsVersion = !options.AllowDowngrade && (p.kind.GroupVersionKind == capi.Cluster || p.kind.Role == kinds.ControlPlane && !capi.TopologyOwned(p.owner))
+	return p
+}
+
 func (p *planner) setCause(context.Context) error {
 	// The server may see a denial that the caller has no right to find, so Force alone decides.
 	cause := capi.UndoCause(capi.Short(p.owner), p.From, p.Plan.To, p.Force)
 	return unstructured.SetNestedField(p.After.Object, cause, "metadata", "annotations", history.CauseAnnotation)
 }
 
-// choose picks the revision, and the changes that lead to it.
-func (p *planner) choose() error {
+// choose picks the revision, and works out the object as that leaves it.
+func (p *planner) choose(ctx context.Context) error {
+	if p.owner.GetDeletionTimestamp() != nil {
+		return refuse("%s is being deleted", capi.Short(p.owner))
+	}
 	p.From = p.history.Revisions[0].Revision
 	p.Plan.To = cmp.Or(p.Options.To, p.From-1)
 	if p.Options.To == 0 && len(p.history.Revisions) == 1 {
 		return refuse("%s has no earlier revision: only %d is kept", capi.Short(p.owner), p.From)
 	}
-	if err := Kept(p.history, p.Plan.To); err != nil {
+	if err := Kept(p.history.History, p.Plan.To); err != nil {
 		return err
 	}
 	for _, entry := range p.history.Revisions {
@@ -135,32 +152,64 @@ func (p *planner) choose() error {
 		}
 	}
 	difference, err := p.history.Between(p.From, p.Plan.To)
-	if err != nil {
+	switch {
+	case errors.Is(err, history.ErrLost):
+		return refuse("%v", err)
+	case err != nil:
 		return err
+	case p.kind.IsOwner():
+		err = p.chooseInOwner(ctx, difference)
+	case len(difference.Changes) > 0:
+		err = p.chooseContent(ctx)
 	}
-	inTopology := capi.TopologyOwned(p.owner)
+	return cmp.Or(err, p.applyChanges())
+}
+
+func (p *planner) applyChanges() (err error) {
+	p.restored = p.owner.DeepCopy()
+	for _, change := range p.Changes {
+		err = errors.Join(err, change.Apply(p.restored.Object))
+	}
+	p.Restored, p.After = p.restored, p.restored.DeepCopy()
+	return err
+}
+
+func (p *planner) chooseInOwner(ctx context.Context, difference history.Difference) error {
+	changes, isBootstrap := difference.Changes, func(field string) bool { return p.kind.Has(kinds.Path(field).Names(), kinds.Secret) }
 	for _, field := range difference.AlsoChanged {
-		if inTopology && !p.InPlaceOnly && field == string(p.kind.InlineBootstrap) {
-			return p.refuseThroughTopology([]string{field + " comes from " + inClassOrVariables})
+		if !isBootstrap(field) {
+			p.leftOut = append(p.leftOut, field+notKept)
 		}
-		p.leftOut = append(p.leftOut, field+" has changed since and cannot be restored: its values are not kept")
 	}
-	for _, change := range difference.Changes {
+	if i := slices.IndexFunc(difference.AlsoChanged, isBootstrap); i >= 0 && capi.TopologyOwned(p.owner) {
+		if !p.InPlaceOnly {
+			return p.refuseThroughTopology([]string{difference.AlsoChanged[i] + " comes from " + inClassOrVariables})
+		}
+		p.leftOut = append(p.leftOut, difference.AlsoChanged[i]+" stays as it is, because of --in-place-only")
+	} else if i >= 0 {
+		bootstrap, err := p.bootstrapChanges(ctx, difference.AlsoChanged[i])
+		if err != nil {
+			return err
+		}
+		changes = append(changes, bootstrap...)
+	}
+	for _, change := range changes {
 		switch {
 		case p.InPlaceOnly && isRollout(change):
 			p.leftOut = append(p.leftOut, change.Field()+" stays as it is, because of --in-place-only")
-		case p.kind.Role == kinds.ControlPlane && p.kind.KubernetesVersion.Covers(change.Path) && !p.AllowDowngrade && !inTopology:
+		case p.keepsVersion && p.kind.KubernetesVersion.Covers(change.Path):
 			p.leftOut = append(p.leftOut, p.versionStays(unquoted(change.From), unquoted(change.To)))
 		default:
 			p.Changes = append(p.Changes, change)
 		}
 	}
-	if len(p.Changes) == 0 && len(p.leftOut) > 0 {
-		return refuse("nothing of revision %d can be restored: %s", p.Plan.To, strings.Join(p.leftOut, "; "))
-	}
-	p.Warnings = p.leftOut
 	return nil
 }
+
+const notKept = " has changed since and cannot be restored: its values are not kept"
+
+// lose notes something that the user asked for and cannot have.
+func (p *planner) lose(why string) { p.leftOut, p.lost = append(p.leftOut, why), append(p.lost, why) }
 
 func (p *planner) versionStays(present, then string) string {
 	why := "Kubernetes does not support a downgrade of a control plane"
@@ -171,6 +220,9 @@ func (p *planner) versionStays(present, then string) string {
 	to, errTo := version.ParseSemantic(then)
 	if errFrom == nil && errTo == nil && from.LessThan(to) {
 		why = "an undo does not upgrade a control plane"
+	}
+	if p.kind.Role == kinds.Workers {
+		why = "the control plane's version stays too"
 	}
 	return fmt.Sprintf("the version stays at %s and does not go back to %s: %s (--allow-downgrade restores it anyway)", present, then, why)
 }

@@ -5,20 +5,18 @@ import (
 	"slices"
 	"time"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 )
 
 func (p *planner) checkTemplates(ctx context.Context) error {
 	for _, ref := range capi.TemplateRefs(p.restored) {
-		template, err := p.template(ctx, ref)
+		template, err := timeline.Get(ctx, p.client, p.owner.GetNamespace(), ref)
 		inUse := slices.Contains(capi.TemplateRefs(p.owner), ref)
 		switch {
-		case (apierrors.IsNotFound(err) || meta.IsNoMatchError(err)) && !inUse:
+		case timeline.IsGone(err) && !inUse:
 			return refuse("%s %s, which revision %d uses, no longer exists; create it again first", ref.Kind, ref.Name, p.Plan.To)
 		case err != nil: // The check of the clones reports it.
 		case inUse && p.InPlaceOnly:
@@ -31,23 +29,12 @@ func (p *planner) checkTemplates(ctx context.Context) error {
 	return nil
 }
 
-// template reads in any version, since the one that Cluster API uses is known
-// only to a caller who may read CRDs.
-func (p *planner) template(ctx context.Context, ref capi.Ref) (*unstructured.Unstructured, error) {
-	mapping, err := p.client.RESTMapper().RESTMapping(ref.GroupKind())
-	if err != nil {
-		return nil, err
-	}
-	template := capi.New(mapping.GroupVersionKind)
-	return template, p.client.Get(ctx, client.ObjectKey{Namespace: p.owner.GetNamespace(), Name: ref.Name}, template)
-}
-
 // applyWindow is how long after its owner a template of the same file may arrive.
 const applyWindow = time.Minute
 
 // changeSinceRevision says how a template differs from what the revision knew, as in
-// "edited after", or returns "". Templates have no history, so it goes by their
-// times, which are whole seconds.
+// "edited after", or returns "". A template's own history may be younger than the
+// revision, so it goes by the API server's times, which are whole seconds.
 func (p *planner) changeSinceRevision(template *unstructured.Unstructured) string {
 	revision, _ := p.history.Entry(p.Plan.To)
 	next, _ := p.history.Entry(p.Plan.To + 1)
@@ -60,12 +47,7 @@ func (p *planner) changeSinceRevision(template *unstructured.Unstructured) strin
 	case created.After(revision.Time) && (created.Sub(revision.Time) > applyWindow || !next.Time.IsZero() && !created.Before(next.Time)):
 		return "recreated after"
 	}
-	written := created
-	for _, entry := range template.GetManagedFields() {
-		if entry.Time != nil && entry.Time.After(written) && capi.Holds(entry, "spec") {
-			written = entry.Time.Time
-		}
-	}
+	written := capi.LastSpecWrite(template)
 	switch {
 	case template.GetGeneration() <= 1:
 		return ""

@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	rbacv1 "k8s.io/api/rbac/v1"
-	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/install"
@@ -13,8 +12,6 @@ import (
 
 // Account is the server's user name.
 const Account = "system:serviceaccount:" + install.Namespace + ":" + install.Name
-
-const controlPlaneGroup = "controlplane.cluster.x-k8s.io"
 
 // CIGroups are those that config/ci binds.
 var CIGroups = []string{"system:serviceaccounts:capiguard-ci", "capiguard:ci"}
@@ -41,12 +38,12 @@ func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 	core := clusterv1.GroupVersion.Group
 	rules := []rbacv1.PolicyRule{
 		Allow(read, core, "clusterclasses", "clusters", "machinehealthchecks", "machinepools"),
-		Allow(read, core, "machinesets"),
 		Allow(follow, core, "machines"),
 		// To dry-run what a topology renders.
 		Allow(create, core, "machinedeployments", "machinehealthchecks"),
 		// Any control plane, and the template for one that a class names.
-		Allow(slices.Concat(create, read), controlPlaneGroup, "*"),
+		Allow(slices.Concat(create, read), kinds.ControlPlaneGroup, "*"),
+		Allow([]string{"patch"}, kinds.ControlPlaneGroup, "*/status"),
 		{Verbs: slices.Concat(create, read), APIGroups: ProviderGroups, Resources: []string{"*"}},
 
 		// What can change a verdict.
@@ -61,15 +58,11 @@ func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 		Allow(create, "authentication.k8s.io", "tokenreviews"),
 		Allow(create, "authorization.k8s.io", "subjectaccessreviews"),
 	}
-	leases := sets.New[string]()
 	for _, kind := range owners {
 		rules = append(rules, Allow(read, kind.Group, kind.Resource))
-		leases.Insert(kind.Lease)
 	}
-	// A rule with no names would be for every Lease.
-	if leases.Delete("").Len() > 0 {
-		rules = append(rules, named(Allow(follow, "coordination.k8s.io", "leases"), sets.List(leases)...))
-	}
+	leases := kinds.Leases(slices.Concat(owners, kinds.KnownControlPlanes()))
+	rules = append(rules, named(Allow(follow, "coordination.k8s.io", "leases"), slices.Sorted(slices.Values(leases))...))
 	return append(rules, CoreWrites(owners)...)
 }
 

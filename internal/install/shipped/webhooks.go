@@ -4,16 +4,12 @@
 package shipped
 
 import (
-	"fmt"
-	"slices"
-	"strings"
-
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -22,6 +18,9 @@ var ProviderGroups = []string{"bootstrap.cluster.x-k8s.io", "infrastructure.clus
 
 // TemplateWebhook is the name of the webhook that judges providers' templates.
 const TemplateWebhook = "templates.preflight.capiguard.io"
+
+// OtherHistoryPath records the kinds that the first release did not.
+const OtherHistoryPath = "/history/others"
 
 // Webhook is what differs between our webhooks. All fail open.
 type Webhook struct {
@@ -40,17 +39,42 @@ type Webhook struct {
 
 // Webhooks returns all of ours. To add one, list it here and give it a handler in the package webhooks.
 func Webhooks(owners []*kinds.Kind) []Webhook {
+	// The first release answers with a warning for a kind that it does not know, so
+	// later kinds have later paths. It meets them during an upgrade.
+	owners, parts := split(owners)
 	return []Webhook{{
 		Name: "history.capiguard.io", Path: "/history", Mutating: true,
 		Rules:      ownerRules(owners, kinds.Tracked),
 		Conditions: []admissionv1.MatchCondition{mayChangeHistory(owners)},
+	}, {
+		Name: "core.history.capiguard.io", Path: OtherHistoryPath, Mutating: true, HasNoCanary: true,
+		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, "clusterclasses", "clusters"),
+			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"), ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
+		Conditions: []admissionv1.MatchCondition{
+			standsAlone, isNoCopy, anyOf("has-a-topology-if-a-cluster", "request.kind.kind != 'Cluster'", "object.?spec.?topology.hasValue()"), mayChangeOtherHistory,
+		},
+	}, {
+		// Each of these is recorded in the version that it is written in.
+		Name: "providers.history.capiguard.io", Path: OtherHistoryPath, Mutating: true, HasNoCanary: true,
+		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
+		Conditions: []admissionv1.MatchCondition{
+			anyOf("is-a-template-or-a-control-plane",
+				"request.kind.kind.endsWith('Template') && !(request.kind.kind in "+celList("KubeadmConfigTemplate", "KubeadmControlPlaneTemplate")+")", isOtherControlPlane(owners)),
+			isNoCopy, mayChangeOtherHistory,
+		},
+	}, {
+		Name: "others.preflight.capiguard.io", Path: "/preflight/others", HasNoCanary: true,
+		Rules: append(ownerRules(parts, kinds.Cloned), anyIn(kinds.ControlPlaneGroup)),
+		Conditions: []admissionv1.MatchCondition{
+			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)), standsAlone, createsOrChanges("changes-the-spec", "spec"),
+		},
 	}, {
 		Name: "owners.preflight.capiguard.io", Path: "/preflight/owners",
 		Rules:      ownerRules(owners, kinds.Cloned),
 		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
 	}, {
 		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
-		Rules: []admissionv1.Rule{{APIGroups: ProviderGroups, APIVersions: []string{"*"}, Resources: []string{"*"}}},
+		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
 		Conditions: []admissionv1.MatchCondition{
 			// This also keeps our own probes from coming back to us.
 			anyOf("is-a-template-for-machines", "request.kind.kind.endsWith('MachineTemplate')", "request.kind.kind.endsWith('ConfigTemplate')"),
@@ -65,14 +89,11 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
 	}, {
 		Name: "consistency.capiguard.io", Path: "/consistency", HasNoCanary: true,
-		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools", "machinesets")},
-		Conditions: []admissionv1.MatchCondition{
-			anyOf("has-no-machine-deployment", "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineDeployment')"),
-			createsOrChanges("changes-what-a-rule-reads", "spec.selector", "spec.template", "spec.failureDomains"),
-		},
+		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools")},
+		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-what-a-rule-reads", "spec.selector", "spec.template", "spec.failureDomains")},
 	}, {
 		Name: "deletions.consistency.capiguard.io", Path: "/consistency/deletions", OnDelete: true, HasNoCanary: true,
-		Rules: []admissionv1.Rule{{APIGroups: append([]string{controlPlaneGroup}, ProviderGroups...), APIVersions: []string{"*"}, Resources: []string{"*"}}},
+		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
 		Conditions: []admissionv1.MatchCondition{
 			anyOf("is-a-template", "request.kind.kind.endsWith('Template')"),
 			anyOf("is-not-by-a-controller", "!request.userInfo.?username.orValue('').matches('"+controllers+"')"),
@@ -85,6 +106,22 @@ const controllers = "^system:(kube-controller-manager$|serviceaccount:kube-syste
 
 func ruleFor(version schema.GroupVersion, resources ...string) admissionv1.Rule {
 	return admissionv1.Rule{APIGroups: []string{version.Group}, APIVersions: []string{version.Version}, Resources: resources}
+}
+
+func anyIn(groups ...string) admissionv1.Rule {
+	return admissionv1.Rule{APIGroups: groups, APIVersions: []string{"*"}, Resources: []string{"*"}}
+}
+
+// split takes out the kinds whose objects can be part of another owner.
+func split(all []*kinds.Kind) (owners, parts []*kinds.Kind) {
+	for _, kind := range all {
+		if kind.PartOf == nil {
+			owners = append(owners, kind)
+		} else {
+			parts = append(parts, kind)
+		}
+	}
+	return owners, parts
 }
 
 // ownerRules match each kind that has a field with a trait.
@@ -105,49 +142,3 @@ func judgedFields(owners []*kinds.Kind) []kinds.Path {
 	}
 	return sets.List(paths.Delete(""))
 }
-
-func anyOf(name string, clauses ...string) admissionv1.MatchCondition {
-	return admissionv1.MatchCondition{Name: name, Expression: strings.Join(clauses, " ||\n")}
-}
-
-func createsOrChanges(name string, paths ...kinds.Path) admissionv1.MatchCondition {
-	clauses := []string{"oldObject == null"}
-	for _, path := range paths {
-		clauses = append(clauses, fmt.Sprintf("object.?%[1]s != oldObject.?%[1]s", strings.Join(path.Names(), ".?")))
-	}
-	return anyOf(name, clauses...)
-}
-
-func mayChangeHistory(owners []*kinds.Kind) admissionv1.MatchCondition {
-	stored := fmt.Sprintf("oldObject.metadata.?annotations[?'%s'].orValue('')", history.Annotation)
-	return anyOf("may-change-the-history",
-		"oldObject == null",
-		// A conversion can reorder arguments.
-		"request.requestKind.version != request.kind.version",
-		// Untracked fields count too: they move the generation on, which the history must keep up with.
-		fmt.Sprintf("object.spec.exists(f, !(f in %s) && object.spec[?f] != oldObject.spec[?f])", celList(scaleFields(owners)...)),
-		"oldObject.spec.exists(f, !(f in object.spec))",
-		celList(history.Annotation, history.RevisionAnnotation)+".exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])",
-		// There is no history yet.
-		"!"+stored+`.startsWith('{"v":1,')`,
-		// Other annotations may need the history's room.
-		fmt.Sprintf("object.metadata.annotations.map(a, a == '%s' ? 0 : size(a) + size(bytes(object.metadata.annotations[a]))).sum() > 12288", history.Annotation),
-		// A generation that has moved on since the history was written may hide a change that we missed. A dry run records no such change.
-		"!request.?dryRun.orValue(false) && !"+stored+`.startsWith('{"v":1,"generation":' + string(oldObject.metadata.generation) + ',')`,
-	)
-}
-
-// scaleFields are the fields, directly in a spec, that hold replicas and that no kind tracks. An autoscaler writes them all day.
-func scaleFields(owners []*kinds.Kind) []string {
-	fields := sets.New[string]()
-	for _, kind := range owners {
-		names := kind.Replicas.Names()
-		if len(names) == 2 && !slices.ContainsFunc(owners, func(other *kinds.Kind) bool { return other.Has(names, kinds.Tracked) }) {
-			fields.Insert(names[1])
-		}
-	}
-	return sets.List(fields)
-}
-
-// celList takes names that need no escaping.
-func celList(names ...string) string { return "['" + strings.Join(names, "', '") + "']" }

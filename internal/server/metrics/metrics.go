@@ -79,7 +79,7 @@ func New(registerer prometheus.Registerer, expiry func() time.Time) *Metrics {
 	for _, condition := range conditions {
 		m.ConditionErrors.WithLabelValues(condition)
 	}
-	for _, kind := range kinds.All() {
+	for _, kind := range kinds.Builtin() {
 		for _, effect := range effects {
 			m.revisions.WithLabelValues(kind.Kind, string(effect), "false")
 			m.revisions.WithLabelValues(kind.Kind, string(effect), "true")
@@ -95,12 +95,17 @@ func (m *Metrics) AddWebhook(path string) {
 	}
 }
 
-// CountRevision counts a revision of an owner. The kind comes from a request,
-// which anyone who reaches the port can send, so others are left out.
+// CountRevision counts a revision. The kind comes from a request, which anyone
+// who reaches the port can send, so templates count as one and others are left out.
 func (m *Metrics) CountRevision(kind string, effect history.Effect, unobserved bool) {
-	if slices.ContainsFunc(kinds.All(), func(known *kinds.Kind) bool { return known.Kind == kind }) {
-		m.revisions.WithLabelValues(kind, string(effect), strconv.FormatBool(unobserved)).Inc()
+	switch {
+	case kinds.IsTemplate(kind):
+		kind = "Template"
+	case kind == "Cluster", kind == "ClusterClass":
+	case !slices.ContainsFunc(kinds.All(), func(known *kinds.Kind) bool { return known.Kind == kind }):
+		return
 	}
+	m.revisions.WithLabelValues(kind, string(effect), strconv.FormatBool(unobserved)).Inc()
 }
 
 // Observer counts the findings of one Checker.

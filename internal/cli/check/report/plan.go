@@ -16,8 +16,10 @@ const (
 	None    Effect = "None"
 	InPlace Effect = "InPlace"
 	Rollout Effect = "Rollout"
-	Create  Effect = "Create"
-	Delete  Effect = "Delete"
+	// NewMachinesOnly is for a MachineSet, which replaces none.
+	NewMachinesOnly Effect = "NewMachinesOnly"
+	Create          Effect = "Create"
+	Delete          Effect = "Delete"
 )
 
 // Change is what applying the input does to an object.
@@ -126,6 +128,8 @@ func (c Change) effect() string {
 		return "deletes " + c.Name + machines(" and its %s", c.Counts.Delete)
 	case c.Effect == InPlace:
 		return "changes in place: " + fields + machines(" (on %s)", c.Counts.InPlace)
+	case c.Effect == NewMachinesOnly:
+		return "changes, but replaces no Machine: " + fields
 	case c.Machines == nil:
 		return "rolls out, and its Machines become out of date: " + fields
 	default:
@@ -161,17 +165,22 @@ func (t *Totals) Add(c *Change) {
 		t.PausedMachines += c.Counts.Create + c.Counts.Replace + c.Counts.InPlace + c.Counts.Delete
 		return
 	}
-	t.Machines.Create += c.Counts.Create
-	t.Machines.Replace += c.Counts.Replace
-	t.Machines.InPlace += c.Counts.InPlace
-	t.Machines.Delete += c.Counts.Delete
+	t.Machines = t.Machines.Plus(c.Counts)
 }
 
 func (t Totals) String() string {
-	line := fmt.Sprintf("Plan: %s to create, %d to replace, %d to change in place, %d to delete",
-		text.Count(t.Machines.Create, "Machine"), t.Machines.Replace, t.Machines.InPlace, t.Machines.Delete)
+	line := "Plan: " + t.Machines.String()
 	if t.PausedMachines > 0 {
 		line += fmt.Sprintf(", %d paused", t.PausedMachines)
 	}
 	return fmt.Sprintf("%s; %s to create, %d to update, %d to delete.", line, text.Count(t.Objects.Create, "object"), t.Objects.Update, t.Objects.Delete)
+}
+
+// Plus is the sum of two counts.
+func (c Counts) Plus(other Counts) Counts {
+	return Counts{Create: c.Create + other.Create, Replace: c.Replace + other.Replace, InPlace: c.InPlace + other.InPlace, Delete: c.Delete + other.Delete}
+}
+
+func (c Counts) String() string {
+	return fmt.Sprintf("%s to create, %d to replace, %d to change in place, %d to delete", text.Count(c.Create, "Machine"), c.Replace, c.InPlace, c.Delete)
 }

@@ -16,6 +16,8 @@ const (
 	SkippedDryRun SkipReason = "RefusalIgnored"
 	// SkippedKind names the kind of an object in the input.
 	SkippedKind SkipReason = "KindNotJudged"
+	// SkippedClones names a control plane with no machines, or a MachinePool. Neither clones anything.
+	SkippedClones SkipReason = "NothingToProbe"
 	// SkippedFile names a file in a folder.
 	SkippedFile SkipReason = "NotAManifest"
 	// SkippedRemoval names an object that has left the input and will stay in the cluster.

@@ -41,6 +41,7 @@ var skipWordings = []struct {
 	{SkippedRight, "check", "for lack of a right", 20},
 	{SkippedDryRun, "dry run", "whose refusal proves nothing", 10},
 	{SkippedKind, "object", "whose kind is not judged", 50},
+	{SkippedClones, "probe", "of an object that clones no machines", 10},
 	{SkippedFile, "file", "with no manifest", 10},
 	{SkippedRemoval, "removed object", "that will not be pruned", 10},
 	{SkippedCluster, "cluster", "that the change does not reach", 5},

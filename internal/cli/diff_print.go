@@ -1,0 +1,63 @@
+package cli
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"github.com/aymanbagabas/go-udiff"
+	"sigs.k8s.io/yaml"
+
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+// jsonToYAML escapes first, since YAML's parser refuses control characters. It
+// refuses JSON's surrogate pairs too, so the escapes are YAML's own.
+func jsonToYAML(encoded []byte) ([]byte, error) {
+	var escaped []byte
+	for _, r := range string(encoded) {
+		if r < '\x7f' || unicode.IsGraphic(r) {
+			escaped = utf8.AppendRune(escaped, r)
+		} else {
+			escaped = fmt.Appendf(escaped, `\U%08x`, r)
+		}
+	}
+	return yaml.JSONToYAML(escaped)
+}
+
+// asYAML is for people: what cannot be printed is spelt out.
+func asYAML(fields json.RawMessage) (string, error) {
+	if fields == nil {
+		return "", nil
+	}
+	encoded, err := jsonToYAML(fields)
+	var lines strings.Builder
+	for line := range strings.Lines(string(encoded)) {
+		lines.WriteString(text.Escape(strings.TrimSuffix(line, "\n")) + "\n")
+	}
+	return lines.String(), err
+}
+
+func printDiff(w io.Writer, fromLabel, toLabel string, from, to json.RawMessage) error {
+	before, errBefore := asYAML(from)
+	after, errAfter := asYAML(to)
+	if err := errors.Join(errBefore, errAfter); err != nil {
+		return err
+	}
+	colours := map[byte]string{'-': "31", '+': "32", '@': "36"}
+	if !isTerminal(w) || os.Getenv("NO_COLOR") != "" {
+		colours = nil
+	}
+	for line := range strings.Lines(udiff.Unified(fromLabel, toLabel, before, after)) {
+		if colour := colours[line[0]]; colour != "" {
+			line = "\x1b[" + colour + "m" + strings.TrimSuffix(line, "\n") + "\x1b[0m\n"
+		}
+		fmt.Fprint(w, line)
+	}
+	return nil
+}

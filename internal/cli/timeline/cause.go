@@ -1,0 +1,77 @@
+package timeline
+
+import (
+	"slices"
+
+	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// causeOf finds the latest change to a Cluster, its class or the class's templates that can have led to
+// a revision. Nothing records the link, and an upgrade can reach a pool long after other changes have.
+func causeOf(effect *Revision, earlier []*Revision) *Revision {
+	for _, cause := range slices.Backward(earlier) {
+		if !cause.Object.Kind().IsOwner() && cause.Manager != capi.TopologyManager && canLeadTo(cause, effect) {
+			return cause
+		}
+	}
+	return nil
+}
+
+func canLeadTo(cause, effect *Revision) bool {
+	isCluster := cause.Object.GroupVersionKind() == capi.Cluster
+	switch {
+	case cause.Effect == history.Initial:
+		return isCluster && effect.Effect == history.Initial
+	// The controller gives a Cluster the default of a variable that its class has gained.
+	case !effect.Object.Kind().IsOwner():
+		return cause.Object.GroupVersionKind() == capi.ClusterClass
+	case !isCluster:
+		return effect.Effect != history.Initial && !effect.onlyUpgrades() &&
+			(!kinds.IsTemplate(cause.Object.GetKind()) || effect.Effect == history.Rollout || effect.AlsoChanged != nil || cause.changesMetadata())
+	default:
+		return slices.ContainsFunc(cause.Changes, func(change history.Change) bool { return reaches(change, effect) })
+	}
+}
+
+// reaches reports whether one change to a topology can have led to a revision of an owner.
+func reaches(change history.Change, effect *Revision) bool {
+	kind := effect.Object.Kind()
+	entry := kinds.Path("spec.topology").Child(kind.Topology.Entry).Names()
+	if label := kind.Topology.NameLabel; label != "" {
+		entry = append(entry, "["+effect.Object.GetLabels()[label]+"]")
+	}
+	patches := effect.Effect != history.Initial && !effect.onlyUpgrades() && (effect.Effect == history.Rollout || effect.AlsoChanged != nil)
+	if len(change.Path) >= len(entry) && slices.Equal(change.Path[:len(entry)], entry) {
+		below := change.Path[len(entry):]
+		switch {
+		case len(below) == 0:
+			return effect.Effect == history.Initial
+		case below[0] == "variables" || below[0] == "class":
+			return patches
+		}
+		for inOwner, inEntry := range kind.Topology.Fields {
+			if inEntry.Covers(below) {
+				return slices.ContainsFunc(effect.Changes, func(c history.Change) bool { return inOwner.Covers(c.Path) })
+			}
+		}
+		return effect.Effect != history.Initial
+	}
+	switch {
+	case kinds.Path("spec.topology.version").Covers(change.Path):
+		return slices.ContainsFunc(effect.Changes, func(c history.Change) bool { return kind.KubernetesVersion.Covers(c.Path) })
+	case kinds.Path("spec.topology.variables").Covers(change.Path):
+		return patches
+	default:
+		return kinds.Path("spec.topology.classRef").Covers(change.Path) && effect.Effect != history.Initial
+	}
+}
+
+func (r *Revision) onlyUpgrades() bool {
+	return len(r.Changes) == 1 && r.Object.Kind().KubernetesVersion.Covers(r.Changes[0].Path)
+}
+
+func (r *Revision) changesMetadata() bool {
+	return slices.ContainsFunc(r.Changes, func(c history.Change) bool { return slices.Contains(c.Path, "metadata") })
+}

@@ -1,0 +1,127 @@
+// Package timeline puts the histories of a cluster's objects together, for history, diff and undo.
+package timeline
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+
+	jsonpatch "github.com/evanphx/json-patch/v5"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// Refusal is a request that cannot or should not be met.
+type Refusal string
+
+func (r Refusal) Error() string { return string(r) }
+
+// Refuse returns a Refusal.
+func Refuse(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }
+
+// Object is a live object with its history.
+type Object struct {
+	*unstructured.Unstructured
+	// History is nil if Err says why there is none.
+	History *history.Whole
+	Err     error
+}
+
+// Open reads an object's history, or says in plain words why it cannot.
+func Open(object *unstructured.Unstructured) *Object {
+	o := &Object{Unstructured: object}
+	encoded, _ := object.MarshalJSON() // It was decoded from JSON.
+	h, err := history.ReadWhole(encoded)
+	switch name := capi.Short(object); {
+	case err == nil:
+		o.History = h
+	case errors.Is(err, history.ErrUnreadable):
+		o.Err = fmt.Errorf("%s: %w; capiguard's server starts a new one at the object's next write", name, err)
+	case errors.Is(err, history.ErrNewerFormat):
+		o.Err = fmt.Errorf("%s: %w; upgrade this plugin", name, err)
+	case !errors.Is(err, history.ErrNone):
+		o.Err = err
+	case o.Kind().IsPart(object.GetOwnerReferences()):
+		o.Err = Refuse("%s has no history of its own: name its %s", name, o.Kind().PartOf.Kind)
+	case capi.TopologyOwned(object) && kinds.IsTemplate(object.GetKind()):
+		o.Err = Refuse("%s has no history of its own: it is a copy of a class's template, so name cluster/%s", name, object.GetLabels()[clusterv1.ClusterNameLabel])
+	case object.GetAnnotations()[history.RevisionAnnotation] != "":
+		o.Err = Refuse("%s has no history, only a revision number: the object is too large for one", name)
+	default:
+		o.Err = Refuse("%s has no history yet: capiguard's server starts one at the object's next write", name)
+	}
+	return o
+}
+
+// Kind describes what the object's history tracks.
+func (o *Object) Kind() *kinds.Kind { return kinds.WithHistory(o.GroupVersionKind()) }
+
+// Short names the object as one types it.
+func (o *Object) Short() string { return capi.Short(o.Unstructured) }
+
+// Newest is the number of the present revision.
+func (o *Object) Newest() int64 { return o.History.Revisions[0].Revision }
+
+// FieldsAt are the fields of a revision, with its inline bootstrap configuration if withBootstrap.
+func (o *Object) FieldsAt(revision int64, withBootstrap bool) (json.RawMessage, error) {
+	fields, err := o.History.At(revision)
+	if errors.Is(err, history.ErrLost) {
+		return nil, Refuse("%s: %v", o.Short(), err)
+	} else if err != nil || !withBootstrap {
+		return fields, err
+	}
+	bootstrap, err := o.History.BootstrapAt(revision)
+	if bootstrap == nil {
+		return fields, err
+	}
+	return jsonpatch.MergePatch(fields, bootstrap)
+}
+
+// Fields are those that a history keeps of an object as it is, with no secret.
+func Fields(object *unstructured.Unstructured) (json.RawMessage, error) {
+	encoded, err := object.MarshalJSON()
+	if err != nil {
+		return nil, err
+	}
+	return history.Fields(encoded)
+}
+
+// Get reads a template, in the version in which its history is written. It needs no right to read CRDs.
+func Get(ctx context.Context, c client.Client, namespace string, ref capi.Ref) (*unstructured.Unstructured, error) {
+	mapping, err := c.RESTMapper().RESTMapping(ref.GroupKind())
+	if err != nil {
+		return nil, err
+	}
+	object, key := capi.New(mapping.GroupVersionKind), client.ObjectKey{Namespace: namespace, Name: ref.Name}
+	if err := c.Get(ctx, key, object); err != nil {
+		return nil, err
+	}
+	return InRecordedVersion(ctx, c, object), nil
+}
+
+// InRecordedVersion reads an object again if its history is in another API version that is still served.
+func InRecordedVersion(ctx context.Context, c client.Reader, object *unstructured.Unstructured) *unstructured.Unstructured {
+	var recorded metav1.TypeMeta
+	_ = json.Unmarshal([]byte(object.GetAnnotations()[history.Annotation]), &recorded) // Open reports a damaged one.
+	kind := schema.FromAPIVersionAndKind(recorded.APIVersion, object.GetKind())
+	if kind.Group != object.GroupVersionKind().Group || kind == object.GroupVersionKind() || kinds.WithHistory(kind) == nil {
+		return object
+	}
+	if other := capi.New(kind); c.Get(ctx, client.ObjectKeyFromObject(object), other) == nil {
+		return other
+	}
+	return object
+}
+
+// IsGone reports whether the error of [Get] says that there is no such object.
+func IsGone(err error) bool { return apierrors.IsNotFound(err) || meta.IsNoMatchError(err) }

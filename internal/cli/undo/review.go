@@ -1,0 +1,111 @@
+package undo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/check"
+	"github.com/capiguard/capiguard/internal/cli/check/manifest"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/cli/memo"
+	"github.com/capiguard/capiguard/internal/cli/probe"
+	"github.com/capiguard/capiguard/internal/consistency"
+)
+
+// Review is what check says of the state that some steps lead to.
+type Review struct {
+	// Effects has a line for each object whose Machines are touched.
+	Effects []string
+	// Machines counts what becomes of them.
+	Machines report.Counts
+	Warnings []string
+}
+
+// ReviewSteps judges the planned state as check would. It refuses an error that the steps bring in, unless force.
+func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, force bool) (*Review, error) {
+	planned, err := checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.After })
+	if err != nil {
+		return nil, err
+	}
+	present := &report.Report{}
+	if planned.Count(report.Error) > 0 {
+		if present, err = checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.Before }); err != nil {
+			return nil, err
+		}
+	}
+	r := &Review{}
+	var errs []string
+	for _, object := range append(planned.Objects, report.Object{Findings: planned.Findings}) {
+		if change := object.Change; change != nil && (change.Counts != report.Counts{} || change.Deletes()) {
+			r.Effects = append(r.Effects, object.Title()+": "+change.String())
+			r.Machines = r.Machines.Plus(change.Counts)
+		}
+		for _, f := range object.Findings {
+			message := f.Message
+			if object.Kind != "" {
+				message = object.Title() + ": " + message
+			}
+			switch {
+			case f.Reason == string(consistency.TemplateEdited), f.Reason == check.ReasonNothingToCheck:
+			case f.Severity == report.Error && !force && !check.IsExcused(f) && !hasFinding(present, object, f):
+				errs = append(errs, message)
+			default:
+				r.Warnings = append(r.Warnings, message)
+				for _, step := range steps {
+					step.findings = append(step.findings, f.Message)
+				}
+			}
+		}
+	}
+	for _, skipped := range planned.Skipped {
+		if skipped.Reason == report.SkippedRight {
+			r.Warnings = append(r.Warnings, "not checked: "+skipped.Name)
+		}
+	}
+	if errs != nil {
+		return r, refuse("nothing was written, since the result would not work (--force goes ahead anyway):\n  %s", strings.Join(errs, "\n  "))
+	}
+	return r, nil
+}
+
+func hasFinding(in *report.Report, object report.Object, f report.Finding) bool {
+	return slices.ContainsFunc(in.Objects, func(other report.Object) bool {
+		return other.Title() == object.Title() && slices.ContainsFunc(other.Findings, func(known report.Finding) bool { return known.Reason == f.Reason })
+	})
+}
+
+func checkState(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, state func(*Plan) *unstructured.Unstructured) (*report.Report, error) {
+	var documents bytes.Buffer
+	for _, step := range steps {
+		// An edit by hand to what a topology maintains replaces no Machine, and check renders that owner itself.
+		if object := state(step).DeepCopy(); capi.KindOf(object) == nil || !capi.TopologyOwned(object) {
+			object.SetManagedFields(nil)
+			delete(object.Object, "status")
+			text, err := yaml.Marshal(object)
+			if err != nil {
+				return nil, err
+			}
+			fmt.Fprintf(&documents, "---\n%s", text)
+		}
+	}
+	if documents.Len() == 0 {
+		return &report.Report{}, nil
+	}
+	input, err := manifest.Read(manifest.Sources{Paths: []string{"-"}, Stdin: &documents})
+	if err != nil {
+		return nil, err
+	} else if input.Problems != nil {
+		return nil, errors.New(input.Problems[0].Message)
+	}
+	run := &check.Run{Client: memo.Client(c), Prober: prober, Replace: true, Progress: func(string, int, int) {}}
+	return run.Files(ctx, input), nil
+}

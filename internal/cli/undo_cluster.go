@@ -1,0 +1,129 @@
+package cli
+
+import (
+	"bufio"
+	"context"
+	"fmt"
+	"io"
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
+	"github.com/capiguard/capiguard/internal/cli/undo"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+func (s *session) undoCluster(ctx context.Context, object *timeline.Object, o undoOptions) error {
+	cluster, err := timeline.Gather(ctx, s.client, object.Unstructured)
+	if err != nil {
+		return err
+	}
+	plan, err := undo.PrepareCluster(ctx, s.client, cluster, o.to.Time, o.Options)
+	if err != nil {
+		return err
+	}
+	messages := s.messages(o)
+	say(messages, "Taking %s back to %s", object.Short(), o.to.understood())
+	machines, err := s.describeCluster(ctx, messages, plan, o)
+	if err != nil {
+		return err
+	}
+	if len(plan.Unrestorable) > 0 && !o.partial {
+		return timeline.Refuse("nothing was written, since not all of %s can be restored (--partial restores the rest):\n  %s", object.Short(), strings.Join(plan.Unrestorable, "\n  "))
+	}
+	for _, why := range plan.Unrestorable {
+		s.warn("not restored: %s", why)
+	}
+
+	if len(plan.Steps) == 0 {
+		say(messages, "%s skipped: there is nothing to restore", object.Short())
+	} else if err := s.carryOut(ctx, object, plan.Steps, machines, o); err != nil {
+		return err
+	}
+	if !o.output.isData() {
+		return nil
+	}
+	list := manifestList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []*unstructured.Unstructured{}}
+	for _, step := range plan.Steps {
+		list.Items = append(list.Items, step.Manifest())
+	}
+	return printData(s.stdout, o.output.value, list)
+}
+
+type manifestList struct {
+	metav1.TypeMeta
+	Items []*unstructured.Unstructured `json:"items"`
+}
+
+func (s *session) describeCluster(ctx context.Context, w io.Writer, plan *undo.ClusterPlan, o undoOptions) (machines report.Counts, _ error) {
+	for _, step := range plan.Steps {
+		if err := s.describeStep(ctx, w, step); err != nil {
+			return machines, err
+		}
+	}
+	if len(plan.CreatedSince) > 0 {
+		say(w, "Created since, and left alone: %s", strings.Join(plan.CreatedSince, ", "))
+	}
+	s.warnOf(plan.Warnings)
+	if len(plan.Steps) == 0 {
+		return machines, nil
+	}
+	review, err := s.review(ctx, w, s.prober(ctx, s.client, nil), plan.Steps, o)
+	// What cannot be restored is the first thing to tell, and often why the rest would not work.
+	if review != nil && len(plan.Unrestorable) > 0 && !o.partial {
+		return review.Machines, nil
+	} else if err != nil {
+		return machines, err
+	}
+	return review.Machines, nil
+}
+
+func (s *session) carryOut(ctx context.Context, cluster *timeline.Object, steps []*undo.Plan, machines report.Counts, o undoOptions) error {
+	messages := s.messages(o)
+	if o.dryRun.value != "client" {
+		if err := undo.TrySteps(ctx, steps, s.write); err != nil {
+			return err
+		}
+	}
+	if !o.isDryRun() {
+		if machines.Replace+machines.Delete > 0 && !o.yes && isTerminal(s.stdin) &&
+			!s.confirm(fmt.Sprintf("Replace %s and delete %d?", text.Count(machines.Replace, "Machine"), machines.Delete)) {
+			return timeline.Refuse("nothing was written")
+		}
+		left, err := undo.WriteSteps(ctx, steps, s.write, func(step *undo.Plan) { say(messages, "%s restored", capi.Short(step.Object)) })
+		if err != nil {
+			return unfinished(err, cluster, len(steps), left, o)
+		}
+	}
+	say(messages, "%s %s", cluster.Short(), o.outcome())
+	return nil
+}
+
+// unfinished says what is left, and how to finish. An age would mean a later time by then, so the command has the instant.
+func unfinished(err error, cluster *timeline.Object, all int, left []*undo.Plan, o undoOptions) error {
+	var names []string
+	for _, step := range left {
+		names = append(names, capi.Short(step.Object))
+	}
+	command := fmt.Sprintf("kubectl capiguard undo -n %s %s --to-time %s", cluster.GetNamespace(), cluster.Short(), o.to)
+	for _, flag := range []struct {
+		name string
+		set  bool
+	}{{"--allow-downgrade", o.AllowDowngrade}, {"--force", o.Force}, {"--partial", o.partial}} {
+		if flag.set {
+			command += " " + flag.name
+		}
+	}
+	return fmt.Errorf("%s: %w\n%d of %s restored. Still to do: %s\nTo finish: %s", names[0], err, all-len(left), text.Count(all, "object"), strings.Join(names, ", "), command)
+}
+
+func (s *session) confirm(question string) bool {
+	fmt.Fprint(s.stderr, question+" [y/N] ")
+	answer, _ := bufio.NewReader(s.stdin).ReadString('\n') // The end of the input is a no.
+	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
+}
