@@ -111,7 +111,7 @@ lint: ## Run go vet, golangci-lint and actionlint.
 	$(GOLANGCI_LINT) run --disable=govet ./...
 	$(ACTIONLINT)
 	awk '/^# \.github\/workflows\//{on=1} /^```/{on=0} on' docs/ci.md | $(ACTIONLINT) -
-	for module in hack/emptybase hack/tools test/lab/flux test/lab/programs; do \
+	for module in hack/emptybase hack/tools $(addprefix test/lab/,azure flux gatekeeper gcp k3s programs); do \
 		(cd $$module && go vet ./... && $(GOLANGCI_LINT) run --disable=$(WHOLE_PROGRAM_LINTERS) ./...) || exit 1; \
 	done
 

@@ -48,11 +48,13 @@ type admissible struct {
 	backOff    workqueue.TypedRateLimiter[ownerKey]
 	controller controller.TypedController[ownerKey]
 	templates  *templateWatches
+	scopes     scopes
 }
 
 func (a *admissible) setup(mgr ctrl.Manager) (err error) {
+	a.scopes.narrowed = map[ownerKey]bool{}
 	a.backOff = workqueue.NewTypedItemExponentialFailureRateLimiter[ownerKey](firstRetry, lastRetry)
-	if a.templates, err = newTemplateWatches(mgr, a.Cache); err != nil {
+	if a.templates, err = newTemplateWatches(mgr, a.Cache, a.scopes.widen); err != nil {
 		return err
 	}
 	a.controller, err = controller.NewTyped("machines-admissible", mgr, controller.TypedOptions[ownerKey]{
@@ -69,13 +71,19 @@ func (a *admissible) setup(mgr ctrl.Manager) (err error) {
 
 func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, error) {
 	ctx = ctrl.LoggerInto(ctx, ctrl.LoggerFrom(ctx, "kind", key.kind.Kind, "namespace", key.Namespace, "name", key.Name))
+	a.Yield(ctx)
+	narrowed := a.scopes.take(key)
+	if narrowed && a.RulesOutrunRate {
+		if result, settled := a.followRule(ctx, key); settled {
+			return a.nextLook(key, result), nil
+		}
+	}
 	if err := a.limiter.Wait(ctx); err != nil {
 		return ctrl.Result{}, err
 	}
-	a.Yield(ctx)
 	// The cache's copy lacks the inline bootstrap configuration.
 	owner := capi.New(key.kind)
-	if err := a.Live.Get(ctx, key.ObjectKey, owner); apierrors.IsNotFound(err) || owner.GetDeletionTimestamp() != nil {
+	if err := a.Live.Get(ctx, key.ObjectKey, owner); apierrors.IsNotFound(err) || owner.GetDeletionTimestamp() != nil || err == nil && capi.KindOf(owner) == nil {
 		a.Publisher.Forget(key.kind, key.ObjectKey, preflight.ConditionType)
 		a.backOff.Forget(key)
 		return ctrl.Result{}, nil
@@ -95,19 +103,19 @@ func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, 
 	if err != nil {
 		return ctrl.Result{}, err
 	}
-
-	next := ctrl.Result{Priority: new(handler.LowPriority)}
-	if result.Verdict() == preflight.Admitted {
-		a.backOff.Forget(key)
-		// The jitter spreads a fleet that was judged at start-up over the second half of the hour.
-		next.RequeueAfter = wait.Jitter(recheck/2, 1)
-	} else {
-		next.RequeueAfter = a.backOff.When(key)
-	}
 	if !graceEnds.IsZero() {
-		next = ctrl.Result{RequeueAfter: a.until(graceEnds)}
+		return ctrl.Result{RequeueAfter: a.until(graceEnds)}, nil
 	}
-	return next, nil
+	return a.nextLook(key, result), nil
+}
+
+func (a *admissible) nextLook(key ownerKey, result preflight.Result) ctrl.Result {
+	if result.Verdict() != preflight.Admitted {
+		return ctrl.Result{Priority: new(handler.LowPriority), RequeueAfter: a.backOff.When(key)}
+	}
+	a.backOff.Forget(key)
+	// The jitter spreads a fleet that was judged at start-up over the second half of the hour.
+	return ctrl.Result{Priority: new(handler.LowPriority), RequeueAfter: wait.Jitter(recheck/2, 1)}
 }
 
 // publish writes a result on the very owner that it read. So it never overwrites

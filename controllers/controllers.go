@@ -35,6 +35,9 @@ type Options struct {
 	ServerTime func() time.Time
 	// OwnersPerSecond caps how fast owners are probed.
 	OwnersPerSecond float64
+	// RulesOutrunRate lifts that cap for the one probe that each owner needs after a change to a rule
+	// for infrastructure machines. A few go at a time, so their rate follows the API server's latency.
+	RulesOutrunRate bool
 	// Yield returns when admission can spare the API server some probes.
 	Yield func(context.Context)
 }
@@ -62,17 +65,18 @@ func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 	if err := rules.setup(mgr); err != nil {
 		return err
 	}
-	for _, kind := range kinds.All() {
-		if err := whenServed(ctx, mgr, kind.GroupVersionKind, func(ctx context.Context) error {
-			if err := options.Cache.Track(ctx, kind); err != nil {
-				return err
-			}
-			return errors.Join(a.follow(kind), s.follow(kind), c.follow(kind), rules.follow(kind))
-		}); err != nil {
+	track := func(ctx context.Context, kind *kinds.Kind) error {
+		if err := options.Cache.Track(ctx, kind); err != nil {
+			return err
+		}
+		return errors.Join(a.follow(kind), s.follow(kind), c.follow(kind), rules.follow(kind))
+	}
+	for _, kind := range kinds.Builtin() {
+		if err := whenServed(ctx, mgr, kind.GroupVersionKind, func(ctx context.Context) error { return track(ctx, kind) }); err != nil {
 			return err
 		}
 	}
-	return nil
+	return (&discovery{Options: options, track: track}).setup(mgr)
 }
 
 // whenServed calls start now if the API server serves kind, or else once it

@@ -1,7 +1,9 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"sync"
 	"time"
 
@@ -29,7 +31,7 @@ import (
 // machineOwnerIndex finds Machines by the kind and name of their controller.
 const machineOwnerIndex = "controller"
 
-// converged publishes ControlPlaneConverged. It reads only the cache.
+// converged publishes ControlPlaneConverged. It reads the cache, and live only what can explain a delay.
 type converged struct {
 	Options
 	controller controller.TypedController[ownerKey]
@@ -58,6 +60,7 @@ func (c *converged) setup(ctx context.Context, mgr ctrl.Manager) (err error) {
 			return controlPlanesAmong(c.Cache.Members(ctx, cluster.(*clusterv1.Cluster)))
 		})).
 		WatchesRawSource(source.TypedFunc[ownerKey](func(ctx context.Context, queue ownerQueue) error {
+			c.Publisher.OnHeld(func(target conditions.Target) { queue.Add(keyOf(target.Object)) })
 			c.leases.start(ctx, func() {
 				for _, key := range controlPlanesAmong(c.Cache.Owners(ctx, metav1.NamespaceAll)) {
 					queue.Add(key)
@@ -109,7 +112,7 @@ func (c *converged) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, e
 	if cached == nil {
 		c.Publisher.Forget(key.kind, key.ObjectKey, convergence.ConditionType)
 		c.firstSeenDisagreeing.Delete(key)
-		return ctrl.Result{}, nil
+		return ctrl.Result{}, c.withdrawFromCluster(ctx, key)
 	}
 	owner := cached.Untyped()
 	evidence, err := c.gather(ctx, owner)
@@ -119,16 +122,23 @@ func (c *converged) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, e
 
 	var next ctrl.Result
 	verdict := convergence.Judge(owner, evidence)
+	if verdict.Reason.Status() == metav1.ConditionFalse && verdict.Reason != convergence.Deleting {
+		next.RequeueAfter = c.followTrail(ctx, owner, verdict, &evidence)
+		verdict = convergence.Judge(owner, evidence)
+	}
 	if verdict.Disagrees {
 		now := c.ServerTime()
 		firstSeen, _ := c.firstSeenDisagreeing.LoadOrStore(key, now)
 		evidence.DisagreedFor = policy.DisagreedFor(owner, evidence.Machines, firstSeen.(time.Time), now)
-		verdict, next.RequeueAfter = convergence.Judge(owner, evidence), max(0, convergence.StaleAfter-evidence.DisagreedFor)
+		verdict = convergence.Judge(owner, evidence)
+		if stale := convergence.StaleAfter - evidence.DisagreedFor; stale > 0 {
+			next.RequeueAfter = min(stale, cmp.Or(next.RequeueAfter, stale))
+		}
 	} else {
 		c.firstSeenDisagreeing.Delete(key)
 	}
 	target := conditions.Target{Kind: key.kind, Object: owner, Conditions: capi.Conditions(owner)}
-	if err := ignoreConflict(c.Publisher.Publish(ctx, target, verdict.Condition())); err != nil {
+	if err := errors.Join(ignoreConflict(c.Publisher.Publish(ctx, target, verdict.Condition())), c.publishOnCluster(ctx, owner, evidence.Cluster, verdict)); err != nil {
 		return ctrl.Result{}, err
 	}
 	return next, nil
@@ -141,5 +151,8 @@ func (c *converged) gather(ctx context.Context, owner *unstructured.Unstructured
 	var machines clusterv1.MachineList
 	err = c.Cache.List(ctx, &machines, client.InNamespace(owner.GetNamespace()), client.MatchingFields{machineOwnerIndex: owner.GetKind() + "/" + owner.GetName()})
 	e.Machines, e.ExpiredLeases, e.Admissible = machines.Items, *c.leases.expired.Load(), policy.Current(owner, preflight.ConditionType)
+	if held := c.Publisher.Held(owner.GetKind(), client.ObjectKeyFromObject(owner), preflight.ConditionType); held != nil && held.ObservedGeneration == owner.GetGeneration() {
+		e.Admissible = held
+	}
 	return e, err
 }

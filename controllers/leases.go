@@ -14,7 +14,7 @@ import (
 	toolscache "k8s.io/client-go/tools/cache"
 
 	"github.com/capiguard/capiguard/convergence"
-	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // leaseWatch follows the Leases of Cluster API's managers. One expires with no
@@ -29,7 +29,7 @@ type leaseWatch struct {
 // calls changed whenever the set of those that have expired does.
 func (w *leaseWatch) start(ctx context.Context, changed func()) {
 	var informers []toolscache.SharedInformer
-	for _, name := range capi.Leases() {
+	for _, name := range kinds.Leases(slices.Concat(kinds.Builtin(), kinds.KnownControlPlanes())) {
 		named := toolscache.NewListWatchFromClient(w.client.RESTClient(), "leases", metav1.NamespaceAll, fields.OneTermEqualSelector("metadata.name", name))
 		informer := toolscache.NewSharedInformer(named, &coordinationv1.Lease{}, 0)
 		informers = append(informers, informer)

@@ -78,10 +78,19 @@ func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fl
 	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
 		namespace := capi.Metadata(capi.Namespace)
 		if a.Cache.Get(ctx, client.ObjectKey{Name: owner.GetNamespace()}, namespace) != nil {
+			a.scopes.widen(keyOf(owner))
 			return false
 		}
-		clones := clonesOf(owner)
-		return !slices.ContainsFunc(reaches, func(r reach) bool { return r.covers(clones, namespace.Labels) })
+		covered := slices.DeleteFunc(clonesOf(owner), func(clone schema.GroupResource) bool {
+			return !slices.ContainsFunc(reaches, func(r reach) bool { return r.covers([]schema.GroupResource{clone}, namespace.Labels) })
+		})
+		// The infrastructure machine comes first among the templates' clones, and is the one that can be made from the cache.
+		if len(covered) == 1 && len(owner.Templates) > 0 && covered[0] == cloneOf(owner.Templates[0]) {
+			a.scopes.narrow(keyOf(owner))
+		} else if len(covered) > 0 {
+			a.scopes.widen(keyOf(owner))
+		}
+		return len(covered) == 0
 	}), err
 }
 
@@ -101,9 +110,13 @@ func clonesOf(owner *fleet.Owner) []schema.GroupResource {
 		clones = append(clones, capi.GroupResource(config))
 	}
 	for _, ref := range owner.Templates {
-		clones = append(clones, schema.GroupResource{Group: ref.APIGroup, Resource: capi.Resource(strings.TrimSuffix(ref.Kind, clusterv1.TemplateSuffix))})
+		clones = append(clones, cloneOf(ref))
 	}
 	return clones
+}
+
+func cloneOf(template capi.Ref) schema.GroupResource {
+	return schema.GroupResource{Group: template.APIGroup, Resource: capi.Resource(strings.TrimSuffix(template.Kind, clusterv1.TemplateSuffix))}
 }
 
 // usersOfCRD returns the owners that clone from or to a CRD's kind.

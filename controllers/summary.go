@@ -8,6 +8,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,6 +19,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
+	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -31,7 +34,16 @@ type summary struct {
 }
 
 func (s *summary) setup(mgr ctrl.Manager) (err error) {
-	s.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster-summary").For(&clusterv1.Cluster{}).WithOptions(retrySoon[ctrl.Request]()).Build(s)
+	s.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster-summary").For(&clusterv1.Cluster{}).
+		WatchesRawSource(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+			s.Publisher.OnHeld(func(target conditions.Target) {
+				if cluster, _ := s.Cache.ClusterOf(ctx, target.Object.(*unstructured.Unstructured)); cluster != nil {
+					queue.Add(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)})
+				}
+			})
+			return nil
+		})).
+		WithOptions(retrySoon[ctrl.Request]()).Build(s)
 	return err
 }
 
@@ -55,6 +67,7 @@ func (s *summary) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	cluster := &clusterv1.Cluster{}
 	if err := s.Cache.Get(ctx, request.NamespacedName, cluster); apierrors.IsNotFound(err) || !cluster.DeletionTimestamp.IsZero() {
 		s.Publisher.Forget(capi.Cluster, request.NamespacedName, preflight.ConditionType)
+		s.Publisher.Forget(capi.Cluster, request.NamespacedName, convergence.ConditionType)
 		return ctrl.Result{}, nil
 	} else if err != nil {
 		return ctrl.Result{}, err
@@ -62,6 +75,12 @@ func (s *summary) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	owners, err := s.Cache.Members(ctx, cluster)
 	if err != nil {
 		return ctrl.Result{}, err
+	}
+	for i, owner := range owners {
+		if held := s.Publisher.Held(owner.Kind, client.ObjectKeyFromObject(owner), preflight.ConditionType); held != nil {
+			owners[i] = owner.DeepCopyObject().(*fleet.Owner)
+			owners[i].Admissible = held
+		}
 	}
 	condition, complete := sumUp(owners)
 	if !complete {

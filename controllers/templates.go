@@ -25,6 +25,8 @@ import (
 type templateWatches struct {
 	client metadata.Interface
 	cache  *fleet.Cache
+	// reached is told of each owner whose template has changed.
+	reached func(ownerKey)
 
 	mu      sync.Mutex
 	start   func(schema.GroupVersionResource, capi.Ref) *templateWatch
@@ -37,9 +39,9 @@ type templateWatch struct {
 	settled <-chan struct{}
 }
 
-func newTemplateWatches(mgr ctrl.Manager, cache *fleet.Cache) (*templateWatches, error) {
+func newTemplateWatches(mgr ctrl.Manager, cache *fleet.Cache, reached func(ownerKey)) (*templateWatches, error) {
 	client, err := metadata.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	return &templateWatches{client: client, cache: cache, running: map[schema.GroupResource]*templateWatch{}}, err
+	return &templateWatches{client: client, cache: cache, reached: reached, running: map[schema.GroupResource]*templateWatch{}}, err
 }
 
 // Start makes it a source of the controller's, which calls it before any reconcile.
@@ -95,6 +97,9 @@ func (w *templateWatches) run(ctx context.Context, queue ownerQueue, resource sc
 		owners, err := w.cache.OwnersOf(ctx, name.Namespace, capi.Ref{APIGroup: kind.APIGroup, Kind: kind.Kind, Name: name.Name})
 		if err != nil {
 			ctrl.LoggerFrom(ctx).Error(err, "Could not find the owners of a template", "template", name.String())
+		}
+		for _, owner := range owners {
+			w.reached(keyOf(owner))
 		}
 		soon.enqueue(queue, owners)
 	}

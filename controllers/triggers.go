@@ -71,6 +71,8 @@ type trigger struct {
 	affected func(context.Context, client.Object) ([]*fleet.Owner, error)
 	// atStart also enqueues for the objects that exist when we start.
 	atStart bool
+	// setsScope says that affected has noted in scopes how much of each owner needs a probe.
+	setsScope bool
 }
 
 func (a *admissible) on(t trigger) error {
@@ -79,6 +81,11 @@ func (a *admissible) on(t trigger) error {
 			owners, err := t.affected(ctx, object)
 			if err != nil {
 				ctrl.LoggerFrom(ctx).Error(err, "Could not find the owners that a change affects", "name", object.GetName())
+			}
+			for _, owner := range owners {
+				if !t.setsScope {
+					a.scopes.widen(keyOf(owner))
+				}
 			}
 			p.enqueue(queue, owners)
 		}
@@ -174,7 +181,7 @@ func (a *admissible) watch() error {
 		&admissionv1.ValidatingAdmissionPolicy{}, &admissionv1.ValidatingAdmissionPolicyBinding{},
 		&admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfiguration{},
 	} {
-		triggers = append(triggers, trigger{object: rule, pace: onceInForce, matters: specChanged, affected: a.subjectTo})
+		triggers = append(triggers, trigger{object: rule, pace: onceInForce, matters: specChanged, affected: a.subjectTo, setsScope: true})
 	}
 	errs := []error{a.controller.Watch(a.templates)}
 	for _, t := range triggers {

@@ -35,6 +35,14 @@ type owner struct {
 	// holdReason is why Cluster API makes no Machine, if it says. holdIsPermanent means that no pending upgrade will clear it.
 	holdReason      string
 	holdIsPermanent bool
+	// hold is the obstacle that holdReason tells of, if it has a cure of its own.
+	hold Root
+	// countsOnlyAll is for a status whose other counters do not mean what the Machines' conditions do.
+	countsOnlyAll bool
+
+	admissible  *metav1.Condition
+	trouble     []trouble
+	remediation Root
 }
 
 // Judge judges a v1beta2 owner of any kind that capiguard knows.
@@ -51,12 +59,16 @@ func Judge(object *unstructured.Unstructured, e Evidence) Verdict {
 	}
 	o := owner{
 		Unstructured: object,
-		census:       count(e.Machines, int32(number(kind.Replicas, 1)), capi.KubernetesVersion(object)),
+		census:       count(e.Machines, int32(number(kind.Replicas, 1)), freshnessUnder(kind, object)),
 		specPending:  number("status.observedGeneration", 0) < object.GetGeneration(),
 		initialized:  e.Cluster != nil && ptr.Deref(e.Cluster.Status.Initialization.ControlPlaneInitialized, false),
 		leases:       []string{CoreLease, kind.Lease},
 		conditions:   capi.Conditions(object),
+		admissible:   e.Admissible,
+
+		countsOnlyAll: kind.FollowsContract() || kind.Cloner == kinds.AsMachineSet,
 	}
+	o.trouble, o.remediation = o.troubles(e), o.stoppedRemediation(e.HealthChecks)
 	for i, path := range []kinds.Path{"status.replicas", "status.readyReplicas", "status.upToDateReplicas"} {
 		o.statusCounts[i] = int32(number(path, 0))
 	}
@@ -65,26 +77,39 @@ func Judge(object *unstructured.Unstructured, e Evidence) Verdict {
 			o.healthTypes = append(o.healthTypes, condition.Type)
 		}
 	}
-	if kind.Role == kinds.ControlPlane {
+	if kind.FollowsContract() {
+		o.specPending = number("status.observedGeneration", object.GetGeneration()) < object.GetGeneration() // The contract does not ask for it.
+	} else if kind.Role == kinds.ControlPlane {
 		o.initialized = kinds.Path("status.initialization.controlPlaneInitialized").In(object.Object) == true
 	}
 	if kind.Cloner == kinds.ByMachineSet {
 		o.readMachineSets(kind, e)
+	} else if kind.Cloner == kinds.AsMachineSet {
+		o.readHold(o.GetName(), o.conditions, e.Skewed)
 	}
 	return o.judge(e)
 }
 
 func (o owner) judge(e Evidence) Verdict {
-	v := Verdict{Counts: o.Counts, Reason: Converged}
+	v := Verdict{Counts: o.Counts, Reason: Converged, Since: lastProgress(o, o.conditions, e)}
+	if len(o.outdated) > 0 {
+		v.Old, v.New = groupOf(o.outdated), groupOf(o.current)
+	}
 	for i, counted := range []int32{o.Current, o.Ready, o.reportedUpToDate} {
-		v.Disagrees = v.Disagrees || o.statusCounts[i] != counted
+		v.Disagrees = v.Disagrees || o.statusCounts[i] != counted && (i == 0 || !o.countsOnlyAll)
 	}
 	expired := slices.IndexFunc(o.leases, func(lease string) bool { return slices.Contains(e.ExpiredLeases, lease) })
 	denied := e.Admissible != nil && e.Admissible.Status == metav1.ConditionFalse
+	stuckOn, stuck := o.stuck(e, v.Since)
 
 	switch {
 	case o.GetDeletionTimestamp() != nil || e.Cluster != nil && e.Cluster.DeletionTimestamp != nil:
-		return v.because(Deleting, "it is being deleted")
+		if len(o.leaving) == 0 {
+			return v.because(Deleting, "it is being deleted")
+		}
+		leaving := census{leaving: o.leaving}.troubles(e)[0]
+		v.Root = leaving.Root
+		return v.because(Deleting, while("it is being deleted", leaving.String()))
 	case expired >= 0:
 		return v.because(ControllerDown, "the Lease "+o.leases[expired]+" has expired, so Cluster API is not updating the status")
 	case capi.ClusterPaused(e.Cluster):
@@ -94,19 +119,23 @@ func (o owner) judge(e Evidence) Verdict {
 	case o.initialized && e.Cluster != nil && meta.IsStatusConditionFalse(e.Cluster.Status.Conditions, clusterv1.ClusterRemoteConnectionProbeCondition):
 		return v.because(ClusterUnreachable, "Cluster API cannot reach the cluster's API server, so this is the last that it saw")
 	// Cluster API's status stops while it is blocked, so this comes before StatusStale.
-	case denied && (o.needsMachine() || LacksTemplate(e.Admissible)):
-		return v.because(Blocked, e.Admissible.Message)
+	case denied && LacksTemplate(e.Admissible):
+		return v.blockedBy(Root{Obstacle: TemplateMissing, Words: e.Admissible.Message}, e.Admissible.Message)
+	case denied && o.needsMachine():
+		return v.blockedBy(Root{Obstacle: CloneDenied, Words: e.Admissible.Message}, e.Admissible.Message)
 	case o.holdIsPermanent:
-		return v.because(Blocked, o.holdReason)
+		return v.blockedBy(o.hold, o.holdReason)
 	case e.Inconsistency != "":
-		return v.because(Blocked, e.Inconsistency)
+		return v.blockedBy(Root{Obstacle: Inconsistent, Words: e.Inconsistency}, e.Inconsistency)
+	case stuck != "":
+		return v.blockedBy(stuckOn, stuck)
 	case v.Disagrees && e.DisagreedFor >= StaleAfter:
 		return v.because(StatusStale, fmt.Sprintf("its status counts %d in all, %d ready and %d up to date, and its Machines say otherwise",
 			o.statusCounts[0], o.statusCounts[1], o.statusCounts[2]))
 	case e.Cluster == nil:
 		return v.because(Bootstrapping, "it has no Cluster")
 	case !o.initialized:
-		return v.because(Bootstrapping, o.beforeInitialized(e.Cluster))
+		return o.beforeInitialized(v, e)
 	default:
 		return o.progress(v)
 	}
@@ -117,32 +146,50 @@ func LacksTemplate(admissible *metav1.Condition) bool {
 	return admissible != nil && strings.HasPrefix(admissible.Reason, "Template")
 }
 
-func (o owner) beforeInitialized(cluster *clusterv1.Cluster) string {
-	if !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false) {
-		return "the cluster's infrastructure is not provisioned yet"
+func (o owner) beforeInitialized(v Verdict, e Evidence) Verdict {
+	if ptr.Deref(e.Cluster.Status.Initialization.InfrastructureProvisioned, false) {
+		v.Root = o.slowest().Root
+		return v.because(Bootstrapping, while("the control plane is not initialized yet", o.slowest().String()))
 	}
-	return while("the control plane is not initialized yet", o.slowest())
+	cause := "the cluster's infrastructure is not provisioned yet"
+	if ref := e.Cluster.Spec.InfrastructureRef; reportOf(e.object(ref)).words != "" {
+		said := reportOf(e.object(ref))
+		if v.Root, cause = (Root{Object: ref, Words: said.words}), explained(cause+": "+ref.Kind+" "+ref.Name, said.words); said.failed || said.erring {
+			v.Root.Obstacle = ProviderError
+		}
+	}
+	return v.because(Bootstrapping, cause)
 }
 
-// while adds what a change is waiting for, if anything.
-func while(change, waitingFor string) string {
-	return strings.TrimSuffix(change+"; "+waitingFor, "; ")
+// slowest is the trouble that most needs a look. It is zero if all Machines are ready.
+func (o owner) slowest() trouble {
+	if len(o.trouble) == 0 {
+		return trouble{}
+	}
+	return o.trouble[0]
 }
 
 // progress judges an owner whose evidence is fresh, and that nothing blocks for good.
 func (o owner) progress(v Verdict) Verdict {
-	waitingFor := cmp.Or(o.holdReason, o.slowest())
+	slowest := strings.TrimPrefix(while(o.slowest().String(), o.remediation.Words), "; ")
+	waitingFor := slowest
+	if v.Root = cmp.Or(o.remediation, o.slowest().Root); o.holdReason != "" && v.Root.Obstacle == "" {
+		v.Root, waitingFor = o.hold, o.holdReason
+	}
+	if quota := FullQuota(o.admissible); quota != "" && o.needsMachine() {
+		waitingFor = while("the ResourceQuota "+quota+" has no room yet", waitingFor)
+	}
 	unhealthy := slices.IndexFunc(o.healthTypes, func(condition string) bool { return !meta.IsStatusConditionTrue(o.conditions, condition) })
 
 	switch {
 	case len(o.outdated) > 0:
-		return v.because(RollingOut, while(text.Count(len(o.outdated), "machine")+" to replace", waitingFor))
+		return v.because(RollingOut, while(fmt.Sprintf("%s to replace (old: %s; new: %s)", text.Count(len(o.outdated), "machine"), v.Old, v.New), waitingFor))
 	case o.Current != o.Desired:
 		return v.because(Scaling, while(fmt.Sprintf("going from %d to %s", o.Current, text.Count(int(o.Desired), "machine")), waitingFor))
 	case len(o.unhealthy) > 0:
-		return v.because(Degraded, o.slowest())
+		return v.because(Degraded, slowest)
 	case len(o.leaving) > 0 || len(o.starting) > 0:
-		return v.because(Scaling, o.slowest())
+		return v.because(Scaling, slowest)
 	case o.specPending:
 		return v.because(RollingOut, "Cluster API has not acted on the latest change yet")
 	case v.Disagrees || o.UpToDate != o.Desired:

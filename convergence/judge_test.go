@@ -53,7 +53,7 @@ var eitherKind = []situation{
 	{"a scale-up shows before Cluster API acts", when(desire(5)), "False Scaling 3 of 5 desired machines ready: going from 3 to 5 machines"},
 	{
 		"a scale-down names the Machine that is leaving", when(desire(1), observe, fail(2, "* Deleting: draining"), leave(2), recount),
-		"False Scaling 2 of 1 desired machines ready: going from 3 to 1 machine; Machine m2 is being deleted: Deleting: draining",
+		"False Scaling 1 of 1 desired machines ready: going from 3 to 1 machine; Machine m2 is being deleted: Deleting: draining",
 	},
 	{"a deleted Machine that still reads ready", when(leave(1)), "False Scaling 3 of 3 desired machines ready: Machine m1 is being deleted"},
 	{"a new Machine has no Node yet", when(withoutNode(2, ""), recount), "False Scaling 2 of 3 desired machines ready: Machine m2 is starting"},
@@ -66,11 +66,11 @@ var eitherKind = []situation{
 	{"a failure is not hidden by a Machine that is leaving", when(leave(0), fail(1, ""), recount), "False Degraded 2 of 3…"},
 	{
 		"the version is new and the counters still read 3/3/3", when(upgrade(nextVersion), observe),
-		"False RollingOut 3 of 3 desired machines ready: 3 machines to replace",
+		"False RollingOut 3 of 3 desired machines ready: 3 machines to replace (old: 3 of 3 ready at v1.34.3; new: none)",
 	},
 	{
 		"a rollout names the Machine that holds it up", when(machines(4), upToDate(0, "False"), fail(3, "broken"), recount),
-		"False RollingOut 3 of 3 desired machines ready: 1 machine to replace; Machine m3 is not ready: broken",
+		"False RollingOut 3 of 3 desired machines ready: 1 machine to replace (old: 1 of 1 ready at v1.34.3; new: 2 of 3 ready at v1.34.3); Machine m3 is not ready: broken",
 	},
 	{"a change has not been observed", when(edit), "False RollingOut 3 of 3 desired machines ready: Cluster API has not acted on the latest change yet"},
 	{"a Machine is not known to be up to date", when(upToDate(0, "Unknown"), recount), "False Scaling 3 of 3…"},
@@ -79,7 +79,7 @@ var eitherKind = []situation{
 	{"a denial blocks a rollout", when(upgrade(nextVersion), denied), "False Blocked 3 of 3…"},
 	{"a denial blocks the replacement of a deleted Machine", when(leave(0), denied), "False Blocked 3 of 3…"},
 	{"a denial blocks the first Machine", when(uninitialized, machines(0), recount, denied), "False Blocked 0 of 3…"},
-	{"a denial does not block a scale-down", when(desire(1), denied), "False Scaling 3 of 1…"},
+	{"a denial does not block a scale-down", when(desire(1), denied), "False Scaling 1 of 1…"},
 	{"a denial does not matter while no Machine is needed", when(denied), converged},
 	{"a missing template blocks even then", when(missing), "False Blocked 3 of 3 desired machines ready: the template does not exist"},
 	{"so does one that was refused", when(admissible("False", "TemplateRefused", "refused")), "False Blocked 3 of 3…"},

@@ -7,46 +7,56 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// census sorts an owner's Machines by what they are doing. Each list is in order of name.
+// census sorts an owner's Machines by what they are doing. Each list has the oldest first.
 type census struct {
 	Counts
 	// reportedUpToDate is what Cluster API would count: it takes its own word on what is up to date.
 	reportedUpToDate int32
 
-	outdated, leaving, starting, unhealthy []*clusterv1.Machine
+	outdated, current, leaving, starting, unhealthy []*clusterv1.Machine
 }
 
-func count(machines []clusterv1.Machine, desired int32, version string) census {
-	c := census{Counts: Counts{Desired: desired, Current: int32(len(machines))}}
-	sorted := make([]*clusterv1.Machine, len(machines))
-	for i := range machines {
-		sorted[i] = &machines[i]
-	}
-	slices.SortFunc(sorted, func(a, b *clusterv1.Machine) int { return cmp.Compare(a.Name, b.Name) })
+// freshness is whether a Machine is as its owner's spec asks.
+type freshness int
 
-	for _, machine := range sorted {
-		conditions := machine.Status.Conditions
-		upToDate := meta.IsStatusConditionTrue(conditions, clusterv1.MachineUpToDateCondition)
-		if upToDate {
+const (
+	undecided freshness = iota
+	upToDate
+	outdated
+)
+
+// count takes a judge that is given each Machine with its rank by age.
+func count(machines []clusterv1.Machine, desired int32, judge func(rank int, m *clusterv1.Machine) freshness) census {
+	c := census{Counts: Counts{Desired: desired, Current: int32(len(machines))}}
+	for rank, machine := range oldestFirst(machines) {
+		if meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineUpToDateCondition) {
 			c.reportedUpToDate++
 		}
-		if machine.Spec.Version != version || meta.IsStatusConditionFalse(conditions, clusterv1.MachineUpToDateCondition) {
+		switch judge(rank, machine) {
+		case outdated:
 			c.outdated = append(c.outdated, machine)
-		} else if upToDate {
+		case upToDate:
 			c.UpToDate++
+			fallthrough
+		case undecided:
+			c.current = append(c.current, machine)
 		}
 
-		ready := meta.IsStatusConditionTrue(conditions, clusterv1.MachineReadyCondition)
-		if ready {
+		if isReady(machine) {
 			c.Ready++
 		}
 		switch {
 		case !machine.DeletionTimestamp.IsZero():
 			c.leaving = append(c.leaving, machine)
-		case ready:
+		case isReady(machine):
 		case isStarting(machine):
 			c.starting = append(c.starting, machine)
 		default:
@@ -54,6 +64,58 @@ func count(machines []clusterv1.Machine, desired int32, version string) census {
 		}
 	}
 	return c
+}
+
+func oldestFirst(machines []clusterv1.Machine) []*clusterv1.Machine {
+	sorted := make([]*clusterv1.Machine, len(machines))
+	for i := range machines {
+		sorted[i] = &machines[i]
+	}
+	slices.SortFunc(sorted, func(a, b *clusterv1.Machine) int {
+		return cmp.Or(a.CreationTimestamp.Compare(b.CreationTimestamp.Time), cmp.Compare(a.Name, b.Name))
+	})
+	return sorted
+}
+
+// freshnessUnder says how to tell which of an owner's Machines are out of date.
+func freshnessUnder(kind *kinds.Kind, owner *unstructured.Unstructured) func(int, *clusterv1.Machine) freshness {
+	version, behind := capi.KubernetesVersion(owner), behindByStatus(owner)
+	return func(rank int, machine *clusterv1.Machine) freshness {
+		switch said := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineUpToDateCondition); {
+		case len(kind.With(kinds.Rolls)) == 0: // It replaces none.
+			return upToDate
+		case !capi.SameVersion(machine.Spec.Version, version), said != nil && said.Status == metav1.ConditionFalse:
+			return outdated
+		case said != nil && said.Status == metav1.ConditionTrue:
+			return upToDate
+		// Some control planes only count their outdated Machines, which are the oldest.
+		case said == nil && kind.FollowsContract() && rank < behind:
+			return outdated
+		case said == nil && kind.FollowsContract():
+			return upToDate
+		default:
+			return undecided
+		}
+	}
+}
+
+// behindByStatus is how many Machines a control plane of either contract says are out of date.
+func behindByStatus(owner *unstructured.Unstructured) int {
+	all, _ := kinds.Path("status.replicas").In(owner.Object).(int64)
+	for _, path := range []kinds.Path{"status.upToDateReplicas", "status.updatedReplicas"} {
+		if updated, counted := path.In(owner.Object).(int64); counted {
+			return int(all - updated)
+		}
+	}
+	// A count of 0 is left out.
+	if meta.IsStatusConditionFalse(capi.Conditions(owner), kinds.SpecUpToDate) {
+		return int(all)
+	}
+	return 0
+}
+
+func isReady(machine *clusterv1.Machine) bool {
+	return meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineReadyCondition)
 }
 
 // isStarting tells a Machine that has never been ready from one that has failed:
@@ -71,40 +133,14 @@ func (c census) needsMachine() bool {
 	return c.Desired > 0 && len(c.outdated) > 0 || c.Current-int32(len(c.leaving)) < c.Desired
 }
 
-// slowest tells of the one Machine that most needs a look, or is "" if all are ready.
-func (c census) slowest() string {
-	switch {
-	case len(c.unhealthy) > 0:
-		return complaint(c.unhealthy[0], "is not ready")
-	case len(c.leaving) > 0:
-		return complaint(c.leaving[0], "is being deleted")
-	case len(c.starting) > 0:
-		return complaint(c.starting[0], "is starting")
-	default:
-		return ""
-	}
-}
-
-// complaint gives the first item of a Machine's Ready condition, where Cluster API puts the gravest.
-func complaint(machine *clusterv1.Machine, state string) string {
-	var first string
-	if ready := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineReadyCondition); ready != nil {
-		first, _, _ = strings.Cut(ready.Message, "\n* ")
-	}
-	return explained("Machine "+machine.Name+" "+state, first)
-}
-
-// explained continues a statement with a message of Cluster API's, whose nested lists become one line.
-func explained(statement, message string) string {
-	separator := ": "
-	for line := range strings.Lines(message) {
-		if line = strings.TrimPrefix(strings.TrimSpace(line), "* "); line == "" {
-			continue
+func groupOf(machines []*clusterv1.Machine) (g Group) {
+	versions := sets.New[string]()
+	for _, machine := range machines {
+		if g.Current++; isReady(machine) {
+			g.Ready++
 		}
-		statement += separator + line
-		if separator = "; "; strings.HasSuffix(line, ":") {
-			separator = " "
-		}
+		versions.Insert(machine.Spec.Version)
 	}
-	return statement
+	g.Versions = strings.Join(sets.List(versions.Delete("")), ", ")
+	return g
 }

@@ -17,23 +17,32 @@ import (
 func (o *owner) readMachineSets(kind *kinds.Kind, e Evidence) {
 	o.specPending = o.specPending || !o.hasReachedSets(kind, e.MachineSets)
 	strategy := capi.StringAt(o.Unstructured, kind.RolloutStrategy.Child("type"))
-	if strategy == string(clusterv1.OnDeleteMachineDeploymentStrategyType) && len(o.outdated) > 0 && o.slowest() == "" {
-		o.holdReason = "the strategy is OnDelete, so each stays until someone deletes it"
+	if strategy == string(clusterv1.OnDeleteMachineDeploymentStrategyType) && len(o.outdated) > 0 && len(o.trouble) == 0 {
+		o.hold, o.holdReason = Root{Obstacle: AwaitsDeletion, Machine: o.outdated[0].Name}, "the strategy is OnDelete, so each stays until someone deletes it"
 	}
 	version := capi.KubernetesVersion(o.Unstructured)
 	// The topology controller is still to give the pool its version, which ends a skew.
 	awaitsUpgrade := e.Cluster != nil && capi.TopologyOwned(o) && e.Cluster.Spec.Topology.Version != version
 	for _, set := range e.MachineSets {
-		scaling := meta.FindStatusCondition(set.Status.Conditions, clusterv1.MachineSetScalingUpCondition)
-		if scaling == nil || scaling.Status != metav1.ConditionTrue || set.Spec.Template.Spec.Version != version {
-			continue
+		if set.Spec.Template.Spec.Version == version {
+			o.readHold(set.Name, set.Status.Conditions, e.Skewed && !awaitsUpgrade)
 		}
-		if _, why, blocked := strings.Cut(scaling.Message, "is blocked because:"); blocked {
-			// Of the checks that fail, a skew is the one that does not pass by itself.
-			checks := strings.Split(strings.TrimSpace(why), "\n* ")
-			skew := slices.IndexFunc(checks, func(check string) bool { return strings.Contains(check, "VersionSkew") })
-			o.holdReason = explained("MachineSet "+set.Name+" is held back", checks[max(skew, 0)])
-			o.holdIsPermanent = e.Skewed && skew >= 0 && !awaitsUpgrade
+	}
+}
+
+// readHold finds a failed preflight check in a MachineSet's conditions. Skewed says that a skew of versions will last.
+func (o *owner) readHold(set string, conditions []metav1.Condition, skewed bool) {
+	scaling := meta.FindStatusCondition(conditions, clusterv1.MachineSetScalingUpCondition)
+	if scaling == nil || scaling.Status != metav1.ConditionTrue {
+		return
+	}
+	if _, why, blocked := strings.Cut(scaling.Message, "is blocked because:"); blocked {
+		// Of the checks that fail, a skew is the one that does not pass by itself.
+		checks := strings.Split(strings.TrimSpace(why), "\n* ")
+		skew := slices.IndexFunc(checks, func(check string) bool { return strings.Contains(check, "VersionSkew") })
+		o.holdReason, o.holdIsPermanent = explained("MachineSet "+set+" is held back", checks[max(skew, 0)]), skewed && skew >= 0
+		if o.hold = (Root{Obstacle: AwaitsControlPlane, Words: checks[max(skew, 0)]}); o.holdIsPermanent {
+			o.hold.Obstacle = VersionSkew
 		}
 	}
 }

@@ -73,7 +73,7 @@ func TestTrueMeansThatEveryRequirementHolds(t *testing.T) {
 		require.Equal(t, verdict, w.controlPlane(), "seed %d: the order of the Machines matters", seed)
 
 		recount(w)
-		start := fmt.Sprintf("%d of %d desired machines ready", *w.kcp.Status.ReadyReplicas, *w.kcp.Spec.Replicas)
+		start := fmt.Sprintf("%d of %d desired machines ready", min(*w.kcp.Status.ReadyReplicas, *w.kcp.Spec.Replicas), *w.kcp.Spec.Replicas)
 		require.True(t, strings.HasPrefix(verdict.Message(), start), "seed %d: %q does not start with %q", seed, verdict.Message(), start)
 
 		if reasons[verdict.Reason] = true; len(unmet) > 0 && unmet[0] == unmet[len(unmet)-1] {

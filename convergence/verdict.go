@@ -2,15 +2,17 @@ package convergence
 
 import (
 	"fmt"
+	"strings"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// ConditionType is the condition that publishes a [Verdict] on a control plane.
+// ConditionType is the condition that publishes a [Verdict] on a control plane, and on its Cluster.
 const ConditionType = "ControlPlaneConverged"
 
 // Reason is a verdict in one word.
@@ -70,6 +72,19 @@ type Evidence struct {
 	ExpiredLeases []string
 	// DisagreedFor is how long [Verdict.Disagrees] has been true.
 	DisagreedFor time.Duration
+
+	// Now is the API server's time. Without it, nothing is Blocked for having lasted.
+	Now time.Time
+	// Objects are the bootstrap configs and infrastructure machines of the Machines that are
+	// not ready, and the Cluster's infrastructure. For one that is missing, Cluster API's summary speaks.
+	Objects []*unstructured.Unstructured
+	// ExistingSecrets are those that a bootstrap config names and that are known to exist.
+	ExistingSecrets []string
+	// HealthChecks are the Cluster's. They count only if HealthChecksRead.
+	HealthChecks     []clusterv1.MachineHealthCheck
+	HealthChecksRead bool
+	// RoomMayFree is the result of [RoomMayFree]. It matters only under a [FullQuota].
+	RoomMayFree bool
 }
 
 // Counts are taken from the Machines themselves.
@@ -88,14 +103,68 @@ type Verdict struct {
 	Cause string
 	// Disagrees says that the counters in the owner's status are not these.
 	Disagrees bool
+	// Since is the time of the last progress, or of the last change that asked for some.
+	Since time.Time
+	// Root is the deepest thing that is known to stand in the way. It can be zero.
+	Root Root
+	// Old and New tell the Machines of a rollout apart. Old is zero when there is none.
+	Old, New Group
 }
+
+// Group is some of an owner's Machines.
+type Group struct {
+	Current int32 `json:"current"`
+	Ready   int32 `json:"ready"`
+	// Versions are those of Kubernetes, with commas.
+	Versions string `json:"versions,omitempty"`
+}
+
+func (g Group) String() string {
+	if g.Current == 0 {
+		return "none"
+	}
+	return strings.TrimSuffix(fmt.Sprintf("%d of %d ready at %s", g.Ready, g.Current, g.Versions), " at ")
+}
+
+// Root is the end of the trail from an owner to what holds it up.
+type Root struct {
+	Obstacle Obstacle
+	// Object is the one to look at, in the owner's namespace. It is zero for the owner itself.
+	Object clusterv1.ContractVersionedObjectReference
+	// Machine is the one that Object belongs to, or "".
+	Machine string
+	// Words are the object's own.
+	Words string
+}
+
+// Obstacle is a kind of cause that has its own cure.
+type Obstacle string
+
+// The obstacles.
+const (
+	CloneDenied     Obstacle = "CloneDenied"
+	TemplateMissing Obstacle = "TemplateMissing"
+	VersionSkew     Obstacle = "VersionSkew"
+	Inconsistent    Obstacle = "Inconsistent"
+	SecretMissing   Obstacle = "SecretMissing"
+	QuotaFull       Obstacle = "QuotaFull"
+	// MachineFailed is for a provider that has given up, and ProviderError for one that goes on trying.
+	MachineFailed      Obstacle = "MachineFailed"
+	ProviderError      Obstacle = "ProviderError"
+	DrainHeld          Obstacle = "DrainHeld"
+	RemediationStopped Obstacle = "RemediationStopped"
+	// AwaitsDeletion is for the strategy OnDelete.
+	AwaitsDeletion Obstacle = "AwaitsDeletion"
+	// AwaitsControlPlane is for workers that Cluster API holds back until their control plane is stable.
+	AwaitsControlPlane Obstacle = "AwaitsControlPlane"
+)
 
 // maxCause is room for a denial, or for the complaints of a few Machines.
 const maxCause = 2000
 
-// Message always starts with ready against desired.
+// Message always starts with ready against desired. It leaves out the ready Machines beyond those.
 func (v Verdict) Message() string {
-	message := fmt.Sprintf("%d of %d desired machines ready", v.Ready, v.Desired)
+	message := fmt.Sprintf("%d of %d desired machines ready", min(v.Ready, v.Desired), v.Desired)
 	if v.Cause == "" {
 		return message
 	}
@@ -110,4 +179,9 @@ func (v Verdict) Condition() metav1.Condition {
 func (v Verdict) because(reason Reason, cause string) Verdict {
 	v.Reason, v.Cause = reason, text.Clip(text.Line(cause), maxCause)
 	return v
+}
+
+func (v Verdict) blockedBy(root Root, cause string) Verdict {
+	v.Root = root
+	return v.because(Blocked, cause)
 }

@@ -41,7 +41,7 @@ func TestWorkers(t *testing.T) {
 		{"an old set that is empty does not matter", when(func(w *world) { w.sets = append(w.sets, clusterv1.MachineSet{}) }), converged},
 		{
 			"OnDelete waits for a person", when(upToDate(0, "False"), recount, func(w *world) { w.md.Spec.Rollout.Strategy.Type = "OnDelete" }),
-			"False RollingOut 3 of 3 desired machines ready: 1 machine to replace; the strategy is OnDelete, so each stays until someone deletes it",
+			"False RollingOut 3 of 3 desired machines ready: 1 machine to replace (old: 1 of 1 ready at v1.34.3; new: 2 of 2 ready at v1.34.3); the strategy is OnDelete, so each stays until someone deletes it",
 		},
 		{
 			"a set waits for the control plane", when(desire(4), observe, heldBy("ControlPlaneIsStable")),

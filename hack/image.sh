@@ -1,11 +1,12 @@
 #!/usr/bin/env bash
 # Builds the server's image with ko. It pushes to the argument, NAME[:TAG], or with none writes an OCI layout.
+# PLATFORM limits it to one, such as linux/amd64, and LAYOUT is the folder to write.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 : "${VERSION:?is not set; use make image}"
 image=${1:-}
-layout=bin/image
+layout=${LAYOUT:-bin/image}
 
 if [[ -z $image ]]; then
 	# ko would add to an earlier layout.
@@ -26,6 +27,6 @@ fi
 
 go build -C hack/emptybase -o ../../bin/emptybase .
 KO_DOCKER_REPO=$repository exec bin/emptybase hack/release-tool.sh ko build ./cmd/webhook --bare --sbom=none \
-	--platform=all --image-user=65532:65532 \
+	--platform="${PLATFORM:-all}" --image-user=65532:65532 \
 	--image-label="org.opencontainers.image.version=$VERSION,org.opencontainers.image.licenses=Apache-2.0" \
 	"${destination[@]}"

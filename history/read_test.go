@@ -21,7 +21,7 @@ func TestOnlyKnownKindsAreUnderstood(t *testing.T) {
 		want   string
 	}{
 		{"v1beta1 is not", md().set("apiVersion", `"cluster.x-k8s.io/v1beta1"`), `"cluster.x-k8s.io/v1beta1"`},
-		{"a MachineSet is not", md().set("kind", `"MachineSet"`), `"MachineSet"`},
+		{"a Machine is not", md().set("kind", `"Machine"`), `"Machine"`},
 		{"YAML is not", owner("kind: MachineDeployment"), "as JSON"},
 	} {
 		t.Run(test.name, func(t *testing.T) {

@@ -55,7 +55,7 @@ func TestADryRunOfAnUpdateShowsOnlyTheUsersChange(t *testing.T) {
 }
 
 func TestAnObjectWithNoHistoryIsAdopted(t *testing.T) {
-	adopted := history.Entry{Revision: 1, Effect: history.Initial}
+	adopted := history.Entry{Revision: 1, FoundAt: morning, Effect: history.Initial}
 
 	t.Run("its old state becomes revision 1, with no user and no time", func(t *testing.T) {
 		o, result := admit(t, md(), md().tier("batch"))

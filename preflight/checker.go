@@ -10,7 +10,6 @@ import (
 	"sync"
 	"time"
 
-	"golang.org/x/sync/semaphore"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -40,10 +39,9 @@ type Options struct {
 type Checker struct {
 	reader client.Reader
 	// dryRun is the only way in which a Checker writes.
-	dryRun  func(_ context.Context, _ *unstructured.Unstructured, validation string) error
-	options Options
-	// turn is held by the check whose clones are next to get a place in flight.
-	turn, inFlight *semaphore.Weighted
+	dryRun   func(_ context.Context, _ *unstructured.Unstructured, validation string) error
+	options  Options
+	inFlight *places
 }
 
 // NewChecker returns a Checker that reads and probes through c.
@@ -55,8 +53,7 @@ func NewChecker(c client.Client, options Options) *Checker {
 			return c.Create(ctx, clone.DeepCopy(), client.DryRunAll, client.FieldValidation(validation), client.FieldOwner("capiguard-preflight"))
 		},
 		options:  options,
-		turn:     semaphore.NewWeighted(1),
-		inFlight: semaphore.NewWeighted(int64(cmp.Or(options.MaxInFlight, 64))),
+		inFlight: &places{free: cmp.Or(options.MaxInFlight, 64)},
 	}
 }
 
@@ -72,7 +69,8 @@ func (c *Checker) CheckAll(ctx context.Context, subjects []Subject) []Result {
 }
 
 // Check probes all of a subject's clones at once. It always returns in time,
-// and whatever goes wrong is a finding of Unchecked.
+// and whatever goes wrong is a finding of Unchecked. When more probes are asked
+// for than may be in flight, a result that is Denied can lack the other clones.
 func (c *Checker) Check(ctx context.Context, s Subject) Result {
 	ctx, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
@@ -84,42 +82,50 @@ func (c *Checker) Check(ctx context.Context, s Subject) Result {
 	}
 	answers := c.launch(ctx, s, clones)
 
-	result := make(Result, len(clones))
+	var result Result
 	for i, answer := range answers {
+		finding, wasSent := Finding{}, true
 		select {
-		case result[i] = <-answer:
+		case finding, wasSent = <-answer:
 		case <-ctx.Done():
 			// Discovery takes no context, so a probe can outlive it.
 			select {
-			case result[i] = <-answer:
+			case finding, wasSent = <-answer:
 			default:
-				result[i] = clones[i].failed(ctx.Err())
+				finding = clones[i].failed(ctx.Err())
 			}
 		}
-		if c.options.Observe != nil {
-			c.options.Observe(result[i], time.Since(start))
+		if !wasSent {
+			continue
+		}
+		if result = append(result, finding); c.options.Observe != nil {
+			c.options.Observe(finding, time.Since(start))
 		}
 	}
 	return result
 }
 
-// launch starts on each clone as soon as it has a place in flight, unless ctx
-// ends first. Checks go in the order in which they came: if a burst of them
-// shared the places, all would be under way and none done when time ran out.
+// launch starts on each clone as soon as it has a place in flight. Once one is denied,
+// those that still wait for a place are given up, and their channels closed: the verdict stands.
 func (c *Checker) launch(ctx context.Context, s Subject, clones []clone) []chan Finding {
+	waiting, giveUp := context.WithCancel(ctx)
+	context.AfterFunc(ctx, giveUp)
 	answers := make([]chan Finding, len(clones))
-	if c.turn.Acquire(ctx, 1) != nil {
-		return answers
-	}
-	defer c.turn.Release(1)
 	for i, clone := range clones {
-		if c.inFlight.Acquire(ctx, 1) != nil {
-			break
-		}
 		answers[i] = make(chan Finding, 1)
+		place := c.inFlight.ask(clone.Role)
 		go func() {
-			defer c.inFlight.Release(1)
-			answers[i] <- c.judge(ctx, s, clone)
+			if !place.await(waiting) {
+				if ctx.Err() == nil {
+					close(answers[i])
+				}
+				return
+			}
+			defer c.inFlight.release()
+			finding := c.judge(ctx, s, clone)
+			if answers[i] <- finding; finding.Verdict == Denied {
+				giveUp()
+			}
 		}()
 	}
 	return answers
@@ -157,7 +163,12 @@ func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Fi
 	if infrastructure := kinds.NeedsCluster[clone.Kind]; infrastructure != "" && !c.clusterExists(ctx, s) {
 		return c.probeInOtherCluster(ctx, s, clone, object, infrastructure)
 	}
-	if finding = c.probe(ctx, s, clone, object); finding.Verdict == Denied && clone.imitated {
+	finding = c.probe(ctx, s, clone, object)
+	if finding.Cause == BySchema && strings.Contains(finding.Detail, "unknown field") && !clone.pruned && clone.madeFrom.Empty() && capi.IsV111(ctx, c.reader) {
+		clone.pruned = true
+		finding = c.probe(ctx, s, clone, object)
+	}
+	if finding.Verdict == Denied && clone.imitated {
 		return clone.unchecked(AboutStandIn, "capiguard only imitates how this control plane makes it, and that was refused: "+finding.Detail)
 	}
 	return finding

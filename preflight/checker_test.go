@@ -3,6 +3,7 @@ package preflight_test
 import (
 	"context"
 	"slices"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -11,6 +12,9 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/preflight"
@@ -85,23 +89,31 @@ func TestProbesGoOutAtOnceUpToTheCap(t *testing.T) {
 	}
 }
 
-func TestOfABurstThatIsTooLargeAsManyChecksAsFitAreFinished(t *testing.T) {
+func TestInABurstThatIsTooLargeEveryFaultyTemplateIsStillDenied(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		// In a check's 3 s, three places in flight serve four rounds of probes.
-		checker := preflight.NewChecker(apiServer(func(ctx context.Context, _ client.Object) error {
+		// In a check's 3 s, five places in flight serve 20 probes. The ten owners have 30 clones.
+		checker := preflight.NewChecker(apiServer(func(ctx context.Context, clone client.Object) error {
 			select {
 			case <-time.After(700 * time.Millisecond):
 			case <-ctx.Done():
 			}
+			if kindOf(clone) == "AWSMachine" && strings.HasPrefix(clone.GetName(), "faulty") {
+				return apierrors.NewInvalid(schema.GroupKind{Kind: "AWSMachine"}, clone.GetName(), field.ErrorList{field.Required(field.NewPath("spec", "ami"), "")})
+			}
 			return ctx.Err()
-		}), preflight.Options{MaxInFlight: 3})
+		}), preflight.Options{MaxInFlight: 5})
 
-		verdicts := make([]preflight.Verdict, 10)
+		results := make([]preflight.Result, 10)
 		var checks sync.WaitGroup
-		for i := range verdicts {
-			checks.Go(func() { verdicts[i] = checker.Check(t.Context(), preflight.Subject{Owner: md()}).Verdict() })
+		for i := range results {
+			owner := md()
+			owner.SetName([]string{"sound", "faulty"}[i%2])
+			checks.Go(func() { results[i] = checker.Check(t.Context(), preflight.Subject{Owner: owner}) })
 		}
 		checks.Wait()
-		assert.Len(t, slices.DeleteFunc(verdicts, func(v preflight.Verdict) bool { return v == preflight.Unchecked }), 4)
+		for i := 1; i < len(results); i += 2 {
+			assert.Equal(t, preflight.Denied, results[i].Verdict())
+			assert.Empty(t, results[i].With(preflight.Unchecked), "what was given up draws no warning")
+		}
 	})
 }

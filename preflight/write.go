@@ -31,10 +31,10 @@ func (c *Checker) Try(ctx context.Context, via client.Writer, w Write) (_ Findin
 	ctx, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
 	written := clone{Finding: Finding{Kind: w.Object.GetKind()}}
-	if err := c.inFlight.Acquire(ctx, 1); err != nil {
-		return written.failed(err), nil
+	if !c.inFlight.ask(Infrastructure).await(ctx) {
+		return written.failed(ctx.Err()), nil
 	}
-	defer c.inFlight.Release(1)
+	defer c.inFlight.release()
 
 	sender := *c
 	sender.options.IgnoreDenialsFrom = slices.Concat(c.options.IgnoreDenialsFrom, ownWebhooks)

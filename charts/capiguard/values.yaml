@@ -20,6 +20,17 @@ nodeSelector:
   kubernetes.io/os: linux
 tolerations:
   - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+affinity: {}
+podSecurityContext: {}
+securityContext: {}
+hostNetwork: false
+ports: {webhook: 9443, metrics: 8443, health: 9440}
+
+labels: {}
+annotations: {}
+podLabels: {}
+podAnnotations: {}
+webhookAnnotations: {}
 
 createNamespace: true
 createDryRunPolicy: true
@@ -28,7 +39,10 @@ networkPolicy:
   enabled: true
   apiServerPorts: [443, 6443]
   apiServerCIDRs: []
+  apiServerPeers: []
   webhookCIDRs: []
+  webhookPeers: []
+  metricsPeers: []
 
 monitoring:
   serviceMonitor: false

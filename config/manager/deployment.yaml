@@ -30,10 +30,9 @@ spec:
       # As Cluster API's own managers do.
       tolerations:
         - {key: node-role.kubernetes.io/control-plane, effect: NoSchedule}
+      # The image has a numeric user, and OpenShift refuses a pod that names one.
       securityContext:
         runAsNonRoot: true
-        runAsUser: 65532
-        runAsGroup: 65532
         seccompProfile: {type: RuntimeDefault}
       containers:
         - name: webhook

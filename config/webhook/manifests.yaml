@@ -3,6 +3,8 @@
 apiVersion: admissionregistration.k8s.io/v1
 kind: MutatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   name: capiguard
 webhooks:
 - admissionReviewVersions:
@@ -162,52 +164,10 @@ webhooks:
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingWebhookConfiguration
 metadata:
+  annotations:
+    admissions.enforcer/disabled: "true"
   name: capiguard
 webhooks:
-- admissionReviewVersions:
-  - v1
-  clientConfig:
-    service:
-      name: capiguard
-      namespace: capiguard-system
-      path: /preflight/others
-  failurePolicy: Ignore
-  matchConditions:
-  - expression: |-
-      request.kind.group != 'controlplane.cluster.x-k8s.io' ||
-      request.kind.group == 'controlplane.cluster.x-k8s.io' && !(request.kind.kind in ['KubeadmControlPlane', 'MachineDeployment']) &&
-      (object.?spec.?machineTemplate.?spec.?infrastructureRef.hasValue() || object.?spec.?machineTemplate.?infrastructureRef.hasValue() || object.?spec.?infrastructureTemplate.hasValue())
-    name: is-an-owner
-  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
-      ''MachineDeployment'')'
-    name: has-no-machine-deployment
-  - expression: |-
-      oldObject == null ||
-      object.?spec != oldObject.?spec
-    name: changes-the-spec
-  matchPolicy: Equivalent
-  name: others.preflight.capiguard.io
-  rules:
-  - apiGroups:
-    - cluster.x-k8s.io
-    apiVersions:
-    - v1beta2
-    operations:
-    - CREATE
-    - UPDATE
-    resources:
-    - machinesets
-  - apiGroups:
-    - controlplane.cluster.x-k8s.io
-    apiVersions:
-    - '*'
-    operations:
-    - CREATE
-    - UPDATE
-    resources:
-    - '*'
-  sideEffects: None
-  timeoutSeconds: 5
 - admissionReviewVersions:
   - v1
   clientConfig:
@@ -331,6 +291,50 @@ webhooks:
     - UPDATE
     resources:
     - clusterclasses
+  sideEffects: None
+  timeoutSeconds: 5
+- admissionReviewVersions:
+  - v1
+  clientConfig:
+    service:
+      name: capiguard
+      namespace: capiguard-system
+      path: /preflight/others
+  failurePolicy: Ignore
+  matchConditions:
+  - expression: |-
+      request.kind.group != 'controlplane.cluster.x-k8s.io' ||
+      request.kind.group == 'controlplane.cluster.x-k8s.io' && !(request.kind.kind in ['KubeadmControlPlane', 'MachineDeployment']) &&
+      (object.?spec.?machineTemplate.?spec.?infrastructureRef.hasValue() || object.?spec.?machineTemplate.?infrastructureRef.hasValue() || object.?spec.?infrastructureTemplate.hasValue())
+    name: is-an-owner
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
+      ''MachineDeployment'')'
+    name: has-no-machine-deployment
+  - expression: |-
+      oldObject == null ||
+      object.?spec != oldObject.?spec
+    name: changes-the-spec
+  matchPolicy: Equivalent
+  name: others.preflight.capiguard.io
+  rules:
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - machinesets
+  - apiGroups:
+    - controlplane.cluster.x-k8s.io
+    apiVersions:
+    - '*'
+    operations:
+    - CREATE
+    - UPDATE
+    resources:
+    - '*'
   sideEffects: None
   timeoutSeconds: 5
 - admissionReviewVersions:

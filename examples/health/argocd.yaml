@@ -28,14 +28,27 @@ data:
       return health("Degraded", consistent.message)
     end
 
-    if obj.kind == "KubeadmControlPlane" then
+    -- A control plane with no machines has no such condition, and then its Cluster goes by Available.
+    local judged = obj.kind == "KubeadmControlPlane"
+    for _, c in ipairs(fields.conditions or {}) do
+      judged = judged or c.type == "ControlPlaneConverged"
+    end
+    if judged then
       local converged = condition("ControlPlaneConverged")
       if not converged then
         return health("Progressing", "waiting for ControlPlaneConverged")
       end
       local byReason = {Converged = "Healthy", Blocked = "Degraded", Degraded = "Degraded", Paused = "Suspended"}
       local otherwise = converged.status == "Unknown" and "Unknown" or "Progressing"
-      return health(byReason[converged.reason] or otherwise, converged.message)
+      if obj.kind ~= "Cluster" or converged.status ~= "True" then
+        return health(byReason[converged.reason] or otherwise, converged.message)
+      end
+      for _, busy in ipairs({{"RollingOut", "True"}, {"WorkerMachinesUpToDate", "False"}, {"TopologyReconciled", "False"}}) do
+        local c = condition(busy[1])
+        if c and c.status == busy[2] then
+          return health("Progressing", c.message)
+        end
+      end
     end
 
     local paused = condition("Paused")

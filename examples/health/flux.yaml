@@ -21,10 +21,15 @@ spec:
         has(metadata.managedFields) &&
         !metadata.managedFields.exists(f, f.?subresource.orValue('') == 'status')
       failed: &blocked >-
-        status.?conditions.orValue([]).exists(c, c.type in ['MachinesAdmissible', 'SpecConsistent'] &&
-          c.status == 'False' && c.observedGeneration == metadata.generation)
+        status.?conditions.orValue([]).exists(c, c.status == 'False' && c.observedGeneration == metadata.generation &&
+          (c.type in ['MachinesAdmissible', 'SpecConsistent'] || c.type == 'ControlPlaneConverged' && c.reason == 'Blocked'))
+      # A control plane with no machines has no ControlPlaneConverged, and then Available decides alone.
       current: >-
-        status.?conditions.orValue([]).exists(c, c.type == 'Available' && c.status == 'True')
+        status.?conditions.orValue([]).exists(c, c.type == 'Available' && c.status == 'True') &&
+        (!status.conditions.exists(c, c.type == 'ControlPlaneConverged') ||
+          status.conditions.exists(c, c.type == 'ControlPlaneConverged' && c.status == 'True' && c.observedGeneration == metadata.generation) &&
+          !status.conditions.exists(c, c.type == 'RollingOut' && c.status == 'True' ||
+            c.type in ['WorkerMachinesUpToDate', 'TopologyReconciled'] && c.status == 'False'))
     - apiVersion: controlplane.cluster.x-k8s.io/v1beta2
       kind: KubeadmControlPlane
       inProgress: *unwritten

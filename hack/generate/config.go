@@ -90,7 +90,8 @@ func roles(clusterWide, ownNamespace []rbacv1.PolicyRule) []runtime.Object {
 
 func webhookConfigurations(webhooks []shipped.Webhook) []runtime.Object {
 	// Mutating configurations are called in the order of their names. Ours follows Cluster API's "capi-" ones, and so sees their defaults.
-	metadata := metav1.ObjectMeta{Name: install.Name}
+	// Without the annotation, AKS rewrites each namespaceSelector, which Helm and Flux then take for drift.
+	metadata := metav1.ObjectMeta{Name: install.Name, Annotations: map[string]string{"admissions.enforcer/disabled": "true"}}
 	// The second holds validating webhooks, whose fields are those of a mutating one less its reinvocation policy.
 	mutating := &admissionv1.MutatingWebhookConfiguration{TypeMeta: typeMeta(install.Mutating), ObjectMeta: metadata}
 	validating := &admissionv1.MutatingWebhookConfiguration{TypeMeta: typeMeta(install.Validating), ObjectMeta: metadata}

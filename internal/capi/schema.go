@@ -3,6 +3,7 @@ package capi
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
@@ -31,4 +32,17 @@ func Schema(crd *apiextensionsv1.CustomResourceDefinition, version string) (*str
 		return structuralschema.NewStructural(&properties)
 	}
 	return nil, fmt.Errorf("%w: %s has no version %s", ErrNotInstalled, crd.Name, version)
+}
+
+// IsV111 reports whether the management cluster runs Cluster API v1.11. That makes its clones by a plain create, and
+// has its own rule for a control plane's first Machine. It goes by the Machine's schema, to which v1.12 added taints. In doubt it is false.
+func IsV111(ctx context.Context, reader client.Reader) bool {
+	crd, err := GetCRD(ctx, reader, Machine.GroupKind())
+	return err == nil && slices.ContainsFunc(crd.Spec.Versions, func(version apiextensionsv1.CustomResourceDefinitionVersion) bool {
+		if version.Name != Machine.Version || version.Schema == nil {
+			return false
+		}
+		_, hasTaints := version.Schema.OpenAPIV3Schema.Properties["spec"].Properties["taints"]
+		return !hasTaints
+	})
 }

@@ -10,10 +10,10 @@ import (
 func TestCompletionThatNeedsNoCluster(t *testing.T) {
 	// The last line is cobra's directive: 4 is no file names, 6 also no space, 8 these extensions, 16 folders, 0 any file.
 	for line, want := range map[string]string{
-		"history ":                       "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\ncluster/\tCluster\n:6\n",
+		"history ":                       "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\ncluster/\tCluster\nclusterclass/\tClusterClass\n:6\n",
 		"undo k":                         "kcp/\tKubeadmControlPlane\n:6\n",
-		"undo c":                         ":6\n",
-		"undo cluster/":                  ":4\n",
+		"undo c":                         "cluster/\tCluster\nclusterclass/\tClusterClass\n:6\n",
+		"undo machine/":                  ":4\n",
 		"history md/a ":                  ":4\n",
 		"diff md/a 1 2 ":                 ":4\n",
 		"history --revision ":            ":4\n",

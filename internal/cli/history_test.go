@@ -101,8 +101,8 @@ func TestATimelineStartsWithWhatWasFoundAndEndsWithWhatIsNotOnRecord(t *testing.
 	assert.Equal(t, `OBJECT            REVISION   AGE         USER               EFFECT    CAUSE    CHANGED
 md/shop-workers   1          <unknown>   <unknown>          Initial   <none>   <none>
 kcp/shop-cp       1          40d         kubernetes-admin   Initial   <none>   <none>
-md/shop-workers   2          10d         kubernetes-admin   InPlace   <none>   labels[team]
-kcp/shop-cp       2          <unknown>   <unobserved>       Rollout   <none>   version
+md/shop-workers   2          10d         kubernetes-admin   InPlace   <none>   labels[team]: <none> -> data
+kcp/shop-cp       2          <unknown>   <unobserved>       Rollout   <none>   version: v1.34.3 -> v1.34.4
 `, stdout)
 }
 

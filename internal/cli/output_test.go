@@ -3,6 +3,7 @@ package cli
 import (
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -51,7 +52,10 @@ func blockedCluster() status.Cluster {
 		return status.Owner{Kind: "MachineDeployment", Role: kinds.Workers, Short: "md/" + name, Counts: convergence.Counts{Desired: 2, Ready: ready, UpToDate: ready}, State: state}
 	}
 	converged := status.State{Reason: convergence.Converged}
-	return status.Cluster{Namespace: "prod", Name: "shop", State: blocked, Owners: []status.Owner{
+	blocked.Since = noon.Add(-12 * time.Minute)
+	whole := blocked
+	whole.Cause = "md/batch: " + blocked.Cause
+	return status.Cluster{Namespace: "prod", Name: "shop", State: whole, Owners: []status.Owner{
 		{Kind: "KubeadmControlPlane", Role: kinds.ControlPlane, Short: "kcp/cp", Revision: 4, Counts: convergence.Counts{Desired: 3, Ready: 3, UpToDate: 3}, State: converged},
 		pool("batch", 0, blocked), pool("web", 2, converged),
 	}}
@@ -60,21 +64,40 @@ func blockedCluster() status.Cluster {
 func TestTheFleetsTableAddsUpEachClustersPools(t *testing.T) {
 	empty := status.Cluster{Namespace: "prod", State: status.State{Reason: convergence.Converged}}
 	assert.Equal(t, [][]string{
-		{"NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "CAUSE"},
-		{"prod", "shop", "3/3", "2/4", "Blocked", "the key is denied"},
-		{"prod", "<none>", "<none>", "<none>", "Converged", "<none>"},
-	}, fleetTable(&status.Survey{Clusters: []status.Cluster{blockedCluster(), empty}}))
+		{"NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "SINCE", "CAUSE"},
+		{"prod", "shop", "3/3", "2/4", "Blocked", "12m", "md/batch: the key is denied"},
+		{"prod", "<none>", "<none>", "<none>", "Converged", "<none>", "<none>"},
+	}, fleetTable(&status.Survey{Clusters: []status.Cluster{blockedCluster(), empty}, Time: noon}, false))
 }
 
 func TestAClustersTreeGivesACauseOnceUnderTheOwnerThatHasIt(t *testing.T) {
 	var out strings.Builder
-	require.NoError(t, printTree(&out, blockedCluster(), true))
+	require.NoError(t, printTree(&out, blockedCluster(), noon, true))
 	assert.Equal(t, `NAME           DESIRED   READY   UP-TO-DATE   REVISION   STATE
 cluster/shop                                             Blocked
 ├─kcp/cp       3         3       3            4          Converged
 ├─md/batch     2         0       0            <none>     Blocked
 │   cause: the key is denied
+│   since: 12m without progress
 │   next:  mend the template
 └─md/web       2         2       2            <none>     Converged
 `, out.String())
+}
+
+var noon = time.Date(2026, time.March, 1, 12, 0, 0, 0, time.UTC)
+
+func TestARolloutShowsOldAndNewMachinesApartAndWideCutsNoCause(t *testing.T) {
+	state := status.State{Reason: convergence.RollingOut, Cause: strings.Repeat("long ", 40)}
+	cluster := status.Cluster{Name: "shop", State: state, Owners: []status.Owner{{
+		Role: kinds.Workers, Short: "md/web", State: state, Counts: convergence.Counts{Desired: 1, Current: 2, Ready: 1, UpToDate: 1},
+		Old: &convergence.Group{Current: 1, Ready: 1}, New: &convergence.Group{Current: 1},
+	}}}
+	var out strings.Builder
+	require.NoError(t, printTree(&out, cluster, noon, false))
+	assert.Contains(t, out.String(), "md/web   1         1 old, 0 new   1 of 2")
+
+	survey := &status.Survey{Clusters: []status.Cluster{cluster}}
+	assert.Equal(t, "0/1+1old", fleetTable(survey, false)[1][3])
+	assert.NotEqual(t, state.Cause, fleetTable(survey, false)[1][6])
+	assert.Equal(t, state.Cause, fleetTable(survey, true)[1][6])
 }

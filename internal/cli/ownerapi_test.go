@@ -3,6 +3,7 @@ package cli
 import (
 	"cmp"
 	"encoding/json"
+	"flag"
 	"fmt"
 	"io"
 	"maps"
@@ -247,12 +248,18 @@ func (a *ownerAPI) run(line string) (stdout, stderr string, code int) {
 	return out.String(), errOut.String(), code
 }
 
+var update = flag.Bool("update", false, "rewrite the golden files in testdata")
+
 // matches compares the transcript with testdata/NAME.golden.
 func (a *ownerAPI) matches(name string) {
 	a.t.Helper()
-	want, err := os.ReadFile(filepath.Join("testdata", name+".golden"))
+	path, got := filepath.Join("testdata", name+".golden"), regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`).ReplaceAllString(a.transcript.String(), "YYYY-MM-DDThh:mm:ssZ")
+	if *update {
+		require.NoError(a.t, os.WriteFile(path, []byte(got), 0o644))
+	}
+	want, err := os.ReadFile(path)
 	require.NoError(a.t, err)
-	assert.Equal(a.t, string(want), regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`).ReplaceAllString(a.transcript.String(), "YYYY-MM-DDThh:mm:ssZ"))
+	assert.Equal(a.t, string(want), got)
 }
 
 const tierKey = "node.cluster.x-k8s.io/tier"

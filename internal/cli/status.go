@@ -21,13 +21,14 @@ the objects, so it is right also while capiguard's server is down.
 
 With no object it lists the clusters of the namespace, the worst first.`,
 		Example: `  kubectl capiguard status cluster/shop
-  kubectl capiguard status cluster/shop --wait --timeout=30m
+  kubectl capiguard status cluster/shop --wait --timeout=30m --stall-timeout=10m
   kubectl capiguard status -A`,
 	}
 	all := cmd.Flags().BoolP("all-namespaces", "A", false, "List the clusters of every namespace.")
 	wait := cmd.Flags().Bool("wait", false, "Print each change, until it has converged (exit 0), or is Blocked or the time is up (exit 1).")
 	timeout := cmd.Flags().Duration("timeout", 30*time.Minute, "How long to wait. 0 means for ever.")
-	output := addOutput(cmd, "json", "yaml")
+	stall := cmd.Flags().Duration("stall-timeout", 0, "With --wait, exit 1 once any part has made no progress for this long. 0 means never.")
+	output := addOutput(cmd, "json", "yaml", "wide")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var t target
@@ -36,6 +37,8 @@ With no object it lists the clusters of the namespace, the worst first.`,
 			return errors.New("give an object or -A, not both")
 		case *timeout < 0, cmd.Flags().Changed("timeout") && !*wait:
 			return errors.New("--timeout needs --wait, and a time that is not negative")
+		case *stall < 0, cmd.Flags().Changed("stall-timeout") && !*wait:
+			return errors.New("--stall-timeout needs --wait, and a time that is not negative")
 		case len(args) > 0:
 			t, err = parseOnlyTarget(args, ownersAndClusters)
 		}
@@ -59,7 +62,7 @@ With no object it lists the clusters of the namespace, the worst first.`,
 		}
 		var latest *status.Survey
 		if *wait {
-			latest, err = s.waitFor(cmd.Context(), scope, *timeout, output)
+			latest, err = s.waitFor(cmd.Context(), scope, *timeout, *stall, output)
 		} else {
 			latest, err = s.surveyOnce(cmd.Context(), scope)
 		}

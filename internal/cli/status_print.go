@@ -4,7 +4,11 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"slices"
 	"strings"
+	"time"
+
+	"k8s.io/apimachinery/pkg/util/duration"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/status"
@@ -20,33 +24,58 @@ func (s *session) printSurvey(latest *status.Survey, scope status.Scope, output 
 		say(s.stderr, "No clusters found in %s.", cmp.Or(scope.Namespace, "any namespace"))
 		return nil
 	case scope.Name == "":
-		return printTable(s.stdout, fleetTable(latest))
+		return printTable(s.stdout, fleetTable(latest, output.value == "wide"))
 	default:
-		return printTree(s.stdout, latest.Clusters[0], scope.Kind == capi.Cluster)
+		return printTree(s.stdout, latest.Clusters[0], latest.Time, scope.Kind == capi.Cluster)
 	}
 }
 
-func fleetTable(latest *status.Survey) [][]string {
-	rows := [][]string{{"NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "CAUSE"}}
+func fleetTable(latest *status.Survey, wide bool) [][]string {
+	const maxCause = 100
+	rows := [][]string{{"NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "SINCE", "CAUSE"}}
 	for _, cluster := range latest.Clusters {
-		ratio := func(role kinds.Role) string {
-			var ready, desired int32
-			counted := "<none>"
-			for _, owner := range cluster.Owners {
-				if owner.Role == role {
-					ready, desired = ready+owner.Ready, desired+owner.Desired
-					counted = fmt.Sprintf("%d/%d", ready, desired)
-				}
-			}
-			return counted
+		cause := cluster.Cause
+		if !wide {
+			cause = text.Clip(cause, maxCause)
 		}
-		rows = append(rows, []string{cluster.Namespace, orNone(cluster.Name), ratio(kinds.ControlPlane), ratio(kinds.Workers), string(cluster.Reason), orNone(text.Clip(cluster.Cause, 100))})
+		rows = append(rows, []string{
+			cluster.Namespace, orNone(cluster.Name), ratio(cluster, kinds.ControlPlane), ratio(cluster, kinds.Workers),
+			string(cluster.Reason), orNone(sinceProgress(cluster.State, latest.Time)), orNone(cause),
+		})
 	}
 	return rows
 }
 
+// ratio is ready against desired. The old Machines of a rollout are counted apart, and those beyond the desired ones not at all.
+func ratio(cluster status.Cluster, role kinds.Role) string {
+	var ready, desired, old int32
+	owners := slices.DeleteFunc(slices.Clone(cluster.Owners), func(owner status.Owner) bool { return owner.Role != role })
+	for _, owner := range owners {
+		if owner.Old != nil {
+			owner.Ready, old = owner.New.Ready, old+owner.Old.Current
+		}
+		ready, desired = ready+min(owner.Ready, owner.Desired), desired+owner.Desired
+	}
+	switch {
+	case len(owners) == 0:
+		return "<none>"
+	case old > 0:
+		return fmt.Sprintf("%d/%d+%dold", ready, desired, old)
+	default:
+		return fmt.Sprintf("%d/%d", ready, desired)
+	}
+}
+
+// sinceProgress is "" for a state that is Converged.
+func sinceProgress(state status.State, now time.Time) string {
+	if state.Since.IsZero() {
+		return ""
+	}
+	return duration.HumanDuration(max(now.Sub(state.Since), 0))
+}
+
 // printTree prints a cluster's owners, under the cluster itself if rooted.
-func printTree(w io.Writer, cluster status.Cluster, rooted bool) error {
+func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted bool) error {
 	rows := [][]string{{"NAME", "DESIRED", "READY", "UP-TO-DATE", "REVISION", "STATE"}}
 	// notes go under the row of the same index, outside the columns.
 	notes := [][]string{nil}
@@ -54,7 +83,11 @@ func printTree(w io.Writer, cluster status.Cluster, rooted bool) error {
 		if state.Cause == "" {
 			return nil
 		}
-		return []string{indent + "cause: " + state.Cause, indent + "next:  " + state.Next}
+		return []string{
+			indent + "cause: " + state.Cause,
+			indent + "since: " + cmp.Or(sinceProgress(state, now), "an unknown time") + " without progress",
+			indent + "next:  " + state.Next,
+		}
 	}
 	if rooted {
 		rows, notes = append(rows, []string{"cluster/" + cluster.Name, "", "", "", "", string(cluster.Reason)}), append(notes, explain("│ ", cluster.State))
@@ -73,8 +106,16 @@ func printTree(w io.Writer, cluster status.Cluster, rooted bool) error {
 		if owner.Revision > 0 {
 			revision = fmt.Sprint(owner.Revision)
 		}
-		rows = append(rows, []string{branch + owner.Short, fmt.Sprint(owner.Desired), fmt.Sprint(owner.Ready), fmt.Sprint(owner.UpToDate), revision, string(owner.Reason)})
-		notes = append(notes, explain(indent, owner.State))
+		ready, upToDate := fmt.Sprint(owner.Ready), fmt.Sprint(owner.UpToDate)
+		if owner.Old != nil {
+			ready, upToDate = fmt.Sprintf("%d old, %d new", owner.Old.Ready, owner.New.Ready), fmt.Sprintf("%d of %d", owner.UpToDate, owner.Current)
+		}
+		rows = append(rows, []string{branch + owner.Short, fmt.Sprint(owner.Desired), ready, upToDate, revision, string(owner.Reason)})
+		lines := explain(indent, owner.State)
+		for _, note := range owner.Notes {
+			lines = append(lines, indent+"note:  "+note)
+		}
+		notes = append(notes, lines)
 	}
 
 	var table strings.Builder

@@ -10,6 +10,7 @@ import (
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,6 +18,8 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/memo"
 	"github.com/capiguard/capiguard/internal/cli/status"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 const (
@@ -28,7 +31,7 @@ const (
 
 // waitFor surveys a scope until it has converged or is Blocked. When the time
 // is up, it returns the latest survey, if there is one, beside the error.
-func (s *session) waitFor(ctx context.Context, scope status.Scope, timeout time.Duration, output *choice) (latest *status.Survey, _ error) {
+func (s *session) waitFor(ctx context.Context, scope status.Scope, timeout, stall time.Duration, output *choice) (latest *status.Survey, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
 	if timeout > 0 {
@@ -53,6 +56,10 @@ func (s *session) waitFor(ctx context.Context, scope status.Scope, timeout time.
 			story.tell(latest, scope)
 			if worst := latest.Worst(); worst == convergence.Converged || worst == convergence.Blocked {
 				return latest, nil
+			}
+			if stall > 0 && latest.Longest() >= stall {
+				say(s.stderr, "error: no progress for %s", stall)
+				return latest, exit(exitRefused)
 			}
 		case ctx.Err() != nil:
 			say(s.stderr, "error: not converged after %s", timeout)
@@ -100,7 +107,7 @@ func (n *narrator) tell(latest *status.Survey, scope status.Scope) {
 		for _, line := range progressOf(cluster, scope) {
 			if n.told[line.subject] != line.text {
 				n.told[line.subject] = line.text
-				say(n.out, "%s %s", line.subject, line.text)
+				say(n.out, "%s %s %s", timeline.Instant(latest.Time), line.subject, line.text)
 			}
 		}
 	}
@@ -128,7 +135,11 @@ func progressOf(cluster status.Cluster, scope status.Scope) (lines []progress) {
 // watch that breaks is opened again, and one that is forbidden is not missed for long.
 func (s *session) changesIn(ctx context.Context, namespace string) <-chan struct{} {
 	changed := make(chan struct{}, 1)
-	for _, kind := range append(slices.Clone(ownersAndClusters), capi.MachineSet, capi.Machine) {
+	watched := []schema.GroupVersionKind{capi.Cluster, capi.MachinePool, capi.Machine}
+	for _, kind := range kinds.All() {
+		watched = append(watched, kind.GroupVersionKind)
+	}
+	for _, kind := range watched {
 		go wait.UntilWithContext(ctx, func(ctx context.Context) {
 			watch, err := s.client.Watch(ctx, capi.MetadataList(kind), client.InNamespace(namespace))
 			if err != nil {

@@ -192,7 +192,7 @@ func TestInPlaceOnlyLeavesWhatReplacesMachines(t *testing.T) {
 	api.matches("undo-in-place-only")
 }
 
-func TestAControlPlaneKeepsItsVersionAndItsKubeadmConfig(t *testing.T) {
+func TestAControlPlaneKeepsItsVersionAndAKubeadmConfigThatWasNotRecorded(t *testing.T) {
 	api := newOwnerAPI(t)
 	api.edit(shopControlPlane, `spec: {version: v1.34.4, kubeadmConfigSpec: {preKubeadmCommands: [date]}, machineTemplate: {spec: {deletion: {nodeDrainTimeoutSeconds: 60}}}}`)
 

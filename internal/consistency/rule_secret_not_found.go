@@ -111,3 +111,13 @@ func secretsMadeFor(object *unstructured.Unstructured) (names []string) {
 	}
 	return names
 }
+
+// SecretNames are those of the Secrets that an object refers to, each once. It takes nil.
+func SecretNames(object *unstructured.Unstructured) (names []string) {
+	for _, ref := range secretRefs("spec", valueAt[any](object, "spec")) {
+		if !slices.Contains(names, ref.name) {
+			names = append(names, ref.name)
+		}
+	}
+	return names
+}

@@ -4,6 +4,7 @@ import (
 	"slices"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
@@ -45,13 +46,12 @@ func Strip(in any) (any, error) {
 	stripMetadata(object)
 	switch object := object.(type) {
 	case *clusterv1.Machine:
-		object.Labels, object.Spec = nil, clusterv1.MachineSpec{Version: object.Spec.Version}
-		object.Status = clusterv1.MachineStatus{NodeRef: object.Status.NodeRef, Conditions: only(object.Status.Conditions,
-			clusterv1.MachineReadyCondition, clusterv1.MachineUpToDateCondition, clusterv1.MachineAvailableCondition, clusterv1.MachineInfrastructureReadyCondition)}
+		stripMachine(object)
 	case *clusterv1.Cluster:
 		object.Spec.Topology = outline(object.Spec.Topology)
 		object.Status = clusterv1.ClusterStatus{
-			Conditions: only(object.Status.Conditions, preflight.ConditionType, consistency.ConditionType, clusterv1.ClusterRemoteConnectionProbeCondition,
+			Conditions: only(object.Status.Conditions, preflight.ConditionType, consistency.ConditionType, convergence.ConditionType,
+				clusterv1.ClusterRemoteConnectionProbeCondition, clusterv1.ClusterControlPlaneInitializedCondition, clusterv1.PausedCondition,
 				clusterv1.ClusterTopologyReconciledCondition, clusterv1.ClusterInfrastructureReadyCondition),
 			Initialization: object.Status.Initialization,
 			FailureDomains: object.Status.FailureDomains,
@@ -62,7 +62,9 @@ func Strip(in any) (any, error) {
 		object.Spec.ProviderIDList, object.Status = nil, clusterv1.MachinePoolStatus{}
 	case *clusterv1.MachineHealthCheck:
 		object.Spec = clusterv1.MachineHealthCheckSpec{ClusterName: object.Spec.ClusterName, Selector: object.Spec.Selector}
-		object.OwnerReferences, object.Status = nil, clusterv1.MachineHealthCheckStatus{}
+		object.OwnerReferences, object.Status = nil, clusterv1.MachineHealthCheckStatus{
+			Conditions: only(object.Status.Conditions, clusterv1.MachineHealthCheckRemediationAllowedCondition),
+		}
 	case *admissionv1.ValidatingWebhookConfiguration:
 		for i := range object.Webhooks {
 			object.Webhooks[i].ClientConfig.CABundle = nil
@@ -73,6 +75,20 @@ func Strip(in any) (any, error) {
 		}
 	}
 	return in, nil
+}
+
+// stripMachine keeps the trail to a cause only on a Machine that is not ready.
+func stripMachine(machine *clusterv1.Machine) {
+	conditions := []string{clusterv1.MachineReadyCondition, clusterv1.MachineUpToDateCondition, clusterv1.MachineAvailableCondition, clusterv1.MachineInfrastructureReadyCondition}
+	spec, status := clusterv1.MachineSpec{Version: machine.Spec.Version}, clusterv1.MachineStatus{NodeRef: machine.Status.NodeRef}
+	if machine.DeletionTimestamp == nil && meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineReadyCondition) {
+		machine.Labels = nil
+	} else {
+		conditions = append(conditions, clusterv1.MachineBootstrapConfigReadyCondition, clusterv1.MachineDeletingCondition)
+		spec.Bootstrap.ConfigRef, spec.InfrastructureRef, status.Deprecated = machine.Spec.Bootstrap.ConfigRef, machine.Spec.InfrastructureRef, machine.Status.Deprecated
+	}
+	status.Conditions = only(machine.Status.Conditions, conditions...)
+	machine.Spec, machine.Status = spec, status
 }
 
 // outline is what the consistency rules read of a topology.
@@ -115,7 +131,7 @@ func stripOwner(owner *unstructured.Unstructured) {
 	kind, writers := kinds.Of(owner.GroupVersionKind()), owner.GetManagedFields()
 	stripMetadata(owner)
 
-	conditionTypes := []string{preflight.ConditionType, convergence.ConditionType}
+	conditionTypes := []string{preflight.ConditionType, convergence.ConditionType, kinds.SpecUpToDate}
 	exemptions := map[kinds.Path]any{}
 	for _, condition := range kind.Health {
 		conditionTypes = append(conditionTypes, condition.Type)

@@ -86,3 +86,6 @@ func Leases(of []*Kind) (names []string) {
 	}
 	return names
 }
+
+// SpecUpToDate is the condition in which control planes of the v1beta1 contract tell of a rollout.
+const SpecUpToDate = "MachinesSpecUpToDate"

@@ -26,7 +26,9 @@ type options struct {
 	gitOpsManagers    []string
 	maxProbes         int
 	backgroundRate    float64
-	keepRevisions     int
+	// rateIsSet says that the user chose backgroundRate.
+	rateIsSet     bool
+	keepRevisions int
 
 	webhookAddr   string
 	certDir       string
@@ -55,6 +57,7 @@ func NewCommand() *cobra.Command {
 			if err := o.validate(); err != nil {
 				return err
 			}
+			o.rateIsSet = cmd.Flags().Changed("background-rate")
 			logger := zap.New(zap.UseFlagOptions(&o.logs))
 			ctrl.SetLogger(logger)
 			klog.SetLogger(logger)
@@ -77,7 +80,7 @@ func (o *options) flags() cliflag.NamedFlagSets {
 	f.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil, "Webhooks, admission policies, Kyverno policies and Gatekeeper constraints, by name, whose refusal of a probe counts as Unchecked.")
 	f.StringSliceVar(&o.gitOpsManagers, "gitops-managers", nil, "Field managers whose dry runs are not judged, besides those of Flux and Argo CD.")
 	f.IntVar(&o.maxProbes, "max-probes-in-flight", 64, "How many probes admission may have on their way at once.")
-	f.Float64Var(&o.backgroundRate, "background-rate", 25, "How many owners a second may be probed for their condition.")
+	f.Float64Var(&o.backgroundRate, "background-rate", 25, "How many owners a second may be probed for their condition. Unless it is set, a new rule for infrastructure machines is followed as fast as the API server answers.")
 
 	f = groups.FlagSet("history")
 	f.IntVar(&o.keepRevisions, "keep-revisions", history.DefaultKeep, "How many revisions to keep on each object.")

@@ -7,6 +7,7 @@ import (
 	"net/http"
 	"net/http/pprof"
 	"strconv"
+	"time"
 
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -46,6 +47,9 @@ func newManager(config *rest.Config, cert *certs.Serving, o *options) (ctrl.Mana
 		LeaderElectionID:              "capiguard",
 		LeaderElectionNamespace:       o.leaseNamespace,
 		LeaderElectionReleaseOnCancel: true,
+		// A leader that cannot renew exits, and takes its webhooks along. The default of 10 s is less than an etcd election can take.
+		LeaseDuration: new(45 * time.Second),
+		RenewDeadline: new(35 * time.Second),
 	})
 }
 

@@ -35,6 +35,7 @@ const admissionTimeout = 3 * time.Second
 // run serves until a little after stop ends.
 func run(stop context.Context, o *options) error {
 	ctrl.Log.Info("Starting capiguard", "version", version.String())
+	limitMemory()
 	if o.issueCertFor != nil {
 		if err := certs.Issue(o.certDir, 90*24*time.Hour, o.issueCertFor...); err != nil {
 			return err
@@ -127,7 +128,8 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 		m.AddWebhook(path)
 	}
 	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
-		Live: live, Cache: cache, Checker: checker("background", 0, 2*admissionTimeout), OwnersPerSecond: o.backgroundRate, Yield: rush.yield, ServerTime: serverClock.Now,
+		Live: live, Cache: cache, Checker: checker("background", 0, 2*admissionTimeout), OwnersPerSecond: o.backgroundRate, RulesOutrunRate: !o.rateIsSet,
+		Yield: rush.yield, ServerTime: serverClock.Now,
 		Publisher: conditions.NewPublisher(live, m),
 	}))
 }

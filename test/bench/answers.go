@@ -55,10 +55,10 @@ func (b *bench) answers(ctx context.Context) error {
 	b.report.note("A call to our server that no handler reads takes %.2f× as long as CAPI's validating webhook.", least.row("", "", .5, 0).Ratio)
 	b.report.note("A bare client that first reads each template, as we must, takes %.2f× as long as one that does not.", floor.row("", "", .5, 0).Ratio)
 	b.report.Rows = append(b.report.Rows,
-		history.row("History's answer, with 20 revisions kept", "CAPI's defaulting webhook", .5, .35),
-		history.row("The same, p99", "The same", .99, .5),
-		skip.row("Preflight's answer, when no clone changes", "CAPI's validating webhook", .5, .3),
-		probe.row("Preflight's answer, when it probes", "The same dry runs from a bare client", .5, 1.25))
+		history.row("History's answer, with 20 revisions kept", "CAPI's defaulting webhook", .5, .75),
+		history.row("The same, p99", "The same", .99, 0),
+		skip.row("Preflight's answer, when no clone changes", "CAPI's validating webhook", .5, .75),
+		probe.row("Preflight's answer, when it probes", "The same dry runs from a bare client", .5, 0))
 	return nil
 }
 

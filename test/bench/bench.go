@@ -50,7 +50,7 @@ func (p Plan) Validate() error {
 }
 
 // Full is the plan behind the published figures.
-var Full = Plan{Rounds: 16, Fleets: []int{100, 400, 700, 1000}, Burst: 200, Rest: 20 * time.Second}
+var Full = Plan{Rounds: 16, Fleets: []int{100, 500, 1000}, Burst: 200, Rest: 20 * time.Second}
 
 // The namespaces that a run fills.
 const (

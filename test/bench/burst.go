@@ -20,9 +20,12 @@ import (
 const poolsInFlight = 21
 
 // tally counts the answers to a burst.
-type tally struct{ right, unchecked, wrong atomic.Int32 }
+type tally struct{ right, unchecked, wrong, refused atomic.Int32 }
 
 func (t *tally) count(r reply, sound bool) {
+	if !sound && r.status == http.StatusForbidden {
+		t.refused.Add(1)
+	}
 	switch {
 	case r.status == http.StatusCreated && strings.Contains(r.warnings, "capiguard") && !strings.Contains(r.warnings, denial):
 		t.unchecked.Add(1)
@@ -76,8 +79,8 @@ func (b *bench) burst(ctx context.Context) error {
 		b.progress.reach(round+1, rounds)
 	}
 	after, err := b.metric(ctx, answered, "/preflight/owners")
-	b.report.note("%d bursts of %d new pools, half of them faulty: %d got the right verdict, %d Unchecked and %d a wrong one. We answered %.0f. A burst took %s, and bare probes for as many took %s.",
-		rounds, b.Burst, answers.right.Load(), answers.unchecked.Load(), answers.wrong.Load(), after-before, applies, bare)
+	b.report.note("%d bursts of %d new pools, half of them faulty: %d of the %d faulty ones were refused. Of all, %d got the right verdict, %d Unchecked and %d a wrong one. We answered %.0f. A burst took %s, and bare probes for as many took %s.",
+		rounds, b.Burst, answers.refused.Load(), rounds*b.Burst/2, answers.right.Load(), answers.unchecked.Load(), answers.wrong.Load(), after-before, applies, bare)
 	return err
 }
 

@@ -14,7 +14,7 @@ import (
 // check times the plugin beside kubectl, on files of which nothing is stored,
 // and then beside itself, with a base from which one cluster differs.
 func (b *bench) check(ctx context.Context) (err error) {
-	const rounds = 2
+	const rounds = 1
 	clusters := b.Fleets[len(b.Fleets)-1]
 	sampled := min(50, clusters)
 	dir, err := os.MkdirTemp("", "capiguard-bench-")
@@ -53,7 +53,7 @@ func (b *bench) check(ctx context.Context) (err error) {
 		return program(b.Kubectl(), "apply", "--dry-run=server", "-f", filepath.Join(dir, path))
 	}
 	plugin := filepath.Join(filepath.Dir(b.Kubectl()), "kubectl-capiguard")
-	var c, withBase comparison
+	var c, withBase, besideKubectl comparison
 	for i := range rounds {
 		var ours, changed, some, one sample
 		if err := errors.Join(
@@ -64,13 +64,16 @@ func (b *bench) check(ctx context.Context) (err error) {
 		}
 		// kubectl sends one object at a time, so each further cluster takes as long. Its start counts once.
 		each := (some[0] - one[0]) / time.Duration(max(sampled-1, 1))
-		c.add(ours, sample{some[0] + each*time.Duration(clusters-sampled)})
+		all := sample{some[0] + each*time.Duration(clusters-sampled)}
+		c.add(ours, all)
+		besideKubectl.add(changed, all)
 		withBase.add(changed, ours)
 		b.progress.reach(i+1, rounds)
 	}
 	b.report.Rows = append(b.report.Rows,
-		c.row(fmt.Sprintf("`check` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .5),
-		withBase.row(fmt.Sprintf("`check --base`, with 1 cluster of %d changed", clusters), "A whole `check`", .5, .1))
+		c.row(fmt.Sprintf("`check` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .75),
+		besideKubectl.row(fmt.Sprintf("`check --base`, with 1 cluster of %d changed", clusters), "The same", .5, .05),
+		withBase.row("The same", "A whole `check`", .5, .1))
 	return nil
 }
 

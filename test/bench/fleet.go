@@ -26,6 +26,9 @@ func (b *bench) fleet(ctx context.Context) error {
 		return err
 	}
 	b.report.note("Before it has a fleet, the server holds %.0f MiB.", empty.Memory)
+	if err := b.addMachines(ctx, crowded); err != nil {
+		return err
+	}
 	original, err := b.recordsOf(ctx, crowded)
 	if err != nil {
 		return err

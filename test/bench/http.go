@@ -21,6 +21,9 @@ type reply struct {
 	warnings string
 }
 
+// serverSideApply stands for a method: it is a patch of another type.
+const serverSideApply = "APPLY"
+
 func send(ctx context.Context, c *http.Client, method, url string, body []byte) (reply, error) {
 	request, err := http.NewRequestWithContext(ctx, method, url, bytes.NewReader(body))
 	if err != nil {
@@ -29,6 +32,9 @@ func send(ctx context.Context, c *http.Client, method, url string, body []byte) 
 	request.Header.Set("Content-Type", "application/json")
 	if method == http.MethodPatch {
 		request.Header.Set("Content-Type", "application/merge-patch+json")
+	} else if method == serverSideApply {
+		request.Method = http.MethodPatch
+		request.Header.Set("Content-Type", "application/apply-patch+yaml")
 	}
 	response, err := c.Do(request)
 	if err != nil {

@@ -36,6 +36,10 @@ func (b *bench) clusterFile(name string) ([]byte, error) {
 	}
 	const separator = "---\n"
 	documents := strings.Split(strings.Replace(string(example), "\nspec:\n", "\nspec:\n  paused: true\n", 1), separator)
+	for i := range documents {
+		// Every change to a paused cluster would draw this warning.
+		documents[i] = strings.Replace(documents[i], "\nmetadata:\n", "\nmetadata:\n  annotations: {capiguard.io/ignore: Paused}\n", 1)
+	}
 	first := slices.IndexFunc(documents, func(document string) bool { return strings.Contains(document, "kind: MachineDeployment") })
 	pool := strings.Join(documents[first:], separator)
 	documents = append(documents, strings.ReplaceAll(pool, "workers", "batch"), strings.ReplaceAll(pool, "workers", "edge"))

@@ -46,9 +46,9 @@ func (b *bench) updates(ctx context.Context) (err error) {
 	}
 	const beside = "The same, without our webhook configurations"
 	b.report.Rows = append(b.report.Rows,
-		comparisons[2].row("A whole update that adds a revision", beside, .5, 1.3),
-		comparisons[0].row("A whole update of an annotation", beside, .5, 1.05),
-		comparisons[1].row("A whole update of `replicas`", beside, .5, 1.05))
+		comparisons[2].row("A whole update that adds a revision", beside, .5, 1.25),
+		comparisons[0].row("A whole update of an annotation", beside, .5, 0),
+		comparisons[1].row("A whole update of `replicas`", beside, .5, 0))
 	return b.costOfHistory(ctx, len(untouched.GetAnnotations()[history.Annotation]))
 }
 

@@ -13,11 +13,10 @@ import (
 	"strings"
 	"testing"
 
+	source "github.com/capiguard/capiguard/test/released"
+
 	"github.com/stretchr/testify/require"
 )
-
-// releasedCommit moves forward with each release.
-const releasedCommit = "86238f65cfe1728969fb37c4436384cf47980d66"
 
 const module = "github.com/capiguard/capiguard"
 
@@ -33,18 +32,9 @@ func checkout(t *testing.T) tree {
 // released unpacks the released commit until the test ends. The folder's name
 // is fixed because Go's build cache is keyed by it.
 func released(t *testing.T, folder string) tree {
-	root := checkout(t)
-	if out, err := exec.CommandContext(t.Context(), "git", "cat-file", "-e", releasedCommit+"^{commit}").CombinedOutput(); err != nil {
-		require.FailNow(t, "This clone lacks the released commit "+releasedCommit+". If it is shallow, run: git fetch --unshallow", "%v\n%s", err, out)
-	}
-	dir := root.path("bin/.compat/" + folder)
-	require.NoError(t, os.RemoveAll(dir))
-	require.NoError(t, os.MkdirAll(dir, 0o750))
+	dir := checkout(t).path("bin/.compat/" + folder)
 	t.Cleanup(func() { os.RemoveAll(dir) })
-
-	archive := filepath.Join(t.TempDir(), "released.tar")
-	root.run(t, "git", "archive", "--output", archive, releasedCommit)
-	tree(dir).run(t, "tar", "-xf", archive)
+	require.NoError(t, source.Unpack(t.Context(), string(checkout(t)), dir))
 	return tree(dir)
 }
 

@@ -37,8 +37,8 @@ func TestCheckGivesTheSameResultForEveryFormOfAFile(t *testing.T) {
 		stream += string(must(object.MarshalJSON()))
 	}
 	elsewhere := alone(t)
-	elsewhere.givenDespite(parse(plain).with(cluster, pausedCluster))
-	exported := elsewhere.kubectl(nil, "get", "clusters,kcp,md,awsmachinetemplates,kubeadmconfigtemplates", "-o", "yaml", "--show-managed-fields").exits(0).stdout
+	elsewhere.givenDespite(parse(plain))
+	exported := elsewhere.kubectl(nil, "get", "clusters,awsclusters,kcp,md,awsmachinetemplates,kubeadmconfigtemplates", "-o", "yaml", "--show-managed-fields").exits(0).stdout
 
 	want := s.check(verbatim(plain), "-o", "json").exits(1, tooSlow).verdicts()
 	for name, form := range map[string]string{

@@ -55,9 +55,11 @@ func TestClusterAPIFailsOnARejectedTopology(t *testing.T) {
 
 	s.awaitWords(depot, clusterv1.ClusterTopologyReconciledCondition, "cannot be an even number")
 	assert.Empty(t, s.list(kcp.kind))
-	findings := consistency.Cluster(t.Context(), fleet.Objects(env.Client), s.ns, depot.name).Findings
-	require.NotEmpty(t, findings)
-	assert.Equal(t, consistency.Rejected, findings[0].Reason)
+	s.eventually("the rule finds it", func(c *assert.CollectT) {
+		findings := consistency.Cluster(t.Context(), fleet.Objects(env.Client), s.ns, depot.name).Findings
+		require.NotEmpty(c, findings)
+		assert.Equal(c, consistency.Rejected, findings[0].Reason)
+	})
 }
 
 func TestClusterAPIWaitsForAReferenceThatIsNotFound(t *testing.T) {

@@ -30,6 +30,9 @@ type transcript struct {
 
 var timestamp = regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`)
 
+// age is the time since the last progress, in the tree and in the table.
+var age = regexp.MustCompile(`(since: |Blocked   )\d\w+ *( without|  )`)
+
 // golden starts a transcript that must equal testdata/NAME.golden when the test ends.
 func (s *sandbox) golden(name string, aliases ...string) *transcript {
 	tr := &transcript{s: s, aliases: append(aliases, s.ns, "NAMESPACE")}
@@ -39,6 +42,7 @@ func (s *sandbox) golden(name string, aliases ...string) *transcript {
 		}
 		path := filepath.Join("testdata", name+".golden")
 		got := timestamp.ReplaceAllString(strings.NewReplacer(tr.aliases...).Replace(tr.text.String()), "YYYY-MM-DDThh:mm:ssZ")
+		got = age.ReplaceAllString(got, "${1}AGE${2}")
 		if *update {
 			require.NoError(s.t, os.WriteFile(path, []byte(got), 0o644))
 		}

@@ -168,7 +168,7 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 	s.tryFault().warned("cost-center must not be none")
 	excluded.await(canaryWorkers, admissible, "True", "Admitted")
 
-	s.shell("helm uninstall capiguard --namespace kube-system").exits(0)
+	s.shell("helm uninstall capiguard --namespace default").exits(0)
 	s.shell("kubectl wait --for=delete namespace/capiguard-system --timeout=" + patience.String()).exits(0)
 	assert.Empty(t, s.present(everything))
 }

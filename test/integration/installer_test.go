@@ -127,12 +127,12 @@ func (s installer) make(args ...string) run {
 // helm acts on the release, and gives it values.
 func (s installer) helm(verb, values string) run {
 	s.t.Helper()
-	return s.shell(`helm `+verb+` capiguard charts/capiguard --namespace kube-system --values - <<<"$VALUES"`, "VALUES="+values)
+	return s.shell(`helm `+verb+` capiguard charts/capiguard --namespace default --values - <<<"$VALUES"`, "VALUES="+values)
 }
 
 func (s installer) installChart(values string) {
 	s.t.Helper()
-	s.t.Cleanup(func() { s.shell("helm uninstall capiguard --namespace kube-system --ignore-not-found").exits(0) })
+	s.t.Cleanup(func() { s.shell("helm uninstall capiguard --namespace default --ignore-not-found").exits(0) })
 	s.helm("install", values).exits(0)
 }
 

@@ -19,7 +19,7 @@ import (
 func TestAHundredTemplateRotationsNeverReadAsBlocked(t *testing.T) {
 	long(t)
 	s := parallel(t)
-	s.given(shop().without(kcp, kcpTemplate))
+	s.given(workersInCluster())
 	s.await(md, admissible, "True", "Admitted")
 
 	rotating, stop := context.WithCancel(t.Context())

@@ -71,10 +71,15 @@ func (b *builder) programs() string { return filepath.Join(b.root, "test", "lab"
 
 // moduleDir is where the source lies of one of the programs' dependencies, or of a module@version.
 func (b *builder) moduleDir(ctx context.Context, module string) (string, error) {
-	if _, err := output(ctx, b.programs(), "go", "mod", "download", module); err != nil {
+	return moduleDir(ctx, b.programs(), module)
+}
+
+// moduleDir is for a dependency of the module in dir.
+func moduleDir(ctx context.Context, dir, module string) (string, error) {
+	if _, err := output(ctx, dir, "go", "mod", "download", module); err != nil {
 		return "", err
 	}
-	return output(ctx, b.programs(), "go", "list", "-m", "-f", "{{.Dir}}", module)
+	return output(ctx, dir, "go", "list", "-m", "-f", "{{.Dir}}", module)
 }
 
 // cached returns the file name in the cache, and has create make it if need be.

@@ -56,13 +56,20 @@ func (l *Lab) InstallConfig(ctx context.Context, dir string, port proc.Port) err
 
 // AccountKubeconfig writes a kubeconfig for a service account, and returns its path.
 func (l *Lab) AccountKubeconfig(ctx context.Context, namespace, name string) (string, error) {
+	token, err := l.accountToken(ctx, namespace, name)
+	if err != nil {
+		return "", err
+	}
+	return l.WriteKubeconfig(namespace+"."+name+".kubeconfig", token)
+}
+
+// accountToken asks for one as a kubelet does for a projected volume.
+func (l *Lab) accountToken(ctx context.Context, namespace, name string) (string, error) {
 	const lifetime = 30 * 24 * time.Hour
 	account := &corev1.ServiceAccount{ObjectMeta: metav1.ObjectMeta{Namespace: namespace, Name: name}}
 	token := &authenticationv1.TokenRequest{Spec: authenticationv1.TokenRequestSpec{ExpirationSeconds: new(int64(lifetime.Seconds()))}}
-	if err := l.Client.SubResource("token").Create(ctx, account, token); err != nil {
-		return "", err
-	}
-	return l.WriteKubeconfig(namespace+"."+name+".kubeconfig", token.Status.Token)
+	err := l.Client.SubResource("token").Create(ctx, account, token)
+	return token.Status.Token, err
 }
 
 // ServerKubeconfig is the path of the kubeconfig that our server runs under.

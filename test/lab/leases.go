@@ -11,14 +11,17 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// renewLeases keeps the Lease of each manager for as long as it runs, with
-// Cluster API's own timings. Outside a pod the managers cannot hold one.
+// renewLeases keeps the Lease of each manager for as long as it runs, for the
+// duration that each has by default. Outside a pod the managers cannot hold one.
 func (l *Lab) renewLeases(ctx context.Context) {
-	const duration, period = 15, 2 * time.Second
-	leases := []struct{ process, namespace, name string }{
-		{CoreManager, "capi-system", "controller-leader-election-capi"},
-		{KCPManager, "capi-kubeadm-control-plane-system", "kubeadm-control-plane-manager-leader-election-capi"},
-		{BootstrapManager, "capi-kubeadm-bootstrap-system", "kubeadm-bootstrap-manager-leader-election-capi"},
+	const period = 2 * time.Second
+	leases := []struct {
+		process, namespace, name string
+		seconds                  int32
+	}{
+		{CoreManager, "capi-system", "controller-leader-election-capi", 15},
+		{KCPManager, "capi-kubeadm-control-plane-system", "kubeadm-control-plane-manager-leader-election-capi", 60},
+		{BootstrapManager, "capi-kubeadm-bootstrap-system", "kubeadm-bootstrap-manager-leader-election-capi", 15},
 	}
 	wait.UntilWithContext(ctx, func(ctx context.Context) {
 		for _, lease := range leases {
@@ -26,7 +29,7 @@ func (l *Lab) renewLeases(ctx context.Context) {
 				continue
 			}
 			renewed := coordinationv1.Lease(lease.name, lease.namespace).WithSpec(coordinationv1.LeaseSpec().
-				WithHolderIdentity(lease.process).WithLeaseDurationSeconds(duration).WithRenewTime(metav1.NowMicro()))
+				WithHolderIdentity(lease.process).WithLeaseDurationSeconds(lease.seconds).WithRenewTime(metav1.NowMicro()))
 			if err := l.Client.Apply(ctx, renewed, client.FieldOwner("lab"), client.ForceOwnership); err != nil {
 				ctrl.Log.Error(err, "Could not renew a Lease", "lease", lease.name)
 			}

@@ -1,6 +1,7 @@
 package lab
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,6 +29,7 @@ type Pod struct {
 	// Container is the one that runs.
 	Container corev1.Container
 
+	lab    *Lab
 	client client.Client
 	ports  map[int32]proc.Port
 	secret client.ObjectKey
@@ -39,7 +41,7 @@ func (l *Lab) NewPod(ctx context.Context, name string, spec corev1.PodSpec) (*Po
 	if len(spec.Containers) != 1 || len(spec.Containers[0].VolumeMounts) != 1 || len(spec.Containers[0].Command)+len(spec.Containers[0].Env) > 0 {
 		return nil, errors.New("the lab runs only a pod of one container with one mount, and no command or environment")
 	}
-	p := &Pod{Container: spec.Containers[0], client: l.Client, ports: map[int32]proc.Port{}, volume: l.path("volumes", name)}
+	p := &Pod{Container: spec.Containers[0], lab: l, client: l.Client, ports: map[int32]proc.Port{}, volume: l.path("volumes", name)}
 	mount := p.Container.VolumeMounts[0]
 	volume := slices.IndexFunc(spec.Volumes, func(v corev1.Volume) bool { return v.Name == mount.Name && v.Secret != nil })
 	if volume < 0 || mount.SubPath != "" {
@@ -115,11 +117,12 @@ func (p *Pod) SyncVolume(ctx context.Context) error {
 		return err
 	}
 	fresh, err := os.MkdirTemp(p.volume, "..version-")
-	if err != nil {
+	// As in a Secret's volume, any user may read.
+	if err := errors.Join(err, os.Chmod(p.volume, 0o755), os.Chmod(fresh, 0o755)); err != nil {
 		return err
 	}
 	for name, content := range secret.Data {
-		if err := os.WriteFile(filepath.Join(fresh, name), content, 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(fresh, name), content, 0o644); err != nil {
 			return err
 		}
 		if err := os.Symlink(filepath.Join("..data", name), filepath.Join(p.volume, name)); err != nil && !errors.Is(err, os.ErrExist) {
@@ -128,5 +131,5 @@ func (p *Pod) SyncVolume(ctx context.Context) error {
 	}
 	data := filepath.Join(p.volume, "..data")
 	old, _ := os.Readlink(data) // There is none the first time.
-	return errors.Join(os.Symlink(fresh, data+"_tmp"), os.Rename(data+"_tmp", data), os.RemoveAll(old))
+	return errors.Join(os.Symlink(filepath.Base(fresh), data+"_tmp"), os.Rename(data+"_tmp", data), os.RemoveAll(filepath.Join(p.volume, cmp.Or(old, "..none"))))
 }

@@ -44,6 +44,11 @@ type provider struct {
 	// bare lists more resources, which get their CRD and no webhook.
 	bare []string
 
+	// lab is the folder below test/lab with the program and the module that pins it, for a provider that only some tests start.
+	lab string
+	// configs are the kustomizations below dir. Empty means config/default.
+	configs []string
+
 	binary, manifests string
 }
 
@@ -63,6 +68,9 @@ func providers() []*provider {
 
 // build makes the provider's program and renders its manifests.
 func (p *provider) build(ctx context.Context, b *builder) error {
+	if p.lab != "" {
+		return p.buildGuest(ctx, b)
+	}
 	wanted, name := p.module, p.name
 	if version := otherCAPI(); version != "" && p.module == capiModule {
 		wanted, name = wanted+"@"+version, name+"-"+version

@@ -34,12 +34,7 @@ func NewService(ctx context.Context, replicas ...*Replica) (*Service, error) {
 	}
 	context.AfterFunc(ctx, func() { listener.Close() })
 	for _, replica := range replicas {
-		go wait.UntilWithContext(ctx, func(ctx context.Context) {
-			ready := replica.Ready(ctx) == nil
-			s.mu.Lock()
-			defer s.mu.Unlock()
-			s.ready[replica] = ready
-		}, 250*time.Millisecond)
+		s.Add(ctx, replica)
 	}
 	go func() {
 		for {
@@ -51,6 +46,16 @@ func NewService(ctx context.Context, replicas ...*Replica) (*Service, error) {
 		}
 	}()
 	return s, nil
+}
+
+// Add sends connections to a further replica whenever that is ready, until ctx ends.
+func (s *Service) Add(ctx context.Context, replica *Replica) {
+	go wait.UntilWithContext(ctx, func(ctx context.Context) {
+		ready := replica.Ready(ctx) == nil
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		s.ready[replica] = ready
+	}, 250*time.Millisecond)
 }
 
 // Endpoints are the replicas that get new connections.

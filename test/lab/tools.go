@@ -12,6 +12,7 @@ import (
 
 const (
 	helmVersion = "4.2.0"
+	runcVersion = "1.4.1"
 	// Prometheus 3.13.5, as its Go module numbers it.
 	prometheusModule = "github.com/prometheus/prometheus@v0.313.5"
 )
@@ -22,10 +23,7 @@ type source func(ctx context.Context, prefix string) error
 // Helm returns the path of helm, and fetches it the first time.
 func Helm(ctx context.Context, progress io.Writer) (string, error) {
 	return tool(ctx, progress, "helm", "helm-"+helmVersion,
-		func(ctx context.Context, prefix string) error {
-			_, err := output(ctx, "", "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", "kubernetes-helm="+helmVersion)
-			return err
-		},
+		fromCondaForge("kubernetes-helm="+helmVersion),
 		fromSource("helm.sh/helm/v4@v"+helmVersion, "helm.sh/helm/v4/cmd/helm"))
 }
 
@@ -106,4 +104,19 @@ func promtoolFromDebian(ctx context.Context, prefix string) (failures error) {
 		failures = errors.Join(failures, err)
 	}
 	return failures
+}
+
+// Runc returns the path of runc, and fetches it from conda-forge if the PATH has none.
+func Runc(ctx context.Context, progress io.Writer) (string, error) {
+	if path, err := exec.LookPath("runc"); err == nil {
+		return path, nil
+	}
+	return tool(ctx, progress, "runc", "runc-"+runcVersion, fromCondaForge("runc="+runcVersion))
+}
+
+func fromCondaForge(pkg string) source {
+	return func(ctx context.Context, prefix string) error {
+		_, err := output(ctx, "", "micromamba", "create", "--yes", "--quiet", "--prefix", prefix, "--channel", "conda-forge", pkg)
+		return err
+	}
 }

@@ -88,7 +88,7 @@ func kustomized(t *testing.T, dirs ...string) objects {
 
 func template(t *testing.T, values string, flags ...string) ([]byte, error) {
 	t.Helper()
-	return execute(t, helm, values, append([]string{"template", "capiguard", chart, "--namespace=kube-system", "--values=-"}, flags...)...)
+	return execute(t, helm, values, append([]string{"template", "capiguard", chart, "--namespace=default", "--values=-"}, flags...)...)
 }
 
 // rendered is the chart with values, in YAML.

@@ -130,7 +130,7 @@ spec:
           ({{ $labels.reason }}).'
       expr: |
         max by (reason) (
-          capiguard_conditions{condition="ControlPlaneConverged", reason=~"Blocked|Degraded|ControllerDown|ClusterUnreachable|StatusStale"}
+          capiguard_conditions{condition="ControlPlaneConverged", kind!="Cluster", reason=~"Blocked|Degraded|ControllerDown|ClusterUnreachable|StatusStale"}
         ) > 0
       for: 15m
       labels:

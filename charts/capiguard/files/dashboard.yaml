@@ -45,7 +45,7 @@ data:
           "gridPos": {"x": 12, "y": 0, "w": 6, "h": 4},
           "fieldConfig": {"defaults": {"unit": "none", "thresholds": {"mode": "absolute", "steps": [{"color": "green", "value": null}, {"color": "yellow", "value": 1}]}}},
           "targets": [
-            {"refId": "A", "expr": "sum(max by (reason) (capiguard_conditions{condition=\"ControlPlaneConverged\", status!=\"True\"})) or 0 * count(capiguard_build_info)", "instant": true}
+            {"refId": "A", "expr": "sum(max by (reason) (capiguard_conditions{condition=\"ControlPlaneConverged\", kind!=\"Cluster\", status!=\"True\"})) or 0 * count(capiguard_build_info)", "instant": true}
           ]
         },
         {
@@ -154,7 +154,7 @@ data:
           "gridPos": {"x": 12, "y": 28, "w": 12, "h": 8},
           "fieldConfig": {"defaults": {"unit": "none", "min": 0}},
           "targets": [
-            {"refId": "A", "expr": "max by (reason) (capiguard_conditions{condition=\"ControlPlaneConverged\"})", "legendFormat": "{{reason}}"}
+            {"refId": "A", "expr": "max by (reason) (capiguard_conditions{condition=\"ControlPlaneConverged\", kind!=\"Cluster\"})", "legendFormat": "{{reason}}"}
           ]
         },
         {

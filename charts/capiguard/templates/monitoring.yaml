@@ -3,6 +3,7 @@
 {{- if $wanted }}
 {{- range include "capiguard.objects" ($.Files.Get (printf "files/%s.yaml" $file)) | fromJsonArray }}
 {{- $_ := mergeOverwrite .metadata.labels ($monitoring.labels | default dict) }}
+{{- include "capiguard.addLabels" (dict "object" . "values" $.Values) }}
 ---
 {{ toYaml . }}
 {{- end }}

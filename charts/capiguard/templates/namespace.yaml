@@ -4,7 +4,9 @@ kind: Namespace
 metadata:
   name: capiguard-system
   labels:
-    app.kubernetes.io/name: capiguard
-    pod-security.kubernetes.io/enforce: restricted
-    pod-security.kubernetes.io/warn: restricted
+    {{- merge (dict "app.kubernetes.io/name" "capiguard") (.Values.labels | default dict) | toYaml | nindent 4 }}
+    {{- /* No lesser level allows the host's network. */}}
+    {{- $level := ternary "privileged" "restricted" (.Values.hostNetwork | default false) }}
+    pod-security.kubernetes.io/enforce: {{ $level }}
+    pod-security.kubernetes.io/warn: {{ $level }}
 {{- end }}

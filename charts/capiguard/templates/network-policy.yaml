@@ -1,4 +1,6 @@
 {{- if .Values.networkPolicy.enabled }}
+{{- $ports := include "capiguard.ports" . | fromJson }}
+{{- $policy := .Values.networkPolicy }}
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy
 metadata:
@@ -10,27 +12,23 @@ spec:
   policyTypes: [Ingress, Egress]
   ingress:
     - ports:
-        - {protocol: TCP, port: 9443}
-      {{- with .Values.networkPolicy.webhookCIDRs }}
+        - {protocol: TCP, port: {{ $ports.webhook }}}
+      {{- with include "capiguard.peers" (dict "cidrs" $policy.webhookCIDRs "peers" $policy.webhookPeers) | fromJsonArray }}
       from:
-        {{- range . }}
-        - ipBlock: {cidr: {{ quote . }}}
-        {{- end }}
+        {{- toYaml . | nindent 8 }}
       {{- end }}
     - from:
-        - namespaceSelector: {}
+        {{- $policy.metricsPeers | default (list (dict "namespaceSelector" dict)) | toYaml | nindent 8 }}
       ports:
-        - {protocol: TCP, port: 8443}
+        - {protocol: TCP, port: {{ $ports.metrics }}}
   egress:
     - ports:
         {{- range .Values.networkPolicy.apiServerPorts }}
         - {protocol: TCP, port: {{ . }}}
         {{- end }}
-      {{- with .Values.networkPolicy.apiServerCIDRs }}
+      {{- with include "capiguard.peers" (dict "cidrs" $policy.apiServerCIDRs "peers" $policy.apiServerPeers) | fromJsonArray }}
       to:
-        {{- range . }}
-        - ipBlock: {cidr: {{ quote . }}}
-        {{- end }}
+        {{- toYaml . | nindent 8 }}
       {{- end }}
     - ports:
         - {protocol: UDP, port: 53}

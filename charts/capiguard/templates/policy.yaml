@@ -1,6 +1,10 @@
 {{- $file := .Files.Get "files/policy.yaml" }}
 {{- if .Values.createDryRunPolicy }}
-{{ $file }}
+{{- range include "capiguard.objects" $file | fromJsonArray }}
+{{- include "capiguard.addLabels" (dict "object" . "values" $.Values) }}
+---
+{{ toYaml . }}
+{{- end }}
 {{- end }}
 
 {{- /* These groups get a policy of their own, since config/ci installs the one above too, without them. */}}
@@ -13,6 +17,7 @@
 {{- else }}
 {{- $_ := set .spec.matchConstraints "resourceRules" (list $rule) }}
 {{- end }}
+{{- include "capiguard.addLabels" (dict "object" . "values" $.Values) }}
 ---
 {{ toYaml . }}
 {{- end }}

@@ -2,6 +2,7 @@
 {{- range .rules }}
 {{- include "capiguard.addProviderGroups" (dict "rule" . "groups" $.Values.providerGroups) }}
 {{- end }}
+{{- include "capiguard.addLabels" (dict "object" . "values" $.Values) }}
 ---
 {{ toYaml . }}
 {{- end }}

@@ -1,4 +1,5 @@
 {{- range include "capiguard.objects" (.Files.Get "files/webhooks.yaml") | fromJsonArray }}
+{{- $_ := mergeOverwrite .metadata.annotations ($.Values.webhookAnnotations | default dict) }}
 {{- range $webhook := .webhooks }}
 {{- range .rules }}
 {{- include "capiguard.addProviderGroups" (dict "rule" . "groups" $.Values.providerGroups) }}
@@ -10,6 +11,7 @@
 {{- $_ := set $webhook "namespaceSelector" $selector }}
 {{- end }}
 {{- end }}
+{{- include "capiguard.addLabels" (dict "object" . "values" $.Values) }}
 ---
 {{ toYaml . }}
 {{- end }}

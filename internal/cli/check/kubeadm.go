@@ -17,11 +17,14 @@ import (
 )
 
 // staleByKubeadm finds the Machines that a change to kubeadmConfigSpec, or the age of their certificates, makes out of date.
-func staleByKubeadm(live, next *unstructured.Unstructured, machines collections.Machines) (collections.Func, error) {
+func staleByKubeadm(live, next *unstructured.Unstructured, machines collections.Machines, onV111 bool) (collections.Func, error) {
 	rollout, errCompare := compareKubeadm(live, next)
 	kcp, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](next)
 	if err := errors.Join(errCompare, errTyped); err != nil {
 		return nil, err
+	}
+	if onV111 {
+		rollout.first = rollout.firstByInit
 	}
 	first, expiring := firstMachine(live, machines), collections.ShouldRolloutBefore(new(metav1.Now()), kcp.Spec.Rollout.Before)
 	return func(machine *clusterv1.Machine) bool {
@@ -40,6 +43,8 @@ type kubeadmRollout struct {
 	joined bool
 	// first is the one that ran kubeadm init.
 	first bool
+	// firstByInit is first under Cluster API v1.11, which compares that Machine only with initConfiguration.
+	firstByInit bool
 }
 
 // compareKubeadm follows controlplane/kubeadm/pkg/filters.go: the first Machine
@@ -61,9 +66,10 @@ func compareKubeadm(live, next *unstructured.Unstructured) (kubeadmRollout, erro
 		asJoin[shared] = initial[shared]
 	}
 	rollout := kubeadmRollout{
-		joined: differ(before["joinConfiguration"], join),
-		first:  differ(asJoin, join) && differ(initial, after["initConfiguration"]),
+		joined:      differ(before["joinConfiguration"], join),
+		firstByInit: differ(initial, after["initConfiguration"]),
 	}
+	rollout.first = rollout.firstByInit && differ(asJoin, join)
 	return rollout, errors.Join(errs...)
 }
 

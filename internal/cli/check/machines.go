@@ -39,7 +39,7 @@ func (n *namespace) outOfDate(ctx context.Context, live, next *unstructured.Unst
 	case kinds.ByMachineSet:
 		stale, err = n.staleByMachineSet(ctx, next)
 	case kinds.ByKubeadm:
-		stale, err = staleByKubeadm(live, next, machines)
+		stale, err = staleByKubeadm(live, next, machines, capi.IsV111(ctx, n.Client))
 		stale = collections.Or(stale, n.staleByContract(ctx, live, next, effect))
 	case kinds.ByContract:
 		stale = n.staleByContract(ctx, live, next, effect)

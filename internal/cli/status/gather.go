@@ -3,10 +3,13 @@ package status
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -37,6 +40,9 @@ type members struct {
 	owners  []*unstructured.Unstructured
 }
 
+// identity is that of the Cluster, by which its pools and health checks are found.
+func (m *members) identity() identity { return identity{capi.Cluster.Kind, m.Namespace, m.Name} }
+
 // identity has no UID, since Cluster API gives a control plane its Machines by name.
 type identity struct{ kind, namespace, name string }
 
@@ -58,7 +64,10 @@ type objects struct {
 	// machines and sets are by the owner that they belong to.
 	machines map[identity][]clusterv1.Machine
 	sets     map[identity][]clusterv1.MachineSet
-	expired  []string
+	// pools and healthChecks are by their Cluster. The latter is nil if they could not be read.
+	pools        map[identity][]clusterv1.MachinePool
+	healthChecks map[identity][]clusterv1.MachineHealthCheck
+	expired      []string
 	// evidence is what the consistency rules read.
 	evidence consistency.Reader
 
@@ -76,10 +85,10 @@ func (s *Surveyor) gather(ctx context.Context, scope Scope) (_ *objects, err err
 	found := &objects{machines: map[identity][]clusterv1.Machine{}, sets: map[identity][]clusterv1.MachineSet{}, evidence: fleet.Objects(s.Client)}
 	narrow := []client.ListOption{client.InNamespace(scope.Namespace)}
 	if scope.Name == "" {
-		found.clusters, err = s.allClusters(ctx, scope.Namespace)
+		found.clusters, err = s.allClusters(ctx, found, scope.Namespace)
 	} else {
 		var one *members
-		if one, err = s.oneCluster(ctx, scope); err == nil {
+		if one, err = s.oneCluster(ctx, found, scope); err == nil {
 			found.clusters, narrow = []*members{one}, append(narrow, client.MatchingLabels{clusterv1.ClusterNameLabel: one.Name})
 		}
 	}
@@ -108,7 +117,52 @@ func (s *Surveyor) gather(ctx context.Context, scope Scope) (_ *objects, err err
 		owner = cmp.Or(ownerOfSet[owner], owner)
 		found.machines[owner] = append(found.machines[owner], machine)
 	}
-	return found, s.readLeases(ctx, found)
+	return found, errors.Join(s.readPools(ctx, found, scope, narrow), s.readHealthChecks(ctx, found, narrow), s.readLeases(ctx, found))
+}
+
+// unlessForbidden notes what the caller may not read, and returns any other error but that of a kind that is not installed.
+func (o *objects) unlessForbidden(what string, err error) error {
+	if apierrors.IsForbidden(err) {
+		_, why := preflight.Explain(err)
+		o.cannotSee(what + ": " + why)
+	} else if !meta.IsNoMatchError(err) {
+		return err
+	}
+	return nil
+}
+
+func (s *Surveyor) fleet(found *objects) fleet.Live {
+	return fleet.Live{Reader: s.Client, Unlisted: func(kind *kinds.Kind, err error) { _ = found.unlessForbidden(kind.Kind+"s", err) }}
+}
+
+func (s *Surveyor) readPools(ctx context.Context, found *objects, scope Scope, narrow []client.ListOption) error {
+	if !scope.whole() {
+		return nil
+	}
+	var pools clusterv1.MachinePoolList
+	err := s.Client.List(ctx, &pools, narrow...)
+	found.pools = map[identity][]clusterv1.MachinePool{}
+	for _, pool := range pools.Items {
+		cluster := identity{capi.Cluster.Kind, pool.Namespace, pool.Spec.ClusterName}
+		found.pools[cluster] = append(found.pools[cluster], pool)
+	}
+	if err != nil {
+		found.pools = nil
+	}
+	return found.unlessForbidden("MachinePools", err)
+}
+
+func (s *Surveyor) readHealthChecks(ctx context.Context, found *objects, narrow []client.ListOption) error {
+	var checks clusterv1.MachineHealthCheckList
+	if err := s.Client.List(ctx, &checks, narrow...); err != nil {
+		return found.unlessForbidden("whether remediation has stopped", err)
+	}
+	found.healthChecks = map[identity][]clusterv1.MachineHealthCheck{}
+	for _, check := range checks.Items {
+		cluster := identity{capi.Cluster.Kind, check.Namespace, check.Spec.ClusterName}
+		found.healthChecks[cluster] = append(found.healthChecks[cluster], check)
+	}
+	return nil
 }
 
 func (s *Surveyor) readLeases(ctx context.Context, found *objects) error {
@@ -123,15 +177,23 @@ func (s *Surveyor) readLeases(ctx context.Context, found *objects) error {
 			found.cannotSee("whether Cluster API's controllers are running, so a frozen status may read as sound: " + why + ", in all namespaces")
 		}
 		leases = append(leases, named.Items...)
+		for _, lease := range named.Items {
+			if len(convergence.ExpiredLeases(named.Items, s.ServerTime())) == 0 && len(convergence.ExpiredLeases([]coordinationv1.Lease{lease}, s.ServerTime())) > 0 {
+				found.cannotSee("which instance of Cluster API serves each cluster: the Lease " + lease.Namespace + "/" + name + " has expired, and another of that name has not")
+			}
+		}
 	}
 	found.expired = convergence.ExpiredLeases(leases, s.ServerTime())
 	return nil
 }
 
-func (s *Surveyor) oneCluster(ctx context.Context, scope Scope) (_ *members, err error) {
-	live, object := fleet.Live{Reader: s.Client}, capi.New(scope.Kind)
+func (s *Surveyor) oneCluster(ctx context.Context, found *objects, scope Scope) (_ *members, err error) {
+	live, object := s.fleet(found), capi.New(scope.Kind)
 	if err := live.Get(ctx, client.ObjectKey{Namespace: scope.Namespace, Name: scope.Name}, object); err != nil {
 		return nil, fmt.Errorf("in the namespace %s: %w", scope.Namespace, err)
+	}
+	if err := capi.RequireOwnerIfOfThatKind(object); err != nil {
+		return nil, err
 	}
 	m := &members{ObjectKey: client.ObjectKey{Namespace: scope.Namespace, Name: capi.ClusterName(object)}}
 	if scope.Kind == capi.Cluster {
@@ -148,12 +210,12 @@ func (s *Surveyor) oneCluster(ctx context.Context, scope Scope) (_ *members, err
 	return m, err
 }
 
-func (s *Surveyor) allClusters(ctx context.Context, namespace string) ([]*members, error) {
+func (s *Surveyor) allClusters(ctx context.Context, found *objects, namespace string) ([]*members, error) {
 	var clusters clusterv1.ClusterList
 	if err := s.Client.List(ctx, &clusters, client.InNamespace(namespace)); err != nil {
 		return nil, err
 	}
-	owners, err := fleet.Live{Reader: s.Client}.Owners(ctx, client.InNamespace(namespace))
+	owners, err := s.fleet(found).Owners(ctx, client.InNamespace(namespace))
 	if err != nil {
 		return nil, err
 	}

@@ -1,46 +1,107 @@
 package status
 
 import (
+	"context"
 	"fmt"
+	"slices"
 	"strings"
+	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// stateOf adds the next step to a verdict on the object that short names.
-func stateOf(reason convergence.Reason, cause, short string, m *members) State {
-	machines := fmt.Sprintf("kubectl get machines -n %s -l cluster.x-k8s.io/cluster-name=%s", m.Namespace, m.Name)
-	describe := fmt.Sprintf("kubectl describe -n %s %s", m.Namespace, short)
-	if strings.HasPrefix(short, "cluster/") {
-		machines = describe // Its own troubles are not about Machines.
-	}
-	next := map[convergence.Reason]string{
-		convergence.Bootstrapping:      "wait; if it lasts: " + describe,
-		convergence.Scaling:            "wait; if it lasts: " + machines,
-		convergence.RollingOut:         "wait; if it lasts: " + machines,
-		convergence.Degraded:           "find what failed: " + machines,
-		convergence.Deleting:           "wait; if it lasts: " + describe,
-		convergence.ControllerDown:     "look at Cluster API's pods: kubectl get pods -A -l cluster.x-k8s.io/provider",
-		convergence.ClusterUnreachable: fmt.Sprintf("check the cluster's API server, its load balancer, and the Secret %s-kubeconfig", m.Name),
-		convergence.Paused:             "when the pause is over, clear spec.paused or the annotation cluster.x-k8s.io/paused",
-		convergence.StatusStale:        "look for errors about " + short + " in the log of Cluster API's manager",
-	}[reason]
-	return State{Status: reason.Status(), Reason: reason, Cause: text.Line(cause), Next: next}
+// StalledAfter is how long a state may make no progress before the next step is no longer to wait.
+const StalledAfter = 10 * time.Minute
+
+func isOnItsWay(reason convergence.Reason) bool {
+	return slices.Contains([]convergence.Reason{convergence.Bootstrapping, convergence.RollingOut, convergence.Scaling, convergence.Deleting}, reason)
 }
 
-// wayOut is the next step for an owner that is Blocked.
-func wayOut(o Owner, admissible *metav1.Condition, m *members) string {
-	next := "give it a version that goes with the control plane's"
-	if convergence.LacksTemplate(admissible) {
-		next = "create the template, or refer to one that exists"
-	} else if admissible != nil && admissible.Status == metav1.ConditionFalse {
-		next = "correct what is denied, or the rule that denies it"
+// step is what to do next, in words and as a command.
+type step struct{ advice, command string }
+
+// stateOf adds the time and the next step to a verdict on an owner or a Cluster.
+func (j *judging) stateOf(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) State {
+	state := State{Status: v.Reason.Status(), Reason: v.Reason, Cause: text.Line(v.Cause)}
+	if v.Reason == convergence.Converged {
+		return state
 	}
-	if o.Revision > 1 {
-		next += fmt.Sprintf("; to take back the last change: kubectl capiguard undo -n %s %s", m.Namespace, o.Short)
+	state.Since = v.Since.UTC()
+	state.Stalled = !v.Since.IsZero() && j.ServerTime().Sub(v.Since) >= StalledAfter
+	next := nextStep(v, state.Stalled, object, j.members)
+	if back := j.wayBack(ctx, v, object); back.command != "" {
+		next = step{next.advice + "; or " + back.advice, back.command}
 	}
-	return next
+	state.Next, state.Command = next.advice+": "+next.command, next.command
+	return state
+}
+
+func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstructured, m *members) step {
+	kubectl := func(verb, name string) string { return fmt.Sprintf("kubectl %s -n %s %s", verb, m.Namespace, name) }
+	short, root := capi.Short(object), capi.Short(object)
+	if ref := v.Root.Object; ref.Name != "" {
+		root = strings.ToLower(ref.Kind) + "/" + ref.Name
+	}
+	if cure, known := map[convergence.Obstacle]step{
+		convergence.CloneDenied:        {"correct what is denied, or the rule that denies it", kubectl("capiguard check", short)},
+		convergence.TemplateMissing:    {"create the template, or refer to one that exists", kubectl("get", missingKind(v, object))},
+		convergence.VersionSkew:        {"give it a version that goes with the control plane's", kubectl("edit", short)},
+		convergence.Inconsistent:       {"correct what the cause names", kubectl("edit", short)},
+		convergence.SecretMissing:      {"create the Secret, or correct its name", kubectl("describe", root)},
+		convergence.QuotaFull:          {"raise the quota, or ask for fewer machines", kubectl("edit", root)},
+		convergence.MachineFailed:      {"correct what the provider reports, and then delete the Machine", kubectl("describe", root)},
+		convergence.ProviderError:      {"correct what the provider reports", kubectl("describe", root)},
+		convergence.DrainHeld:          {"let the pod be evicted, or relax its disruption budget", kubectl("describe", root)},
+		convergence.RemediationStopped: {"mend or delete the unhealthy Machines, or let more be unhealthy", kubectl("describe", root)},
+		convergence.AwaitsDeletion:     {"delete the old Machines, one at a time", kubectl("delete", "machine/"+v.Root.Machine)},
+	}[v.Root.Obstacle]; known {
+		return cure
+	}
+
+	const managers = "kubectl get pods -A -l cluster.x-k8s.io/provider"
+	switch {
+	case isOnItsWay(v.Reason) && stalled:
+		return step{"nothing has moved for over ten minutes; find out why", kubectl("describe", root)}
+	case isOnItsWay(v.Reason):
+		return step{"wait", kubectl("capiguard status", short) + " --wait"}
+	case v.Reason == convergence.Paused:
+		return step{"when the pause is over, end it", resume(object, m)}
+	case v.Reason == convergence.ControllerDown:
+		return step{"look at Cluster API's pods", managers}
+	case v.Reason == convergence.StatusStale:
+		return step{"look for errors about " + short + " in the logs of Cluster API's pods", managers}
+	case v.Reason == convergence.ClusterUnreachable:
+		return step{"check the cluster's API server, its load balancer, and the Secret " + m.Name + "-kubeconfig", kubectl("describe", "cluster/"+m.Name)}
+	default:
+		return step{"find what failed", kubectl("describe", root)}
+	}
+}
+
+// missingKind is that of the template that a cause names.
+func missingKind(v convergence.Verdict, owner *unstructured.Unstructured) (resource string) {
+	for _, ref := range slices.Backward(capi.TemplateRefs(owner)) {
+		if resource == "" || strings.Contains(v.Cause, ref.Kind+" "+ref.Name) {
+			resource = capi.Resource(ref.Kind)
+		}
+	}
+	return resource
+}
+
+// resume ends the pause of a Cluster or, if that has none, of the owner.
+func resume(object *unstructured.Unstructured, m *members) string {
+	name, byField := capi.Short(object), kinds.Path("spec.paused").In(object.Object) == true
+	if capi.ClusterPaused(m.cluster) {
+		name, byField = "cluster/"+m.Name, ptr.Deref(m.cluster.Spec.Paused, false)
+	}
+	if byField {
+		return fmt.Sprintf(`kubectl patch -n %s %s --type=merge -p '{"spec":{"paused":false}}'`, m.Namespace, name)
+	}
+	return fmt.Sprintf("kubectl annotate -n %s %s %s-", m.Namespace, name, clusterv1.PausedAnnotation)
 }

@@ -3,91 +3,114 @@ package status
 import (
 	"context"
 	"slices"
+	"strconv"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-func (s *Surveyor) judgeOwner(ctx context.Context, found *objects, m *members, standing policy.Standing, owner *unstructured.Unstructured) (Owner, error) {
-	e := convergence.Evidence{Cluster: m.cluster, Machines: found.machines[identityOf(owner)], MachineSets: found.sets[identityOf(owner)], ExpiredLeases: found.expired}
-	e.DisagreedFor = policy.DisagreedFor(owner, e.Machines, s.ServerTime(), s.ServerTime())
+// evidence is what has been read for the whole survey.
+func (j *judging) evidence(owner *unstructured.Unstructured) convergence.Evidence {
+	e := convergence.Evidence{
+		Cluster: j.cluster, Machines: j.found.machines[identityOf(owner)], MachineSets: j.found.sets[identityOf(owner)], ExpiredLeases: j.found.expired,
+		Now: j.ServerTime(), HealthChecks: j.found.healthChecks[j.identity()], HealthChecksRead: j.found.healthChecks != nil,
+	}
+	e.DisagreedFor = policy.DisagreedFor(owner, e.Machines, e.Now, e.Now)
 	// A set goes on reporting a skew for a while after the control plane's version has ended it.
 	isOwn := func(f consistency.Finding) bool { return f.Object == consistency.KeyOf(owner) }
-	e.Skewed = slices.ContainsFunc(slices.Concat(standing.Errors, standing.Warnings), func(f consistency.Finding) bool { return isOwn(f) && f.Reason == consistency.VersionSkew })
-	if i := slices.IndexFunc(standing.Errors, isOwn); i >= 0 {
-		e.Inconsistency = standing.Errors[i].String()
+	e.Skewed = slices.ContainsFunc(slices.Concat(j.standing.Errors, j.standing.Warnings), func(f consistency.Finding) bool { return isOwn(f) && f.Reason == consistency.VersionSkew })
+	if i := slices.IndexFunc(j.standing.Errors, isOwn); i >= 0 {
+		e.Inconsistency = j.standing.Errors[i].String()
 	}
+	return e
+}
 
+func (j *judging) owner(ctx context.Context, owner *unstructured.Unstructured) (Owner, error) {
+	e := j.evidence(owner)
 	// Probes are sent only where they can change the verdict.
 	ifDenied := e
 	ifDenied.Admissible = &metav1.Condition{Status: metav1.ConditionFalse}
-	if complete := s.hasTemplates(ctx, owner); !complete || convergence.Judge(owner, ifDenied).Reason == convergence.Blocked {
-		owner, e.Admissible = s.admissible(ctx, found, m.cluster, owner, complete)
+	templates, _ := fleet.ReadAll(ctx, j.Client, j.Namespace, capi.TemplateRefs(owner)) // The probe explains one that cannot be read.
+	if complete := len(templates) == len(capi.TemplateRefs(owner)); !complete || convergence.Judge(owner, ifDenied).Root.Obstacle == convergence.CloneDenied {
+		owner, e.Admissible = j.admissible(ctx, j.found, j.cluster, owner, complete)
 	}
-
 	verdict := convergence.Judge(owner, e)
-	o := Owner{Kind: owner.GetKind(), Name: owner.GetName(), Short: capi.Short(owner), Role: capi.KindOf(owner).Role, Revision: revisionOf(owner), Counts: verdict.Counts}
-	o.State = stateOf(verdict.Reason, verdict.Cause, o.Short, m)
-	if o.Reason == convergence.Blocked {
-		o.Next = wayOut(o, e.Admissible, m)
+	if verdict.Reason.Status() == metav1.ConditionFalse {
+		j.followTrail(ctx, &e)
+		verdict = convergence.Judge(owner, e)
 	}
+	o := j.row(ctx, owner, capi.KindOf(owner).Role, verdict)
+	o.Revision, o.Notes = revisionOf(owner), j.editedSince(ctx, owner, templates, e.Machines)
 	return o, ctx.Err()
 }
 
-// hasTemplates is false also when a template cannot be read, which the probe then explains.
-func (s *Surveyor) hasTemplates(ctx context.Context, owner *unstructured.Unstructured) bool {
-	return !slices.ContainsFunc(capi.TemplateRefs(owner), func(ref capi.Ref) bool {
-		_, err := capi.GetRef(ctx, s.Client, owner.GetNamespace(), ref)
-		return err != nil
-	})
-}
+// maxTrailed is how many of an owner's Machines are followed to their cause. The rest go by Cluster API's summary.
+const maxTrailed = 100
 
-// recentResult is a result with no bad news, and when and for which spec it was had.
-type recentResult struct {
-	preflight.Result
-	generation int64
-	at         time.Time
-}
-
-const resultLifetime = 3 * time.Second
-
-// admissible probes as the caller. Where that gives no answer, it takes our
-// server's, unless that is about an earlier spec or a template that has come since.
-// It returns the owner that the condition is about, which may be a newer one.
-func (s *Surveyor) admissible(ctx context.Context, found *objects, cluster *clusterv1.Cluster, owner *unstructured.Unstructured, hasTemplates bool) (*unstructured.Unstructured, *metav1.Condition) {
-	stored, _ := s.recent.Load(owner.GetUID())
-	last, _ := stored.(recentResult)
-	result := last.Result
-	if !hasTemplates || last.generation != owner.GetGeneration() || time.Since(last.at) > resultLifetime {
-		var newer *unstructured.Unstructured
-		if newer, result = s.Prober.CheckStored(ctx, preflight.Subject{Owner: owner, Cluster: cluster}); newer == nil {
-			owner = owner.DeepCopy()
-			owner.SetDeletionTimestamp(new(metav1.Now()))
-			return owner, nil
-		}
-		if owner = newer; !slices.ContainsFunc(result, policy.Broken) {
-			s.recent.Store(owner.GetUID(), recentResult{result, owner.GetGeneration(), time.Now()})
+// followTrail adds to the evidence what tells why Machines are held up, and the objects that more names.
+func (j *judging) followTrail(ctx context.Context, e *convergence.Evidence, more ...capi.Ref) {
+	var unread error
+	if e.Objects, unread = fleet.ReadAll(ctx, j.Client, j.Namespace, append(fleet.TrailOf(j.cluster, e.Machines, maxTrailed), more...)); unread != nil {
+		_, why := preflight.Explain(unread)
+		j.found.cannotSee("what the providers' own objects say, only Cluster API's summary: " + why)
+	}
+	for _, object := range e.Objects {
+		for _, name := range consistency.SecretNames(object) {
+			// Few may read Secrets. Without that right, the config's own word stands.
+			if secret, _ := j.found.evidence.Get(ctx, consistency.Key{GroupKind: schema.GroupKind{Kind: "Secret"}, Namespace: j.Namespace, Name: name}); secret != nil {
+				e.ExistingSecrets = append(e.ExistingSecrets, name)
+			}
 		}
 	}
+	if convergence.FullQuota(e.Admissible) != "" {
+		e.RoomMayFree = fleet.RoomMayFree(ctx, j.Client, j.Namespace)
+	}
+}
 
-	condition, _ := policy.Admissible(result, owner, cluster, s.ServerTime())
-	if condition.Status != metav1.ConditionUnknown || slices.ContainsFunc(result, func(f preflight.Finding) bool { return f.Cause == preflight.TemplateNotFound }) {
-		return owner, &condition
+func (j *judging) row(ctx context.Context, object *unstructured.Unstructured, role kinds.Role, verdict convergence.Verdict) Owner {
+	if role == kinds.ControlPlane {
+		j.controlPlaneProgress = verdict.Since
+	} else if verdict.Reason == convergence.Bootstrapping || verdict.Root.Obstacle == convergence.AwaitsControlPlane {
+		verdict.Since = latest(verdict.Since, j.controlPlaneProgress, j.controlPlaneMachinesProgress())
 	}
-	why := result.With(preflight.Unchecked)[0].Detail
-	published := policy.Current(owner, preflight.ConditionType)
-	if published == nil || hasTemplates && convergence.LacksTemplate(published) {
-		found.cannotSee("whether machines can be created: " + why)
-		return owner, nil
+	j.progress = latest(j.progress, verdict.Since)
+	o := Owner{Kind: object.GetKind(), Name: object.GetName(), Short: capi.Short(object), Role: role, Counts: verdict.Counts, State: j.stateOf(ctx, verdict, object)}
+	if verdict.Old.Current > 0 {
+		o.Old, o.New = &verdict.Old, &verdict.New
 	}
-	found.cannotSee("whether machines can be created, so the last word of capiguard's server stands: " + why)
-	return owner, published
+	return o
+}
+
+// controlPlaneMachinesProgress serves a survey of one pool, which has not judged the control plane.
+func (j *judging) controlPlaneMachinesProgress() (progress time.Time) {
+	if j.cluster == nil {
+		return progress
+	}
+	ref := j.cluster.Spec.ControlPlaneRef
+	for _, machine := range j.found.machines[identity{ref.Kind, j.Namespace, ref.Name}] {
+		progress = latest(progress, machine.CreationTimestamp.Time, ptr.Deref(machine.DeletionTimestamp, metav1.Time{}).Time)
+	}
+	return progress
+}
+
+// revisionOf counts a change that got past our server, as history does.
+func revisionOf(owner *unstructured.Unstructured) int64 {
+	if object := timeline.Open(owner); object.Err == nil {
+		return object.Newest()
+	}
+	number, _ := strconv.ParseInt(owner.GetAnnotations()[history.RevisionAnnotation], 10, 64)
+	return number
 }

@@ -7,26 +7,16 @@ import (
 	"cmp"
 	"context"
 	"slices"
-	"strconv"
 	"sync"
 	"time"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/convergence"
-	"github.com/capiguard/capiguard/history"
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/probe"
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/internal/policy"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 // State is how something stands, and what to do about it.
@@ -34,7 +24,13 @@ type State struct {
 	Status metav1.ConditionStatus `json:"status"`
 	Reason convergence.Reason     `json:"reason"`
 	Cause  string                 `json:"cause,omitempty"`
-	Next   string                 `json:"next,omitempty"`
+	// Since is the time of the last progress. It is zero if Converged.
+	Since time.Time `json:"since,omitzero"`
+	// Stalled says that there has been none for [StalledAfter].
+	Stalled bool `json:"stalled,omitempty"`
+	// Next says what to do, and ends in Command.
+	Next    string `json:"next,omitempty"`
+	Command string `json:"command,omitempty"`
 }
 
 // Owner is a control plane or a pool.
@@ -43,7 +39,12 @@ type Owner struct {
 	Name     string `json:"name"`
 	Revision int64  `json:"revision,omitempty"`
 	convergence.Counts
+	// Old and New tell the Machines of a rollout apart.
+	Old *convergence.Group `json:"old,omitempty"`
+	New *convergence.Group `json:"new,omitempty"`
 	State
+	// Notes are true of it whatever its state.
+	Notes []string `json:"notes,omitempty"`
 
 	// Short names it as one types it.
 	Short string     `json:"-"`
@@ -64,6 +65,8 @@ type Survey struct {
 	Clusters []Cluster `json:"clusters"`
 	// Unseen says what could not be looked at.
 	Unseen []string `json:"unseen,omitempty"`
+	// Time is the API server's, when the survey was taken.
+	Time time.Time `json:"-"`
 }
 
 // Worst is the reason of the worst cluster.
@@ -82,7 +85,30 @@ var byUrgency = []convergence.Reason{
 	convergence.Converged,
 }
 
-func (s State) urgency() int { return slices.Index(byUrgency, s.Reason) }
+// urgency is less for what is worse. What has stalled comes before all that is on its way.
+func (s State) urgency() int {
+	rank := slices.Index(byUrgency, s.Reason)
+	if s.Stalled && isOnItsWay(s.Reason) {
+		return 2*slices.Index(byUrgency, convergence.Bootstrapping) - 1
+	}
+	return 2 * rank
+}
+
+// Longest is the longest time for which any state that is not Converged has made no progress.
+func (s *Survey) Longest() (longest time.Duration) {
+	for _, cluster := range s.Clusters {
+		states := []State{cluster.State}
+		for _, owner := range cluster.Owners {
+			states = append(states, owner.State)
+		}
+		for _, state := range states {
+			if !state.Since.IsZero() {
+				longest = max(longest, s.Time.Sub(state.Since))
+			}
+		}
+	}
+	return longest
+}
 
 // Surveyor takes surveys.
 type Surveyor struct {
@@ -101,7 +127,7 @@ func (s *Surveyor) Take(ctx context.Context, scope Scope) (*Survey, error) {
 	if err != nil {
 		return nil, err
 	}
-	out := &Survey{Clusters: make([]Cluster, len(found.clusters))}
+	out := &Survey{Clusters: make([]Cluster, len(found.clusters)), Time: s.ServerTime()}
 	var group errgroup.Group
 	group.SetLimit(12)
 	for i, members := range found.clusters {
@@ -118,85 +144,4 @@ func (s *Surveyor) Take(ctx context.Context, scope Scope) (*Survey, error) {
 	})
 	out.Unseen = slices.Compact(slices.Sorted(slices.Values(found.unseen)))
 	return out, nil
-}
-
-func (s *Surveyor) judgeCluster(ctx context.Context, found *objects, m *members, whole bool) (Cluster, error) {
-	c := Cluster{Namespace: m.Namespace, Name: m.Name, State: State{Status: metav1.ConditionTrue, Reason: convergence.Converged}, Owners: []Owner{}}
-	standing := s.standingOf(ctx, found, m)
-	for _, object := range m.owners {
-		o, err := s.judgeOwner(ctx, found, m, standing, object)
-		if err != nil {
-			return c, err
-		}
-		c.Owners = append(c.Owners, o)
-		if o.urgency() < c.urgency() {
-			c.State, c.Cause = o.State, o.Short+": "+o.Cause
-		}
-	}
-	if whole && len(standing.Errors) > 0 && c.Reason != convergence.Blocked {
-		c.State = stateOf(convergence.Blocked, standing.Errors[0].String(), "cluster/"+m.Name, m)
-		c.Next = "correct what the cause names"
-	}
-	if whole && m.cluster != nil && c.Reason == convergence.Converged {
-		if reason, cause := pending(found, m); cause != "" {
-			c.State = stateOf(reason, cause, "cluster/"+m.Name, m)
-		}
-	}
-	return c, nil
-}
-
-// standingOf applies the consistency rules that can find an error.
-func (s *Surveyor) standingOf(ctx context.Context, found *objects, m *members) policy.Standing {
-	if m.Name == "" {
-		return policy.Standing{}
-	}
-	report := consistency.Blockers(ctx, found.evidence, m.Namespace, m.Name)
-	for _, skipped := range report.Skipped {
-		_, why := preflight.Explain(skipped.Err)
-		found.cannotSee("whether the rule " + string(skipped.Reason) + " is kept: " + why)
-	}
-	return policy.StandingOf(report.Findings, m.cluster, s.ServerTime())
-}
-
-// pending finds what stands in a Cluster's way and shows on none of its owners.
-func pending(found *objects, m *members) (convergence.Reason, string) {
-	cluster := m.cluster
-	ref := cluster.Spec.ControlPlaneRef
-	known := kinds.Preferred(ref.GroupKind()) != nil
-	topology := policy.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
-	switch {
-	case cluster.DeletionTimestamp != nil:
-		return convergence.Deleting, "it is being deleted"
-	case slices.Contains(found.expired, convergence.CoreLease):
-		return convergence.ControllerDown, "the Lease " + convergence.CoreLease + " has expired"
-	case capi.ClusterPaused(cluster):
-		return convergence.Paused, "it is paused"
-	case cluster.Spec.Topology.IsDefined() && topology == nil:
-		return convergence.RollingOut, "Cluster API has not acted on the latest change to the topology yet"
-	case cluster.Spec.Topology.IsDefined() && topology.Status != metav1.ConditionTrue:
-		return convergence.RollingOut, "the topology is not reconciled: " + topology.Message
-	case known && !slices.ContainsFunc(m.owners, func(owner *unstructured.Unstructured) bool { return capi.RefTo(owner) == ref }):
-		return convergence.Bootstrapping, ref.Kind + " " + ref.Name + " does not exist"
-	case !ref.IsDefined() && len(m.owners) == 0:
-		return convergence.Bootstrapping, "it has no control plane and no MachineDeployment"
-	case ref.IsDefined() && !known:
-		found.cannotSee("into control planes of the kind " + ref.Kind + ", beyond the Cluster's " + clusterv1.ClusterControlPlaneAvailableCondition)
-		if !ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false) {
-			return convergence.Bootstrapping, ref.Kind + " " + ref.Name + " is not initialized yet"
-		}
-		if !meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ClusterControlPlaneAvailableCondition) {
-			return convergence.Degraded, ref.Kind + " " + ref.Name + " is not available"
-		}
-	}
-	return convergence.Converged, ""
-}
-
-// revisionOf counts a change that got past our server, as history does.
-func revisionOf(owner *unstructured.Unstructured) int64 {
-	encoded, _ := owner.MarshalJSON() // It was decoded from JSON.
-	if h, err := history.Read(encoded); err == nil {
-		return h.Revisions[0].Revision
-	}
-	number, _ := strconv.ParseInt(owner.GetAnnotations()[history.RevisionAnnotation], 10, 64)
-	return number
 }

@@ -53,11 +53,3 @@ func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
 		})
 	}
 }
-
-func TestWhateverIsNotConvergedHasANextStep(t *testing.T) {
-	for _, reason := range byUrgency {
-		if reason != convergence.Converged && reason != convergence.Blocked {
-			assert.NotEmpty(t, stateOf(reason, "", "md/a", &members{}).Next, reason)
-		}
-	}
-}

@@ -47,6 +47,25 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules:      ownerRules(owners, kinds.Tracked),
 		Conditions: []admissionv1.MatchCondition{mayChangeHistory(owners)},
 	}, {
+		Name: "owners.preflight.capiguard.io", Path: "/preflight/owners",
+		Rules:      ownerRules(owners, kinds.Cloned),
+		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
+	}, {
+		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
+		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
+		Conditions: []admissionv1.MatchCondition{
+			// This also keeps our own probes from coming back to us.
+			anyOf("is-a-template-for-machines", "request.kind.kind.endsWith('MachineTemplate')", "request.kind.kind.endsWith('ConfigTemplate')"),
+			createsOrChanges("changes-a-clone", "spec.template"),
+		},
+	}, {
+		Name: "clusters.preflight.capiguard.io", Path: "/preflight/clusters",
+		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusters")},
+		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-topology-or-a-reference", "spec.topology", "spec.controlPlaneRef", "spec.infrastructureRef")},
+	}, {
+		Name: "clusterclasses.preflight.capiguard.io", Path: "/preflight/clusterclasses",
+		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
+	}, {
 		Name: "core.history.capiguard.io", Path: OtherHistoryPath, Mutating: true, HasNoCanary: true,
 		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, "clusterclasses", "clusters"),
 			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"), ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
@@ -68,25 +87,6 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Conditions: []admissionv1.MatchCondition{
 			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)), standsAlone, createsOrChanges("changes-the-spec", "spec"),
 		},
-	}, {
-		Name: "owners.preflight.capiguard.io", Path: "/preflight/owners",
-		Rules:      ownerRules(owners, kinds.Cloned),
-		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
-	}, {
-		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
-		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
-		Conditions: []admissionv1.MatchCondition{
-			// This also keeps our own probes from coming back to us.
-			anyOf("is-a-template-for-machines", "request.kind.kind.endsWith('MachineTemplate')", "request.kind.kind.endsWith('ConfigTemplate')"),
-			createsOrChanges("changes-a-clone", "spec.template"),
-		},
-	}, {
-		Name: "clusters.preflight.capiguard.io", Path: "/preflight/clusters",
-		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusters")},
-		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-topology-or-a-reference", "spec.topology", "spec.controlPlaneRef", "spec.infrastructureRef")},
-	}, {
-		Name: "clusterclasses.preflight.capiguard.io", Path: "/preflight/clusterclasses",
-		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
 	}, {
 		Name: "consistency.capiguard.io", Path: "/consistency", HasNoCanary: true,
 		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools")},

@@ -13,6 +13,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -27,11 +28,20 @@ type Target struct {
 	Conditions []metav1.Condition
 }
 
+// isAtomic reports whether an apply of ours would erase the target's own conditions.
+func (t Target) isAtomic() bool {
+	kind := kinds.Of(t.Kind)
+	return kind != nil && kind.AtomicConditions
+}
+
 // Apply sets a condition by server-side apply, or removes it if it has no
 // status. It fails with a conflict if the target has a resource version that is
-// out of date. No other kind of patch will do: while Cluster API's conversion
+// out of date. It does nothing to a kind whose conditions are atomic. No other kind of patch will do: while Cluster API's conversion
 // webhook is down, a merge patch erases an object's managed fields.
 func Apply(ctx context.Context, c client.Client, target Target, condition metav1.Condition) error {
+	if target.isAtomic() {
+		return nil
+	}
 	applied := capi.New(target.Kind)
 	applied.SetNamespace(target.Object.GetNamespace())
 	applied.SetName(target.Object.GetName())

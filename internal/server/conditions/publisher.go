@@ -22,6 +22,9 @@ type Publisher struct {
 
 	mu     sync.Mutex
 	judged map[subject]judgement
+	// held are the conditions of the objects that cannot take one, and listeners hear of each change to those.
+	held      map[subject]metav1.Condition
+	listeners []func(Target)
 }
 
 type subject struct {
@@ -36,14 +39,17 @@ type judgement struct {
 
 // NewPublisher returns a Publisher that writes through c.
 func NewPublisher(c client.Client, m *metrics.Metrics) *Publisher {
-	return &Publisher{client: c, events: newEvents(c), metrics: m, judged: map[subject]judgement{}}
+	return &Publisher{client: c, events: newEvents(c), metrics: m, judged: map[subject]judgement{}, held: map[subject]metav1.Condition{}}
 }
 
 // Publish applies a condition unless the target has it already: each write
 // wakes Cluster API's controllers.
 func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1.Condition) error {
 	var err error
-	if _, changed := stamp(target, condition); changed {
+	s := subject{target.Kind.Kind, condition.Type, client.ObjectKeyFromObject(target.Object)}
+	if stamped, changed := stamp(target, condition); target.isAtomic() {
+		p.hold(s, target, stamped)
+	} else if changed {
 		err = Apply(ctx, p.client, target, condition)
 	}
 	if apierrors.IsConflict(err) || apierrors.IsNotFound(err) {
@@ -52,7 +58,6 @@ func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1
 		p.metrics.ConditionErrors.WithLabelValues(condition.Type).Inc()
 	}
 
-	s := subject{target.Kind.Kind, condition.Type, client.ObjectKeyFromObject(target.Object)}
 	if condition.Status != "" && condition.Status != p.told(s, target) {
 		p.events.send(ctx, target, condition)
 	}
@@ -83,8 +88,41 @@ func (p *Publisher) remember(s subject, now judgement) {
 		p.metrics.Conditions.WithLabelValues(s.kind, s.condition, string(before.status), before.reason).Dec()
 		delete(p.judged, s)
 	}
+	if now.status == "" {
+		delete(p.held, s)
+	}
 	if now.status != "" {
 		p.metrics.Conditions.WithLabelValues(s.kind, s.condition, string(now.status), now.reason).Inc()
 		p.judged[s] = now
 	}
+}
+
+func (p *Publisher) hold(s subject, target Target, condition metav1.Condition) {
+	p.mu.Lock()
+	before, listeners := p.held[s], p.listeners
+	condition.LastTransitionTime = metav1.Time{}
+	p.held[s] = condition
+	p.mu.Unlock()
+	if before != condition {
+		for _, listener := range listeners {
+			listener(target)
+		}
+	}
+}
+
+// Held is the latest condition of an object that cannot take one, or nil. Its Cluster carries that.
+func (p *Publisher) Held(kind string, key client.ObjectKey, conditionType string) *metav1.Condition {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if condition, held := p.held[subject{kind, conditionType, key}]; held {
+		return &condition
+	}
+	return nil
+}
+
+// OnHeld calls listener whenever what [Publisher.Held] returns for an object changes.
+func (p *Publisher) OnHeld(listener func(Target)) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.listeners = append(p.listeners, listener)
 }

@@ -30,6 +30,9 @@ func (s *simulator) bootMachines(ctx context.Context, cluster *clusterv1.Cluster
 }
 
 func (s *simulator) boot(ctx context.Context, machine *clusterv1.Machine, workload client.Client) error {
+	if refused, err := s.refuse(ctx, machine); refused || err != nil {
+		return err
+	}
 	node := nodeOf(machine)
 	if _, controlPlane := machine.Labels[clusterv1.MachineControlPlaneLabel]; controlPlane {
 		const role = "node-role.kubernetes.io/control-plane"

@@ -1,0 +1,121 @@
+package convergence
+
+import (
+	"cmp"
+	"regexp"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+const (
+	// SecretPatience is how long a bootstrap config waits for a Secret before that counts as Blocked: some are made by controllers.
+	SecretPatience = 30 * time.Second
+	// quotaPatience covers the moment between one step of a rollout and the deletion that is its next.
+	quotaPatience = 10 * time.Second
+)
+
+// stuck finds what will certainly not end by itself, though every clone is admissible. The cause is "" if there is none.
+func (o owner) stuck(e Evidence, since time.Time) (_ Root, cause string) {
+	for _, t := range o.trouble {
+		// A rollout or a scale-down may delete the very Machine.
+		needed := slices.DeleteFunc(slices.Clone(t.machines), func(m *clusterv1.Machine) bool { return slices.Contains(o.outdated, m) })
+		if len(needed) == 0 || int32(len(o.current)) > o.Desired {
+			continue
+		}
+		switch {
+		case t.Obstacle == SecretMissing && e.Now.Sub(waitingSince(needed[0], e.Cluster)) >= SecretPatience:
+			return t.Root, t.secretClause() + t.String()
+		case t.Obstacle == MachineFailed && e.HealthChecksRead && slices.ContainsFunc(needed, func(m *clusterv1.Machine) bool { return !willBeRemediated(m, e.HealthChecks) }):
+			return t.Root, while(t.String(), cmp.Or(o.remediation.Words, "no MachineHealthCheck will replace it"))
+		}
+	}
+	if quota := FullQuota(e.Admissible); quota != "" && o.needsMachine() && !e.RoomMayFree && e.Now.Sub(since) >= quotaPatience {
+		return Root{Obstacle: QuotaFull, Object: capi.Ref{Kind: capi.Quota.Kind, Name: quota}},
+			"the ResourceQuota " + quota + " has no room for another machine, and none is being deleted"
+	}
+	return Root{}, ""
+}
+
+func (t trouble) secretClause() string {
+	switch len(t.secrets) {
+	case 0:
+		return "a Secret is missing: "
+	case 1:
+		return "Secret " + t.secrets[0] + " is missing: "
+	default:
+		return "one of the Secrets " + text.Few(t.secrets, 5) + " is missing: "
+	}
+}
+
+// waitingSince is when a Machine's bootstrap config can first have looked for a Secret. Until then it waited for the cluster.
+func waitingSince(machine *clusterv1.Machine, cluster *clusterv1.Cluster) time.Time {
+	return slices.MaxFunc([]time.Time{machine.CreationTimestamp.Time, clusterProgress(cluster)}, time.Time.Compare)
+}
+
+var fullQuota = regexp.MustCompile(`the ResourceQuota (\S+) has no room`)
+
+// FullQuota names the ResourceQuota that a MachinesAdmissible condition says has no room, or is "". It takes nil.
+func FullQuota(admissible *metav1.Condition) string {
+	if admissible == nil || admissible.Status != metav1.ConditionUnknown {
+		return ""
+	}
+	if match := fullQuota.FindStringSubmatch(admissible.Message); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// RoomMayFree reports whether any of a namespace's Machines is on its way out, or may soon be.
+func RoomMayFree(machines []clusterv1.Machine) bool {
+	replacing, starting := sets.New[string](), sets.New[string]()
+	for _, machine := range machines {
+		conditions := machine.Status.Conditions
+		if machine.DeletionTimestamp != nil || meta.IsStatusConditionFalse(conditions, clusterv1.MachineOwnerRemediatedCondition) {
+			return true
+		}
+		owner := machine.Spec.ClusterName + "/" + machine.Labels[clusterv1.MachineDeploymentNameLabel]
+		if meta.IsStatusConditionFalse(conditions, clusterv1.MachineUpToDateCondition) {
+			replacing.Insert(owner)
+		} else if !meta.IsStatusConditionTrue(conditions, clusterv1.MachineAvailableCondition) {
+			starting.Insert(owner)
+		}
+	}
+	// Once a new Machine of a rollout is available, an old one goes.
+	return replacing.Intersection(starting).Len() > 0
+}
+
+func selects(check clusterv1.MachineHealthCheck, machine *clusterv1.Machine) bool {
+	selector, err := metav1.LabelSelectorAsSelector(&check.Spec.Selector)
+	return err == nil && selector.Matches(labels.Set(machine.Labels))
+}
+
+func hasStopped(check clusterv1.MachineHealthCheck) bool {
+	return meta.IsStatusConditionFalse(check.Status.Conditions, clusterv1.MachineHealthCheckRemediationAllowedCondition)
+}
+
+func willBeRemediated(machine *clusterv1.Machine, checks []clusterv1.MachineHealthCheck) bool {
+	return slices.ContainsFunc(checks, func(check clusterv1.MachineHealthCheck) bool { return selects(check, machine) && !hasStopped(check) })
+}
+
+// stoppedRemediation finds a health check that would replace one of the Machines that are not ready, and does not.
+func (c census) stoppedRemediation(checks []clusterv1.MachineHealthCheck) Root {
+	for _, check := range checks {
+		if hasStopped(check) && slices.ContainsFunc(slices.Concat(c.unhealthy, c.starting), func(m *clusterv1.Machine) bool { return selects(check, m) }) {
+			why := meta.FindStatusCondition(check.Status.Conditions, clusterv1.MachineHealthCheckRemediationAllowedCondition).Message
+			return Root{
+				Obstacle: RemediationStopped, Object: capi.Ref{APIGroup: capi.HealthCheck.Group, Kind: capi.HealthCheck.Kind, Name: check.Name},
+				Words: explained("MachineHealthCheck "+check.Name+" has stopped remediation", why),
+			}
+		}
+	}
+	return Root{}
+}

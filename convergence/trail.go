@@ -1,0 +1,142 @@
+package convergence
+
+import (
+	"cmp"
+	"fmt"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
+)
+
+// trouble is what holds up a Machine, and the others that it holds up too.
+type trouble struct {
+	Root
+	// state is what the Machines are doing, as in "starting".
+	state    string
+	machines []*clusterv1.Machine
+	// secrets are those that a bootstrap config may be waiting for.
+	secrets []string
+}
+
+// String names one Machine, counts the rest, and quotes the deepest object.
+func (t trouble) String() string {
+	if len(t.machines) == 0 {
+		return ""
+	}
+	statement := "Machine " + t.Machine + " is " + t.state
+	if more := len(t.machines) - 1; more > 0 {
+		statement = fmt.Sprintf("Machine %s and %d more are %s", t.Machine, more, t.state)
+	}
+	if t.Object.Kind != capi.Machine.Kind {
+		statement += ": " + t.Object.Kind + " " + t.Object.Name
+	}
+	return explained(statement, t.Words)
+}
+
+var (
+	// waitsForSecret has the words of kubeadm's bootstrap provider, which others have taken over.
+	waitsForSecret = regexp.MustCompile(`(?i)from secrets?\b|secret not found|secrets? "[^"]+" not found`)
+	// variesByMachine finds the times and the identifiers in which two reports of one cause differ.
+	variesByMachine = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]+Z|[0-9a-f]{8}[0-9a-f-]*`)
+)
+
+// troubles are those of the Machines that are not ready or are leaving, the one that most needs a look first.
+func (c census) troubles(e Evidence) (all []trouble) {
+	for _, group := range []struct {
+		state    string
+		machines []*clusterv1.Machine
+	}{{"not ready", c.unhealthy}, {"being deleted", c.leaving}, {"starting", c.starting}} {
+		byCause := map[string]int{}
+		for _, machine := range group.machines {
+			t := follow(machine, e)
+			names := strings.NewReplacer(t.Object.Name, "", machine.Name, "", cmp.Or(machine.Status.NodeRef.Name, machine.Name), "")
+			cause := t.Object.Kind + variesByMachine.ReplaceAllString(names.Replace(t.Words), "")
+			if _, known := byCause[cause]; !known {
+				t.state, byCause[cause] = group.state, len(all)
+				all = append(all, t)
+			}
+			all[byCause[cause]].machines = append(all[byCause[cause]].machines, machine)
+		}
+	}
+	slices.SortStableFunc(all, func(a, b trouble) int { return cmp.Compare(min(len(b.Obstacle), 1), min(len(a.Obstacle), 1)) })
+	return all
+}
+
+// follow leads from a Machine to the deepest object that says what is wrong.
+func follow(machine *clusterv1.Machine, e Evidence) trouble {
+	message := func(conditionType string) (_ string, isTrue bool) {
+		if condition := meta.FindStatusCondition(machine.Status.Conditions, conditionType); condition != nil {
+			return condition.Message, condition.Status == metav1.ConditionTrue
+		}
+		return "", false
+	}
+	t := trouble{Root: Root{Machine: machine.Name, Object: capi.Ref{APIGroup: capi.Machine.Group, Kind: capi.Machine.Kind, Name: machine.Name}}}
+	// Cluster API puts the gravest item first.
+	summary, _ := message(clusterv1.MachineReadyCondition)
+	t.Words, _, _ = strings.Cut(summary, "\n* ")
+	if words, _ := message(clusterv1.MachineDeletingCondition); machine.DeletionTimestamp != nil {
+		if t.Words = cmp.Or(words, t.Words); strings.Contains(words, "disruption budget") {
+			t.Obstacle = DrainHeld
+		}
+		return t
+	}
+	if old := machine.Status.Deprecated; old != nil && old.V1Beta1 != nil && old.V1Beta1.FailureMessage != nil { //nolint:staticcheck // Providers still set it.
+		t.Obstacle, t.Words = MachineFailed, *old.V1Beta1.FailureMessage //nolint:staticcheck // As above.
+	}
+
+	for _, part := range []struct {
+		ref       capi.Ref
+		condition string
+	}{{machine.Spec.Bootstrap.ConfigRef, clusterv1.MachineBootstrapConfigReadyCondition}, {machine.Spec.InfrastructureRef, clusterv1.MachineInfrastructureReadyCondition}} {
+		object := e.object(part.ref)
+		mirrored, ready := message(part.condition)
+		said := reportOf(object)
+		if ready && !said.failed || !part.ref.IsDefined() {
+			continue
+		}
+		if words := cmp.Or(said.words, mirrored); part.condition == clusterv1.MachineBootstrapConfigReadyCondition && waitsForSecret.MatchString(words) {
+			t.Object, t.Words = part.ref, words
+			t.findSecrets(object, e.ExistingSecrets)
+			return t
+		}
+		if said.words != "" && (said.failed || t.Obstacle == "") {
+			if t.Object, t.Words = part.ref, said.words; said.failed {
+				t.Obstacle = MachineFailed
+			} else if said.erring {
+				t.Obstacle = ProviderError
+			}
+			return t
+		}
+	}
+	return t
+}
+
+// findSecrets takes the names from the config, which may be nil. Once all of them exist, the config only has to try again.
+func (t *trouble) findSecrets(config *unstructured.Unstructured, existing []string) {
+	named := consistency.SecretNames(config)
+	quoted := slices.DeleteFunc(slices.Clone(named), func(name string) bool {
+		return !regexp.MustCompile(`[/" ]` + regexp.QuoteMeta(name) + `($|[":, ])`).MatchString(t.Words)
+	})
+	if len(quoted) > 0 {
+		named = quoted
+	}
+	if t.secrets = slices.DeleteFunc(slices.Clone(named), func(name string) bool { return slices.Contains(existing, name) }); len(named) == 0 || len(t.secrets) > 0 {
+		t.Obstacle = SecretMissing
+	}
+}
+
+// object returns one of Objects, or nil.
+func (e Evidence) object(ref capi.Ref) *unstructured.Unstructured {
+	if i := slices.IndexFunc(e.Objects, func(object *unstructured.Unstructured) bool { return capi.RefTo(object) == ref }); i >= 0 {
+		return e.Objects[i]
+	}
+	return nil
+}

@@ -1,0 +1,133 @@
+package status
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+func (s *Surveyor) judgeCluster(ctx context.Context, found *objects, m *members, whole bool) (Cluster, error) {
+	c := Cluster{Namespace: m.Namespace, Name: m.Name, State: State{Status: metav1.ConditionTrue, Reason: convergence.Converged}, Owners: []Owner{}}
+	j := &judging{Surveyor: s, found: found, members: m, standing: s.standingOf(ctx, found, m)}
+	for _, object := range m.owners {
+		o, err := j.owner(ctx, object)
+		if err != nil {
+			return c, err
+		}
+		c.Owners = append(c.Owners, o)
+	}
+	for _, pool := range found.pools[m.identity()] {
+		c.Owners = append(c.Owners, j.pool(ctx, &pool))
+	}
+	if whole && m.cluster != nil {
+		c.Owners = append(c.Owners, j.missingPools(ctx)...)
+	}
+	for _, o := range c.Owners {
+		if o.urgency() < c.urgency() {
+			c.State, c.Cause = o.State, o.Short+": "+o.Cause
+		}
+	}
+	if whole && len(j.standing.Errors) > 0 && c.Reason != convergence.Blocked {
+		c.State = j.clusterState(ctx, j.inconsistent(j.standing.Errors[0]))
+	}
+	if whole && m.cluster != nil && c.Reason == convergence.Converged {
+		if reason, cause := pending(found, m); cause != "" {
+			c.State = j.clusterState(ctx, convergence.Verdict{Reason: reason, Cause: cause})
+		}
+	}
+	return c, nil
+}
+
+// judging is the work on one cluster.
+type judging struct {
+	*Surveyor
+	*members
+	found    *objects
+	standing policy.Standing
+	// progress is the latest of the owners that have been judged, and controlPlaneProgress that of the control plane, which comes first.
+	progress, controlPlaneProgress time.Time
+}
+
+// inconsistent quotes the refusal of a topology, which the finding leaves out.
+func (j *judging) inconsistent(f consistency.Finding) convergence.Verdict {
+	cause := f.String()
+	if f.Reason == consistency.Rejected && j.cluster != nil {
+		if reconciled := meta.FindStatusCondition(j.cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition); reconciled != nil {
+			cause = string(f.Reason) + ": the API server refuses an object that the topology renders: " + reconciled.Message
+		}
+	}
+	return convergence.Verdict{Reason: convergence.Blocked, Cause: cause, Root: convergence.Root{Obstacle: convergence.Inconsistent, Words: cause}}
+}
+
+// clusterState is for a verdict on the Cluster itself, for which any part's progress counts.
+func (j *judging) clusterState(ctx context.Context, v convergence.Verdict) State {
+	object := capi.New(capi.Cluster)
+	if v.Since = j.progress; j.cluster != nil {
+		object, _ = capi.Untyped(capi.Cluster, j.cluster) // Cluster API's own types always convert.
+		v.Since = latest(v.Since, capi.LastSpecWrite(j.cluster), ptr.Deref(j.cluster.DeletionTimestamp, metav1.Time{}).Time)
+	}
+	object.SetName(j.Name)
+	return j.stateOf(ctx, v, object)
+}
+
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }
+
+// standingOf applies the consistency rules that can find an error.
+func (s *Surveyor) standingOf(ctx context.Context, found *objects, m *members) policy.Standing {
+	if m.Name == "" {
+		return policy.Standing{}
+	}
+	report := consistency.Blockers(ctx, found.evidence, m.Namespace, m.Name)
+	for _, skipped := range report.Skipped {
+		_, why := preflight.Explain(skipped.Err)
+		found.cannotSee("whether the rule " + string(skipped.Reason) + " is kept: " + why)
+	}
+	return policy.StandingOf(report.Findings, m.cluster, s.ServerTime())
+}
+
+// pending finds what stands in a Cluster's way and shows on none of its owners.
+func pending(found *objects, m *members) (convergence.Reason, string) {
+	cluster := m.cluster
+	ref := cluster.Spec.ControlPlaneRef
+	counted := slices.ContainsFunc(m.owners, func(owner *unstructured.Unstructured) bool { return capi.RefTo(owner) == ref })
+	builtin := slices.ContainsFunc(kinds.Builtin(), func(kind *kinds.Kind) bool { return kind.GroupKind() == ref.GroupKind() })
+	topology := policy.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
+	switch {
+	case cluster.DeletionTimestamp != nil:
+		return convergence.Deleting, "it is being deleted"
+	case slices.Contains(found.expired, convergence.CoreLease):
+		return convergence.ControllerDown, "the Lease " + convergence.CoreLease + " has expired"
+	case capi.ClusterPaused(cluster):
+		return convergence.Paused, "it is paused"
+	case cluster.Spec.Topology.IsDefined() && topology == nil:
+		return convergence.RollingOut, "Cluster API has not acted on the latest change to the topology yet"
+	case cluster.Spec.Topology.IsDefined() && topology.Status != metav1.ConditionTrue:
+		return convergence.RollingOut, "the topology is not reconciled: " + topology.Message
+	case builtin && !counted:
+		return convergence.Bootstrapping, ref.Kind + " " + ref.Name + " does not exist"
+	case !ref.IsDefined() && len(m.owners)+len(found.pools[m.identity()]) == 0:
+		return convergence.Bootstrapping, "it has no control plane and no MachineDeployment"
+	case ref.IsDefined() && !counted:
+		found.cannotSee("into control planes of the kind " + ref.Kind + ", which have no machines to count, beyond the Cluster's " + clusterv1.ClusterControlPlaneAvailableCondition)
+		if !ptr.Deref(cluster.Status.Initialization.ControlPlaneInitialized, false) {
+			return convergence.Bootstrapping, ref.Kind + " " + ref.Name + " is not initialized yet"
+		}
+		if !meta.IsStatusConditionTrue(cluster.Status.Conditions, clusterv1.ClusterControlPlaneAvailableCondition) {
+			return convergence.Degraded, ref.Kind + " " + ref.Name + " is not available"
+		}
+	}
+	return convergence.Converged, ""
+}
