@@ -103,7 +103,7 @@ func (o owner) text() string    { return o.annotation(history.Annotation) }
 
 // bare is the owner as a file in Git has it.
 func (o owner) bare() owner {
-	return o.unannotate(history.Annotation).unannotate(history.RevisionAnnotation)
+	return o.unannotate(history.Annotation).unannotate(history.RevisionAnnotation).unannotate(history.BootstrapAnnotation)
 }
 
 type option func(*history.Write)
@@ -116,7 +116,7 @@ func keep(n int) option            { return func(w *history.Write) { w.Keep = n 
 func after(d time.Duration) option { return func(w *history.Write) { w.Time = morning.Add(d) } }
 
 // admit returns what the API server would store. It holds every write in these
-// tests to the rule that nothing but our two annotations may change.
+// tests to the rule that nothing but our annotations may change.
 func admit(t testing.TB, old, object owner, options ...option) (owner, history.Result) {
 	t.Helper()
 	w := history.Write{Object: object, OldObject: old, User: "ana", Manager: "kubectl-edit", Time: morning}

@@ -15,6 +15,9 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/watch"
+	toolscache "k8s.io/client-go/tools/cache"
+	toolswatch "k8s.io/client-go/tools/watch"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
@@ -31,7 +34,14 @@ func (s *sandbox) watchAlarms() (stop func() []string) {
 	var mu sync.Mutex
 	var alarms []string
 	for _, kind := range kinds.All() {
-		changes := must(env.Client.Watch(ctx, capi.NewList(kind.GroupVersionKind), client.InNamespace(s.ns)))
+		list := capi.NewList(kind.GroupVersionKind)
+		require.NoError(s.t, env.Client.List(ctx, list, client.InNamespace(s.ns)))
+		// An API server that has just restarted ends watches of custom resources.
+		changes := must(toolswatch.NewRetryWatcherWithContext(ctx, list.GetResourceVersion(), &toolscache.ListWatch{
+			WatchFuncWithContext: func(ctx context.Context, options metav1.ListOptions) (watch.Interface, error) {
+				return env.Client.Watch(ctx, capi.NewList(kind.GroupVersionKind), &client.ListOptions{Namespace: s.ns, Raw: &options})
+			},
+		}))
 		watchers.Go(func() {
 			defer changes.Stop()
 			for change := range changes.ResultChan() {

@@ -117,6 +117,12 @@ func TestChaos(t *testing.T) {
 			}
 		})
 	}
+	others := c.newContentWriters()
+	writers.Go(func() {
+		for i := 0; !done.Load() && !t.Failed(); i++ {
+			others[i%len(others)].step()
+		}
+	})
 	func() {
 		defer writers.Wait()
 		defer done.Store(true)
@@ -124,7 +130,8 @@ func TestChaos(t *testing.T) {
 	}()
 
 	t.Logf("seed %d, %d writes: %v", *chaosSeed, c.writes.Load(), c.counts)
-	expected := []string{"refused", "recorded", "passing denial", "runaway stopped", "rotation"}
+	expected := []string{"refused", "recorded", "passing denial", "runaway stopped", "rotation",
+		"recorded on a Cluster", "recorded on a ClusterClass", "recorded on a KubeadmConfigTemplate"}
 	if *chaosWrites > 0 {
 		expected = append(expected, "missed", "denied, and the condition followed")
 	}

@@ -129,7 +129,7 @@ func TestCheckWarnsOfAVariableThatAdmissionLetsThrough(t *testing.T) {
 func TestCheckDoesNotPassInputThatHoldsNothingToCheck(t *testing.T) {
 	s := parallel(t)
 	for _, file := range []fmt.Stringer{verbatim(""), verbatim("# nothing\n"), verbatim("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")} {
-		s.check(file).exits(2, "the input holds no KubeadmControlPlane", "Nothing was checked.")
+		s.check(file).exits(2, "the input holds no control plane", "Nothing was checked.")
 	}
 	assert.Equal(t, report.Invalid, s.checkIn(nil, "-f", ".", "-o", "json").exits(2).report().Findings[0].Severity)
 }

@@ -58,7 +58,7 @@ func TestCheckKeepsADenialAndAFileNameTextInEveryFormat(t *testing.T) {
 	assert.Contains(t, finding.Message, denial)
 
 	commands := strings.Split(printed("github").stdout, "\n")
-	require.Len(t, commands, 3)
+	require.Len(t, commands, 5, "the error, the change, the summary and the plan")
 	properties, message, _ := strings.Cut(strings.TrimPrefix(commands[0], "::error "), "::")
 	assert.Equal(t, []string{"file=" + strings.NewReplacer("%", "%25", ":", "%3A", ",", "%2C").Replace(spelt), fmt.Sprint("line=", line), "title=capiguard%3A InfrastructureDenied"},
 		strings.Split(properties, ","))

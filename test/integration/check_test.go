@@ -126,7 +126,7 @@ func TestCheckJudgesAnOwnerWithItsDefaultsAndInV1beta1(t *testing.T) {
 	s.policy("machines", "object.spec.version.startsWith('v') && 'cluster.x-k8s.io/cluster-name' in object.metadata.labels", "not defaulted")
 	s.check(shop().with(kcp, `spec: {version: 1.34.3}`).with(md, `spec: {template: {spec: {version: 1.34.3}}}`)).exits(0, "2 admitted")
 
-	file := published(t, "cluster-template.yaml")
+	file := published(publishedByAWS(t, "cluster-template.yaml"))
 	s.check(file).exits(0, "0 denied, 0 unchecked; 0 errors, 0 warnings")
 	s.check(append(shop().without(md), patched(oldStyleMD(), unbilledMD))).exits(1, "cost-center must not be none", "| cost-center: none")
 	s.check(verbatim(strings.ReplaceAll(string(file), `sshKeyName: "ops"`, "sshKeyName: old-laptop"))).exits(1, "2 denied", "| sshKeyName: old-laptop")

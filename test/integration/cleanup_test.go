@@ -11,6 +11,7 @@ import (
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/discovery"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/history"
@@ -42,7 +43,7 @@ type outline struct {
 }
 
 func (s *sandbox) outlines() (all []outline) {
-	for _, kind := range cleanup.Kinds() {
+	for _, kind := range must(cleanup.Kinds(discovery.NewDiscoveryClientForConfigOrDie(env.Config))) {
 		for _, object := range s.list(kind) {
 			status, _, _ := unstructured.NestedMap(object.Object, "status")
 			o := outline{
@@ -120,7 +121,7 @@ func TestCleanupLeavesObjectsAsClusterAPIAloneWouldHaveThem(t *testing.T) {
 
 	out.plugin("cleanup --annotations").exits(0)
 	s.eventually("the objects are like those that capiguard never saw", func(c *assert.CollectT) {
-		require.Len(c, s.outlines(), 4)
+		require.Len(c, s.outlines(), 7)
 		assert.Equal(c, plain.outlines(), s.outlines())
 	})
 	assert.Equal(t, before, specs())

@@ -76,7 +76,7 @@ func TestThePluginWorksWithOurServerStopped(t *testing.T) {
 	restart := s.stop(lab.Capiguard)
 	s.edit(md, tier("gpu")).allowed()
 	s.given(manifests{copyOf(md, "adopted")})
-	s.plugin("history cluster/shop").exits(0, "md/shop-workers   3          <unknown>   <unobserved>", "md/adopted has no history yet")
+	assert.Regexp(t, "md/shop-workers +3 +<unknown> +<unobserved>", s.plugin("history cluster/shop").exits(0, "md/adopted has no history yet").stdout)
 	s.plugin("undo md/shop-workers --to-revision=1").exits(0)
 	assert.Equal(t, "web", tierOf(s.get(md)))
 

@@ -109,12 +109,12 @@ func (s installer) startCertManager() {
 	s.t.Cleanup(process.Kill)
 }
 
-// shell runs a script in the checkout, with helm on the PATH.
+// shell runs a script with helm on the PATH, in this checkout or in the one that the variable CHECKOUT names.
 func (s installer) shell(script string, variables ...string) run {
 	s.t.Helper()
 	helm, err := lab.Helm(s.t.Context(), os.Stderr)
 	require.NoError(s.t, err)
-	cmd := s.command("bash", "-euc", `PATH=$0:$PATH; `+script, filepath.Dir(helm))
+	cmd := s.command("bash", "-euc", `PATH=$0:$PATH; cd "${CHECKOUT:-.}"; `+script, filepath.Dir(helm))
 	cmd.Dir, cmd.Env = env.Root, append(cmd.Env, variables...)
 	return s.run(cmd)
 }
@@ -197,9 +197,7 @@ func installedWebhooks(ctx context.Context, kind string) ([]admissionv1.Mutating
 // name, with the CA that cert-manager injected.
 func (s installer) route(pod *lab.Pod) {
 	s.t.Helper()
-	service := &corev1.Service{}
-	service.Namespace, service.Name = installed.Namespace, installed.Name
-	require.NoError(s.t, env.Client.Patch(s.t.Context(), service, mergePatch(`spec: {type: ExternalName, externalName: "`+proc.Loopback+`"}`)))
+	s.resolveServiceToLoopback()
 	for _, kind := range webhookConfigurations {
 		var ports []map[string]any
 		for _, webhook := range must(installedWebhooks(s.t.Context(), kind)) {
@@ -209,6 +207,12 @@ func (s installer) route(pod *lab.Pod) {
 		}
 		s.kubectl(nil, "patch", kind, installed.Name, "--patch", string(must(json.Marshal(map[string]any{"webhooks": ports})))).exits(0)
 	}
+}
+
+func (s installer) resolveServiceToLoopback() {
+	service := &corev1.Service{}
+	service.Namespace, service.Name = installed.Namespace, installed.Name
+	require.NoError(s.t, env.Client.Patch(s.t.Context(), service, mergePatch(`spec: {type: ExternalName, externalName: "`+proc.Loopback+`"}`)))
 }
 
 // tryFault dry-runs a change whose Machine would be denied.

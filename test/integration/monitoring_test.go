@@ -63,9 +63,9 @@ func evidenceFor(query string) (metrics, queries []string) {
 	return metrics, queries
 }
 
-// timeline holds each series of metrics at its first value for 14 minutes, and then at
+// series holds each series of metrics at its first value for 14 minutes, and then at
 // its last for two, so that one that is new has a rate too.
-func timeline(metrics []string, first, last samples) (input []map[string]string) {
+func series(metrics []string, first, last samples) (input []map[string]string) {
 	for series, value := range last {
 		if name, _, _ := strings.Cut(series, "{"); slices.Contains(metrics, name) {
 			start := "_"
@@ -138,7 +138,7 @@ func TestTheAlertsAndTheDashboardWorkOnRealMetrics(t *testing.T) {
 	for _, panel := range panels {
 		queries = append(queries, panel.Str)
 	}
-	s.assertFound(rules.Raw, slices.Concat(timeline(metrics, apiServerBefore, s.scrapeAPIServer()), timeline(metrics, oursBefore, ours)), queries)
+	s.assertFound(rules.Raw, slices.Concat(series(metrics, apiServerBefore, s.scrapeAPIServer()), series(metrics, oursBefore, ours)), queries)
 }
 
 // assertFound has promtool run each query at the end of a timeline.

@@ -27,6 +27,9 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 	s.edit(md, tier("batch")).silent()
 	s.edit(md, tier("edge")).silent()
 	s.edit(kcp, kcpTier("system")).silent()
+	s.edit(configTemplate, kubeletFlag("50")).allowed()
+	s.given(topology().without(depot))
+	s.edit(class, `spec: {controlPlane: {metadata: {labels: {a: b}}}}`).allowed()
 
 	target := must(lab.Start(t.Context(), lab.Options{Dir: t.TempDir(), Race: raced, Progress: io.Discard}))
 	t.Cleanup(func() { assert.NoError(t, target.Stop()) })
@@ -50,6 +53,11 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 	// Or the target's simulator would start the cluster a second time.
 	s.edit(cluster, `metadata: {labels: {lab.capiguard.io/run: null}}`).silent()
 	before := map[id]map[string]string{kcp: s.get(kcp).GetAnnotations(), md: s.get(md).GetAnnotations()}
+	others := map[id]map[string]string{}
+	for _, other := range []id{configTemplate, mdTemplate, class, classWorkers} {
+		others[other] = s.get(other).GetAnnotations()
+		require.NotEmpty(t, others[other][history.Annotation], other.name)
+	}
 	require.Equal(t, "3", before[md][history.RevisionAnnotation])
 
 	refusals := func() float64 {
@@ -63,6 +71,11 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 
 	assert.InDelta(t, earlier, refusals(), 0, "clusterctl retries, so it could hide a refusal")
 	assert.Empty(t, s.list(kcp.kind))
+	for other, annotations := range others {
+		moved := s.object(other)
+		require.NoError(t, target.Client.Get(t.Context(), client.ObjectKeyFromObject(moved), moved))
+		assert.Equal(t, annotations[history.Annotation], moved.GetAnnotations()[history.Annotation], other.name)
+	}
 	for owner, annotations := range before {
 		moved := s.object(owner)
 		s.eventually("the target judges "+owner.name, func(c *assert.CollectT) {
@@ -71,7 +84,7 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 			require.NotNil(c, condition)
 			assert.Equal(c, map[id]string{kcp: "Admitted", md: "InfrastructureDenied"}[owner], condition.Reason)
 		})
-		for _, key := range []string{history.Annotation, history.RevisionAnnotation} {
+		for _, key := range []string{history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation} {
 			assert.Equal(t, annotations[key], moved.GetAnnotations()[key], "%s of %s", key, owner.name)
 		}
 	}

@@ -2,14 +2,11 @@ package integration
 
 import (
 	"os"
-	"path/filepath"
 	"strings"
 	"testing"
 
-	"github.com/drone/envsubst/v2"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
@@ -84,45 +81,4 @@ func TestTheTopologyControllerDoesNotLoop(t *testing.T) {
 	assert.Len(t, s.history(pool).Revisions, 2)
 	assert.Equal(t, "capi-topology", s.history(pool).Revisions[0].Manager)
 	assert.Len(t, s.history(controlPlane).Revisions, 1)
-}
-
-// published is one of the AWS provider's templates, filled in as clusterctl would.
-func published(t *testing.T, name string) verbatim {
-	source := must(os.ReadFile(filepath.Join(must(env.AWSProviderDir(t.Context())), "templates", name)))
-	return verbatim(must(envsubst.Eval(string(source), func(variable string) string {
-		return map[string]string{
-			"CLUSTER_NAME": "shop", "KUBERNETES_VERSION": "v1.34.3", "CONTROL_PLANE_MACHINE_COUNT": "3", "WORKER_MACHINE_COUNT": "2",
-			"AWS_REGION": "eu-west-1", "AWS_SSH_KEY_NAME": "ops", "AWS_S3_BUCKET_NAME": "shop-ignition", "CNI_RESOURCES": "{}",
-			"AWS_CONTROL_PLANE_MACHINE_TYPE": "m6i.large", "AWS_NODE_MACHINE_TYPE": "m6i.large",
-		}[variable]
-	})))
-}
-
-func TestTheProvidersPublishedTemplatesApplyUnchanged(t *testing.T) {
-	applyPublished(t, "", "-flatcar")
-}
-
-func TestTheProvidersOtherFlavorsApplyUnchanged(t *testing.T) {
-	long(t)
-	applyPublished(t, "-ipv6", "-dualstack-ipv4-primary", "-dualstack-ipv6-primary", "-machinepool", "-flatcar-machinepool")
-}
-
-func applyPublished(t *testing.T, flavors ...string) {
-	t.Parallel()
-	for _, flavor := range flavors {
-		t.Run("cluster-template"+flavor, func(t *testing.T) {
-			s := parallel(t)
-			file := published(t, "cluster-template"+flavor+".yaml")
-			require.Contains(t, file, "cluster.x-k8s.io/v1beta1")
-			for range 2 {
-				assert.NotContains(t, s.kubectl(file, "apply").exits(0).stderr, "capiguard")
-				s.await(cluster, admissible, "True", "Admitted")
-			}
-			for _, kind := range []schema.GroupVersionKind{kcp.kind, md.kind} {
-				for _, owner := range s.list(kind) {
-					assert.Len(t, s.history(id{kind, owner.GetName()}).Revisions, 1, owner.GetName())
-				}
-			}
-		})
-	}
 }

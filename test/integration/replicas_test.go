@@ -7,10 +7,13 @@ import (
 	"slices"
 	"sync"
 	"sync/atomic"
+	"syscall"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	coordinationv1 "k8s.io/api/coordination/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/test/lab"
@@ -111,4 +114,25 @@ func TestARollingRestartUnderLoadLeavesNoWriteUnchecked(t *testing.T) {
 	t.Logf("%d writes", writes.Load())
 	assert.Greater(t, writes.Load(), int32(12))
 	assert.InDelta(t, before, skipped(), 0, "the API server skipped no webhook of ours")
+}
+
+func TestTheLeaderOutlastsAPauseOfItsAPIServer(t *testing.T) {
+	long(t)
+	s := alone(t)
+	s.awaitLeader()
+	apiServer := env.Process(lab.APIServer)
+	func() {
+		apiServer.Signal(syscall.SIGSTOP)
+		defer apiServer.Signal(syscall.SIGCONT)
+		assert.Never(t, func() bool { return !env.Server.Running() }, 25*time.Second, tick)
+	}()
+
+	resumed := time.Now()
+	s.eventually("it has renewed its Lease", func(c *assert.CollectT) {
+		var lease coordinationv1.Lease
+		require.NoError(c, env.Client.Get(t.Context(), installed, &lease))
+		assert.True(c, lease.Spec.RenewTime.After(resumed))
+	})
+	assert.True(t, env.Server.Running())
+	assert.InDelta(t, 1, s.metric("leader_election_master_status"), 0)
 }

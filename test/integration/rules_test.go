@@ -125,7 +125,11 @@ func (s *sandbox) webhook(h hook) rule {
 	server.StartTLS()
 	s.t.Cleanup(server.Close)
 
-	return s.enact(name, parse(fmt.Sprintf(`
+	return s.enact(name, s.webhookObjects(kind, name, server.URL, h))
+}
+
+func (s *sandbox) webhookObjects(kind, name, url string, h hook) manifests {
+	return parse(fmt.Sprintf(`
 apiVersion: admissionregistration.k8s.io/v1
 kind: %[1]sWebhookConfiguration
 metadata: {name: %[2]s}
@@ -137,7 +141,7 @@ webhooks:
     sideEffects: None
     admissionReviewVersions: [v1]
     %[7]s
-`, kind, name, server.URL, base64.StdEncoding.EncodeToString(env.CA), s.ns, h.resources, h.more)))
+`, kind, name, url, base64.StdEncoding.EncodeToString(env.CA), s.ns, h.resources, h.more))
 }
 
 func always(response admission.Response) func(context.Context, admission.Request) admission.Response {

@@ -5,12 +5,17 @@ import (
 	"io"
 	"os"
 	"os/exec"
+	"slices"
 	"syscall"
 	"testing"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // openTerminal returns the two ends of a pseudo-terminal.
@@ -48,4 +53,32 @@ func TestADiffIsColouredOnATerminalUnlessTheUserSaysNo(t *testing.T) {
 
 	assertHolds(t, diff(""), "\x1b[31m-        node.cluster.x-k8s.io/tier: web\x1b[0m", "\x1b[32m+        node.cluster.x-k8s.io/tier: batch\x1b[0m")
 	assert.Contains(t, diff("1"), "\n+        node.cluster.x-k8s.io/tier: batch\r\n")
+}
+
+func TestTheUndoOfAClusterAsksOnATerminalBeforeItReplacesAMachine(t *testing.T) {
+	long(t)
+	s := parallel(t)
+	s.given(shop().with(md, eagerMD).templatesFirst())
+	s.given(manifests{copyOf(mdTemplate, "next")})
+	then := s.mark()
+	s.edit(md, pointMD("next")).allowed()
+	s.eventually("a Machine is made from the new template", func(c *assert.CollectT) {
+		assert.True(c, slices.ContainsFunc(s.list(awsKind("AWSMachine")), func(clone unstructured.Unstructured) bool {
+			return clone.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation] == "next"
+		}))
+		assert.Greater(c, number(s.get(md), "status", "replicas"), int64(0))
+	})
+	answering := func(answer string) run {
+		keyboard, terminal := openTerminal(t)
+		defer terminal.Close()
+		must(keyboard.WriteString(answer + "\n"))
+		cmd := s.command(env.Kubectl(), "capiguard", "undo", "cluster/shop", "--to-time", then, "-n", s.ns)
+		cmd.Stdin = terminal
+		return s.run(cmd)
+	}
+
+	answering("").exits(1, "and delete 0? [y/N]", "nothing was written")
+	require.Equal(t, "next", capi.InfrastructureRef(s.get(md)).Name)
+	answering("y").exits(0, "rolled back")
+	assert.Equal(t, mdTemplate.name, capi.InfrastructureRef(s.get(md)).Name)
 }

@@ -231,7 +231,7 @@ func TestTheProvidersPublishedClassAppliesUnchanged(t *testing.T) {
 	long(t)
 	// Under the race detector and beside other tests, rendering this class twice can outlast the webhook's deadline.
 	s := alone(t)
-	file := published(t, "cluster-template-simple-clusterclass.yaml")
+	file := published(publishedByAWS(t, "cluster-template-simple-clusterclass.yaml"))
 	s.kubectl(file, "capiguard", "check").exits(0, "Admitted   Cluster "+s.ns+"/shop (control plane)", "(pool md-0)")
 	// Its machine templates come after the class, so they are known for placeholders.
 	assert.NotContains(t, s.kubectl(file, "apply").exits(0).stderr, "capiguard")

@@ -33,9 +33,12 @@ func (l *Lab) NewRuntime(ctx context.Context) (*Runtime, error) {
 		return nil, fmt.Errorf("%w: %w", ErrNoRunc, err)
 	}
 	r, bundle := &Runtime{runc, l.path("runc")}, l.path("bundles", "trial")
-	// Our kubectl is static, so it needs no other file.
-	trial := baseSpec(filepath.Join(bundle, "root"), "/kubectl", "options")
-	trial.Mounts = append(trial.Mounts, bind(filepath.Join(l.assets, "kubectl"), "/kubectl"))
+	trial := baseSpec(filepath.Join(bundle, "root"), "/bin/true")
+	for _, dir := range []string{"/bin", "/lib", "/lib64", "/usr"} {
+		if _, err := os.Stat(dir); err == nil {
+			trial.Mounts = append(trial.Mounts, bind(dir, dir))
+		}
+	}
 	if err := errors.Join(os.MkdirAll(trial.Root.Path, 0o755), writeBundle(bundle, trial)); err != nil {
 		return nil, err
 	}

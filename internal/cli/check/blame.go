@@ -2,6 +2,7 @@ package check
 
 import (
 	"cmp"
+	"slices"
 	"strings"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -55,7 +56,7 @@ func withoutSecret(at *manifest.Location, f preflight.Finding) *manifest.Locatio
 
 // locateDenied finds the field that a denial is about, by the surest means that works, or returns nil.
 func locateDenied(sources []cloneSource, f preflight.Finding) *manifest.Location {
-	for _, find := range []func(cloneSource, preflight.Finding) []string{byExactPath, byEndOfPath, byMention, byParent} {
+	for _, find := range []func(cloneSource, preflight.Finding) []string{byExactPath, byEndOfPath, byMention, byParent, byQuotedValue} {
 		for _, source := range sources {
 			if path := find(source, f); path != nil {
 				return source.object.locate(path...)
@@ -106,6 +107,15 @@ func byParent(s cloneSource, f preflight.Finding) []string {
 		}
 	}
 	return nil
+}
+
+// byQuotedValue is for a denial that names no field, and repeats the value of just one.
+func byQuotedValue(s cloneSource, f preflight.Finding) []string {
+	quoted := slices.DeleteFunc(s.object.fieldsUnder(s.from.Names()...), func(candidate field) bool { return !candidate.valueQuotedIn(f.Detail) })
+	if len(quoted) != 1 {
+		return nil
+	}
+	return quoted[0].path
 }
 
 // translate turns a path in the clone into one in the source, or returns nil.

@@ -28,11 +28,11 @@ func TestTheFirstMachineStaysWhileEitherConfigurationMatchesIt(t *testing.T) {
 		live, next *unstructured.Unstructured
 		want       kubeadmRollout
 	}{
-		"both change":                     {named("a", "a"), named("b", "b"), kubeadmRollout{joined: true, first: true}},
+		"both change":                     {named("a", "a"), named("b", "b"), kubeadmRollout{joined: true, first: true, firstByInit: true}},
 		"join alone changes":              {named("a", "a"), named("a", "b"), kubeadmRollout{joined: true}},
-		"init changes, and was like join": {named("a", "a"), named("b", "a"), kubeadmRollout{}},
-		"init changes, and was unlike it": {named("a", "c"), named("b", "c"), kubeadmRollout{first: true}},
-		"what both share changes":         {controlPlane(t, `spec: {}`), controlPlane(t, `spec: {kubeadmConfigSpec: {verbosity: 1}}`), kubeadmRollout{joined: true, first: true}},
+		"init changes, and was like join": {named("a", "a"), named("b", "a"), kubeadmRollout{firstByInit: true}},
+		"init changes, and was unlike it": {named("a", "c"), named("b", "c"), kubeadmRollout{first: true, firstByInit: true}},
+		"what both share changes":         {controlPlane(t, `spec: {}`), controlPlane(t, `spec: {kubeadmConfigSpec: {verbosity: 1}}`), kubeadmRollout{joined: true, first: true, firstByInit: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := compareKubeadm(test.live, test.next)

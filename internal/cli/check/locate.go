@@ -91,8 +91,15 @@ func (f field) sharedSuffix(named string) (shared int) {
 }
 
 // mentionedIn reports whether words hold the field's name, if that could not be an ordinary word.
-func (f field) mentionedIn(words string) bool {
-	name := f.name()
-	return (strings.ToLower(name) != name || strings.ContainsAny(name, "-/")) && strings.Contains(words, name) &&
-		regexp.MustCompile(`(^|[^\w-])`+regexp.QuoteMeta(name)+`($|[^\w-])`).MatchString(words)
+func (f field) mentionedIn(words string) bool { return holdsTerm(words, f.name()) }
+
+// valueQuotedIn does the same for its value.
+func (f field) valueQuotedIn(words string) bool {
+	value, _ := f.value.(string)
+	return holdsTerm(words, value)
+}
+
+func holdsTerm(words, term string) bool {
+	return (strings.ToLower(term) != term || strings.ContainsAny(term, "-/.")) && strings.Contains(words, term) &&
+		regexp.MustCompile(`(^|[^\w-])`+regexp.QuoteMeta(term)+`($|[^\w-])`).MatchString(words)
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -70,6 +71,10 @@ type trial struct {
 	err error
 }
 
+func (t trial) reachedTemplateWebhook() bool {
+	return slices.ContainsFunc(t.replies, func(r ping.Reply) bool { return r.Path == shipped.TemplatePath })
+}
+
 // tryAll sends a canary of each kind that is served. They go at once, since
 // Cluster API waits for seconds for a Cluster's missing class.
 func (d doctor) tryAll(ctx context.Context, templates []schema.GroupKind) []trial {
@@ -107,7 +112,7 @@ func (d doctor) tryCanary(ctx context.Context, kind schema.GroupVersionKind) tri
 func (d doctor) tryTemplate(ctx context.Context, templates []schema.GroupKind) trial {
 	best := d.tryCanary(ctx, kubeadmTemplate)
 	for _, template := range templates {
-		if best.err == nil || len(best.replies) > 0 {
+		if best.err == nil || best.reachedTemplateWebhook() {
 			break
 		}
 		kind, err := capi.ContractKind(ctx, d.client, template)
@@ -119,7 +124,7 @@ func (d doctor) tryTemplate(ctx context.Context, templates []schema.GroupKind) t
 			spec, _, _ = unstructured.NestedMap(stored.Items[0].Object, "spec")
 		}
 		// Silence here may only mean that the group is not matched, which the provider's own check tells.
-		if t := d.try(ctx, kind, spec); len(t.replies) > 0 || meta.IsNoMatchError(best.err) {
+		if t := d.try(ctx, kind, spec); t.reachedTemplateWebhook() || meta.IsNoMatchError(best.err) {
 			best = t
 		}
 	}

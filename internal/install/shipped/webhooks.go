@@ -16,8 +16,11 @@ import (
 // ProviderGroups are the API groups of most providers. The chart adds others to each rule that has the last of these.
 var ProviderGroups = []string{"bootstrap.cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"}
 
-// TemplateWebhook is the name of the webhook that judges providers' templates.
-const TemplateWebhook = "templates.preflight.capiguard.io"
+// The name and the path of the webhook that judges providers' templates.
+const (
+	TemplateWebhook = "templates.preflight.capiguard.io"
+	TemplatePath    = "/preflight/templates"
+)
 
 // OtherHistoryPath records the kinds that the first release did not.
 const OtherHistoryPath = "/history/others"
@@ -51,7 +54,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules:      ownerRules(owners, kinds.Cloned),
 		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
 	}, {
-		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
+		Name: TemplateWebhook, Path: TemplatePath, HasSideEffects: true,
 		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
 		Conditions: []admissionv1.MatchCondition{
 			// This also keeps our own probes from coming back to us.

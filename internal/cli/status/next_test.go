@@ -1,0 +1,40 @@
+package status
+
+import (
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+func TestEveryNextStepIsACommandAndNoneWaitsForWhatHasStalled(t *testing.T) {
+	owner := capi.New(kinds.MachineDeployment.GroupVersionKind)
+	owner.SetName("a")
+	m := &members{ObjectKey: client.ObjectKey{Namespace: "prod", Name: "shop"}}
+	for _, reason := range byUrgency[:len(byUrgency)-1] {
+		for _, stalled := range []bool{false, true} {
+			next := nextStep(convergence.Verdict{Reason: reason}, stalled, owner, m)
+			assert.Regexp(t, `^kubectl `, next.command, reason)
+			assert.Equal(t, isOnItsWay(reason) && !stalled, strings.Contains(next.advice+next.command, "wait"), "%s, stalled: %t", reason, stalled)
+		}
+	}
+	failing := convergence.Verdict{Reason: convergence.Scaling, Root: convergence.Root{Obstacle: convergence.ProviderError, Object: capi.Ref{Kind: "AWSMachine", Name: "a-1"}}}
+	assert.Equal(t, step{"correct what the provider reports", "kubectl describe -n prod awsmachine/a-1"}, nextStep(failing, false, owner, m))
+}
+
+func TestAStateStallsTenMinutesAfterItsLastProgress(t *testing.T) {
+	now := time.Now()
+	j := &judging{Surveyor: &Surveyor{ServerTime: func() time.Time { return now }}, members: &members{}}
+	stateAfter := func(d time.Duration) State {
+		return j.stateOf(t.Context(), convergence.Verdict{Reason: convergence.Scaling, Since: now.Add(-d)}, capi.New(capi.Cluster))
+	}
+	assert.Regexp(t, "^wait: ", stateAfter(StalledAfter-time.Second).Next)
+	assert.Regexp(t, "^nothing has moved", stateAfter(StalledAfter).Next)
+	assert.Less(t, stateAfter(StalledAfter).urgency(), State{Reason: convergence.Bootstrapping}.urgency())
+}

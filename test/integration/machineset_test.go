@@ -1,0 +1,46 @@
+package integration
+
+import (
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/capi"
+)
+
+var bare = id{capi.MachineSet, "bare"}
+
+// bareSet is the example's pool as a MachineSet that no MachineDeployment controls.
+func bareSet() *unstructured.Unstructured {
+	return copyOf(md, bare.name, `{kind: MachineSet, spec: {selector: {matchLabels: {pool: bare}}, template: {metadata: {labels: {pool: bare}}}}}`)
+}
+
+func TestABareMachineSetGetsPreflightHistoryAndTheCondition(t *testing.T) {
+	s := parallel(t)
+	s.given(append(workersInCluster(), copyOf(mdTemplate, "next"), copyOf(mdTemplate, "forbidden", badKey)))
+	s.create(patched(bareSet(), pointMD("forbidden"))).refused("MachineSet bare could not create machines", "sshKeyName must be one of")
+	s.check(manifests{patched(bareSet(), pointMD("forbidden"))}).exits(1, "Denied     MachineSet")
+	s.create(bareSet()).silent()
+	s.await(bare, admissible, "True", "Admitted")
+
+	s.check(manifests{patched(bareSet(), pointMD("next"))}).exits(0, "changes, but replaces no Machine")
+	s.edit(bare, pointMD("next")).silent()
+	assert.Equal(t, []string{"2 NewMachinesOnly", "1 Initial"}, s.revisions(bare))
+	s.plugin("undo ms/bare").exits(0, "only new ones get all of the change")
+	assert.Equal(t, mdTemplate.name, capi.InfrastructureRef(s.get(bare)).Name)
+
+	var made []unstructured.Unstructured
+	s.eventually("the pool has a set", func(c *assert.CollectT) { made = s.ofPool(anyMachineSet, md.name); assert.NotEmpty(c, made) })
+	assert.Zero(t, conditionOf(&made[0], admissible), "a pool's own set is not judged")
+	s.plugin("history ms/"+made[0].GetName()).exits(2, "belongs to a MachineDeployment")
+}
+
+func TestTheTemplatesOfATopologysMachinePoolMustExist(t *testing.T) {
+	s := parallel(t).withoutHouseRules()
+	file := topology().with(class, `spec: {workers: {machinePools: [{class: spot,
+		bootstrap: {templateRef: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, name: misspelt}},
+		infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: standard-machine}}}]}}`).
+		with(depot, `spec: {topology: {workers: {machinePools: [{class: spot, name: spot}]}}}`)
+	s.check(file).exits(1, "KubeadmConfigTemplate misspelt does not exist", "the MachinePool spot of Cluster depot")
+}
