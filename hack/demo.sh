@@ -11,6 +11,9 @@ faulty=.lab/forbidden-key.yaml
 upgrade=.lab/upgrade.yaml
 admissible='.status.conditions[?(@.type=="MachinesAdmissible")]'
 patience=60
+label='{"spec":{"template":{"metadata":{"labels":{"node.cluster.x-k8s.io/tier":"batch"}}}}}'
+kubelet_flag='{"spec":{"template":{"spec":{"joinConfiguration":{"nodeRegistration":{"kubeletExtraArgs":[{"name":"max-pods","value":"50"}]}}}}}}'
+api_server_flag='{"spec":{"kubeadmConfigSpec":{"clusterConfiguration":{"apiServer":{"extraArgs":[{"name":"audit-log-maxage","value":"30"}]}}}}}'
 
 bold='' plain=''
 if [[ -t 1 && -z ${NO_COLOR:-} ]]; then
@@ -59,6 +62,13 @@ await_key_policy() {
 		sleep 0.2
 	done
 	fail "the policy ssh-key-required was not in force within $patience s; the last answer was: $answer"
+}
+
+# A history's times are whole seconds. This prints one that no write so far or to come falls in.
+next_second() {
+	sleep 1
+	date -u +%Y-%m-%dT%H:%M:%SZ
+	sleep 1
 }
 
 clean_up() {
@@ -112,8 +122,8 @@ condition md/shop-workers Admitted
 expect "True"
 
 step "6. A label edit becomes revision 2, which says who changed what."
-run "kubectl patch md/shop-workers --type=merge -p '{\"spec\":{\"template\":{\"metadata\":{\"labels\":{\"node.cluster.x-k8s.io/tier\":\"batch\"}}}}}'"
-run "kubectl capiguard history cluster/shop"
+run "kubectl patch md/shop-workers --type=merge -p '$label'"
+run "kubectl capiguard history md/shop-workers"
 expect "InPlace"
 expect "labels[node.cluster.x-k8s.io/tier]"
 
@@ -134,6 +144,21 @@ expect "Plan: "
 step "9. The webhooks fail open, so doctor proves by dry runs that they answer."
 run "kubectl capiguard doctor"
 expect "checks passed"
+
+step "10. An evening's edits: a kubelet flag in a template, an API server flag and a label."
+evening=$(next_second)
+run "kubectl patch kubeadmconfigtemplate/shop-workers --type=merge -p '$kubelet_flag'"
+run "kubectl patch kcp/shop-cp --type=merge -p '$api_server_flag'"
+run "kubectl patch md/shop-workers --type=merge -p '$label'"
+run "kubectl capiguard history cluster/shop --since $evening"
+expect "kubeletExtraArgs[max-pods]"
+expect "extraArgs[audit-log-maxage]"
+
+step "11. One undo takes the whole cluster back."
+run "kubectl capiguard undo cluster/shop --to-time $evening --yes"
+expect "3 objects to restore"
+expect "cluster/shop rolled back"
+run "kubectl diff -f examples/cluster.yaml"
 
 step "Every step went as it should."
 cat <<EOT

@@ -82,7 +82,7 @@ func TestAzureWithItsRealWebhooks(t *testing.T) {
 		}
 		alertsBefore, sentBefore := alerting(), sent()
 		s.check(file).exits(3, "the provider's webhook needs a Cluster with its AzureCluster")
-		s.create(file.get(template)).silent()
+		s.create(file.get(template)).warned("needs a Cluster with its AzureCluster")
 		s.create(file.get(controlPlane)).allowed()
 		assert.InDelta(t, sentBefore, sent(), 0, "the defaulter, which would sleep, is not called")
 		assert.InDelta(t, alertsBefore, alerting(), 0)

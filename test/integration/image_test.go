@@ -26,7 +26,7 @@ func TestTheImageRunsInAContainerAsTheDeploymentSays(t *testing.T) {
 
 	s := withoutCapiguard(t)
 	s.startCertManager()
-	s.givenClass(topology().get(class))
+	s.givenClass(topology().get(class)).label("house-rules", `"on"`)
 	service := s.serviceForPods()
 	s.shell("make deploy", "CHECKOUT="+checkoutCalling(t, env.Root, service.Port)).exits(0)
 	s.resolveServiceToLoopback()

@@ -9,6 +9,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"github.com/tidwall/gjson"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -60,7 +61,7 @@ func TestK3sWithItsRealController(t *testing.T) {
 		s := alone(t)
 		var mu sync.Mutex
 		created := map[bool]map[string]string{false: {}, true: {}}
-		s.webhook(hook{resources: "awsmachines, kthreesconfigs, machines", handle: func(_ context.Context, r admission.Request) admission.Response {
+		s.webhook(hook{resources: "awsmachines, kthreesconfigs, machines", versions: "v1, v1beta2", handle: func(_ context.Context, r admission.Request) admission.Response {
 			mu.Lock()
 			defer mu.Unlock()
 			created[*r.DryRun][r.Kind.Kind] = asCreated(objectIn(r))
@@ -117,6 +118,11 @@ func asCreated(object *unstructured.Unstructured) string {
 	}
 	annotations := object.GetAnnotations()
 	delete(annotations, "cluster.x-k8s.io/conversion-data")
+	for key, value := range annotations {
+		if gjson.Valid(value) {
+			annotations[key] = gjson.Get(value, `@pretty:{"sortKeys":true}`).Raw
+		}
+	}
 	return generated.ReplaceAllString(string(must(yaml.Marshal(map[string]any{
 		"name": object.GetName(), "labels": object.GetLabels(), "annotations": annotations, "finalizers": object.GetFinalizers(), "owners": owners, "spec": object.Object["spec"],
 	}))), "NAME")

@@ -2,6 +2,7 @@ package integration
 
 import (
 	"os"
+	"os/exec"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -11,6 +12,8 @@ import (
 	"github.com/drone/envsubst/v2"
 	"github.com/stretchr/testify/assert"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/client-go/discovery"
 
 	"github.com/capiguard/capiguard/test/lab"
 )
@@ -25,7 +28,8 @@ var variables = map[string]string{
 	"AWS_REGION": "eu-west-1", "AWS_SSH_KEY_NAME": "ops", "SSH_KEY_NAME": "ops", "AWS_S3_BUCKET_NAME": "shop-ignition",
 	"AWS_CONTROL_PLANE_MACHINE_TYPE": "m6i.large", "AWS_NODE_MACHINE_TYPE": "m6i.large",
 
-	"AZURE_LOCATION": "westeurope", "AZURE_SUBSCRIPTION_ID": someUUID, "AZURE_TENANT_ID": someUUID, "AZURE_CLIENT_ID": someUUID,
+	"AZURE_SSH_PUBLIC_KEY": "ssh-ed25519 AAAA",
+	"AZURE_LOCATION":       "westeurope", "AZURE_SUBSCRIPTION_ID": someUUID, "AZURE_TENANT_ID": someUUID, "AZURE_CLIENT_ID": someUUID,
 	"AZURE_CLIENT_ID_USER_ASSIGNED_IDENTITY": someUUID, "AZURE_SERVER_APP_ID": "app", "CLUSTER_IDENTITY_NAME": "identity",
 	"AZURE_CLUSTER_IDENTITY_SECRET_NAME": "identity", "AZURE_CLUSTER_IDENTITY_SECRET_NAMESPACE": "default",
 	"AZURE_CONTROL_PLANE_MACHINE_TYPE": "Standard_D2s_v3", "AZURE_NODE_MACHINE_TYPE": "Standard_D2s_v3",
@@ -35,12 +39,24 @@ var variables = map[string]string{
 	"GCP_CONTROL_PLANE_MACHINE_TYPE": "n2-standard-2", "GCP_NODE_MACHINE_TYPE": "n2-standard-2",
 }
 
+// trueFindings are the API server's own refusals of published templates.
+var trueFindings = map[string]string{
+	// Each needs a feature gate of Azure's provider, which the lab leaves off.
+	"templates cluster-template-edgezone.yaml":              "only if the EdgeZone feature flag is enabled",
+	"templates cluster-template-apiserver-ilb.yaml":         "Public Load Balancers cannot have a Private IP",
+	"templates cluster-template-windows-apiserver-ilb.yaml": "Public Load Balancers cannot have a Private IP",
+	// K3s's sample has this field one level too high.
+	"aws k3s-template.yaml": `unknown field "spec.kthreesConfigSpec.disableComponents"`,
+}
+
 // published is a provider's template or kustomization, filled in as clusterctl would, and with no namespace.
 // One that holds only a Cluster with a topology comes after the class that it is published with.
 func published(path string) verbatim {
 	read := os.ReadFile
 	if filepath.Ext(path) == "" {
-		read = lab.Kustomize
+		read = func(dir string) ([]byte, error) {
+			return exec.Command(env.Kubectl(), "kustomize", "--load-restrictor=LoadRestrictionsNone", dir).Output()
+		}
 	}
 	source := string(must(read(path)))
 	if class, found := strings.CutSuffix(path, "topology.yaml"); found {
@@ -50,10 +66,15 @@ func published(path string) verbatim {
 	return verbatim(must(envsubst.Eval(source, func(name string) string { return variables[name] })))
 }
 
-func notServed(object *unstructured.Unstructured) bool {
-	kind := object.GroupVersionKind()
-	_, err := env.Client.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
-	return err != nil
+// labServes reports whether the lab has every kind in a file. The file may lack variables, and so be no YAML.
+func labServes(file verbatim) bool {
+	served := sets.New[string]()
+	for _, group := range must(discovery.NewDiscoveryClientForConfigOrDie(env.Config).ServerPreferredResources()) {
+		for _, resource := range group.APIResources {
+			served.Insert("kind: " + resource.Kind)
+		}
+	}
+	return served.HasAll(regexp.MustCompile(`(?m)^kind: \w+`).FindAllString(file.String(), -1)...)
 }
 
 // tryPublished checks and applies each template that matches the pattern, and wants no warning
@@ -65,7 +86,7 @@ func tryPublished(t *testing.T, pattern string, wantTried, wantLeftOut int) {
 			continue // It comes with its Cluster.
 		}
 		name, file := filepath.Base(filepath.Dir(path))+" "+filepath.Base(path), published(path)
-		if slices.ContainsFunc(parse(file.String()), notServed) {
+		if !labServes(file) {
 			leftOut = append(leftOut, name)
 			continue
 		}
@@ -74,6 +95,11 @@ func tryPublished(t *testing.T, pattern string, wantTried, wantLeftOut int) {
 			s := parallel(t).withoutHouseRules()
 			if strings.Contains(file.String(), "kind: AzureMachineTemplate") {
 				s.givenAzureNeighbour()
+			}
+			if words := trueFindings[name]; words != "" {
+				s.check(file).exits(1, words, "1 error, 0 warnings")
+				assert.NotContains(t, s.kubectl(file, "apply").exits(1, words).stderr, "capiguard")
+				return
 			}
 			checked := s.check(file, "--fail-on=warning").exits(0, "0 warnings")
 			assert.NotContains(t, checked.stdout, " 0 admitted")

@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"cmp"
 	"context"
 	"crypto/tls"
 	"encoding/base64"
@@ -93,7 +94,9 @@ func (s *sandbox) policy(resources, expression, message string) rule {
 // hook describes a webhook that a test serves.
 type hook struct {
 	resources string
-	mutating  bool
+	// versions are those that it takes, if not all.
+	versions string
+	mutating bool
 	// first has it called before every other mutating webhook. Otherwise it comes last.
 	first bool
 	// more is further fields of the webhook, in YAML.
@@ -137,11 +140,11 @@ webhooks:
   - name: %[2]s
     clientConfig: {url: %[3]q, caBundle: %[4]s}
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[5]s}}
-    rules: [{apiGroups: ["*"], apiVersions: ["*"], operations: [CREATE], resources: [configmaps, %[6]s]}]
+    rules: [{apiGroups: ["*"], apiVersions: [%[8]s], operations: [CREATE], resources: [configmaps, %[6]s]}]
     sideEffects: None
     admissionReviewVersions: [v1]
     %[7]s
-`, kind, name, url, base64.StdEncoding.EncodeToString(env.CA), s.ns, h.resources, h.more))
+`, kind, name, url, base64.StdEncoding.EncodeToString(env.CA), s.ns, h.resources, h.more, cmp.Or(h.versions, `"*"`)))
 }
 
 func always(response admission.Response) func(context.Context, admission.Request) admission.Response {
