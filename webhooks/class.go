@@ -112,9 +112,9 @@ func (a *answer) reportClass(class string, users []client.ObjectKey, effects []c
 			broken, example = append(broken, users[i].String()), cmp.Or(example, f.breakage)
 		}
 	}
-	coverage := fmt.Sprintf("%d of its %s could be checked in the time allowed", judged, text.Count(len(users), "Cluster"))
+	coverage := fmt.Sprintf("%d of its %s could be checked", judged, text.Count(len(users), "Cluster"))
 	if judged < len(users) {
-		coverage += "; kubectl capiguard check -f checks them all"
+		coverage += " in the time allowed; kubectl capiguard check -f checks them all"
 	}
 	switch count := len(broken); {
 	case count > maxNamedClusters:

@@ -93,5 +93,5 @@ func TestThePlanOfATopologyIsWhatClusterAPIThenDoes(t *testing.T) {
 // livingTopology is the example with what the lab needs to bring it to life.
 func livingTopology() manifests {
 	return topology().with(depot, `metadata: {labels: {lab.capiguard.io/run: "true"}}`).
-		with(id{kcp.kind.GroupVersion().WithKind("KubeadmControlPlaneTemplate"), "standard"}, `spec: {template: {spec: {kubeadmConfigSpec: `+externalEtcd+`}}}`)
+		with(classKCP, `spec: {template: {spec: {kubeadmConfigSpec: `+externalEtcd+`}}}`)
 }

@@ -22,7 +22,7 @@ func TestKubectlCompletesNamesRevisionsAndFlagValues(t *testing.T) {
 	// The last line is cobra's directive: 4 is no file names, 6 also no space, 36 also keep the order.
 	const revisions = "2\tInPlace: to batch :0 \\x1b[31m\n1\tInitial\n:36\n"
 	for line, want := range map[string]string{
-		"history ":                     "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\ncluster/\tCluster\n:6\n",
+		"history ":                     "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\ncluster/\tCluster\nclusterclass/\tClusterClass\n:6\n",
 		"history md/":                  "md/batch\nmd/shop-workers\n:4\n",
 		"check machinedeployments/sh":  "machinedeployments/shop-workers\n:4\n",
 		"status cluster/":              "cluster/shop\n:4\n",

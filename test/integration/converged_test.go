@@ -36,7 +36,7 @@ func TestConvergedOverTheLifeOfAControlPlane(t *testing.T) {
 		for _, node := range failed {
 			s.setNodeReady(node, "False")
 		}
-		assertHolds(s.t, s.awaitVerdict("False", "Degraded", "1 of 3 desired"), "Machine "+failed[0]+" is not ready", "container runtime is down")
+		assertHolds(s.t, s.awaitVerdict("False", "Degraded", "1 of 3 desired"), " and 1 more are not ready", "container runtime is down")
 		s.eventually("Cluster API has counted them", func(c *assert.CollectT) {
 			old := s.get(v1beta1(kcp))
 			assert.EqualValues(c, 1, number(old, "status", "readyReplicas"))

@@ -31,6 +31,11 @@ type id struct {
 
 func (i id) named(name string) id { return id{i.kind, name} }
 
+// reference is how a ClusterClass refers to a template.
+func (i id) reference() string {
+	return fmt.Sprintf(`{apiVersion: %s, kind: %s, name: %s}`, i.kind.GroupVersion(), i.kind.Kind, i.name)
+}
+
 func awsKind(kind string) schema.GroupVersionKind {
 	return schema.GroupVersionKind{Group: "infrastructure.cluster.x-k8s.io", Version: "v1beta2", Kind: kind}
 }

@@ -77,7 +77,9 @@ func TestAnEveningsEditsToAClusterWithAClassAreShownAndTakenBack(t *testing.T) {
 	const poolB = `{class: general, name: pool-b, replicas: 0}`
 	pool := func(fields string) string { return `{class: general, name: pool-a, replicas: 1, ` + fields + `}` }
 	const web, batch = `metadata: {labels: {node.cluster.x-k8s.io/tier: web}}`, `metadata: {labels: {node.cluster.x-k8s.io/tier: batch}}`
-	s.given(livingTopology().with(depot, pools(pool(web), poolB)))
+	// Cluster API lets nobody edit the spec of a control plane's template.
+	audited := patched(livingTopology().get(classKCP), `{metadata: {name: audited}, spec: {template: {spec: {kubeadmConfigSpec: `+apiServerFlag("30")+`}}}}`)
+	s.given(append(livingTopology().with(depot, pools(pool(web), poolB)), audited))
 	s.converges("depot")
 	s.awaitHealth(depot, "Current", "Healthy", "")
 	before, evening := s.specs(), s.mark()
@@ -96,7 +98,7 @@ func TestAnEveningsEditsToAClusterWithAClassAreShownAndTakenBack(t *testing.T) {
 		s.awaitRevision(workers, fmt.Sprint(i+2))
 		s.mark()
 	}
-	s.editAs("ben", classKCP, `spec: {template: {spec: {kubeadmConfigSpec: `+apiServerFlag("30")+`}}}`, "audit")
+	s.editAs("ben", class, `spec: {controlPlane: {templateRef: {name: audited}}}`, "audit")
 	s.awaitRevision(id{kcp.kind, s.list(kcp.kind)[0].GetName()}, "2")
 	s.mark()
 	s.editAs("cho", depot, throughput(500), "faster disks")
@@ -107,7 +109,7 @@ func TestAnEveningsEditsToAClusterWithAClassAreShownAndTakenBack(t *testing.T) {
 		"Cluster by ana (batch only): spec.topology.workers.machineDeployments[pool-a].taints=", "machineDeployments[pool-b]=\nMachineDeployment by ana (batch only): spec.template.spec.taints",
 		"\nMachineDeployment by ben (fewer pods): spec.template.spec.bootstrap.configRef.name=",
 		`[node.cluster.x-k8s.io/tier]="batch"`+"\nMachineDeployment by cho (relabel)",
-		"KubeadmControlPlaneTemplate by ben (audit):", "\nKubeadmControlPlane by ben (audit): spec.kubeadmConfigSpec",
+		`ClusterClass by ben (audit): spec.controlPlane.templateRef.name="audited"`, "\nKubeadmControlPlane by ben (audit): spec.kubeadmConfigSpec",
 		"Cluster by cho (faster disks): spec.topology.variables[diskThroughput].value=500", "\nMachineDeployment by cho (faster disks)")
 	s.plugin("history cluster/depot").exits(0, "└─md/"+workers.name, "topology, for cho", "variables[diskThroughput].value: 250 -> 500")
 

@@ -124,7 +124,7 @@ func TestAWSsMainTemplateAppliesUnchanged(t *testing.T) {
 func TestAWSsOtherTemplatesApplyUnchanged(t *testing.T) {
 	long(t)
 	t.Parallel()
-	tryPublished(t, publishedByAWS(t, "cluster-template-*.yaml"), 8, 11)
+	tryPublished(t, publishedByAWS(t, "cluster-template-*.yaml"), 7, 12)
 }
 
 func publishedBy(t *testing.T, guest lab.Guest, pattern string) string {

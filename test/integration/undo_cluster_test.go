@@ -1,7 +1,6 @@
 package integration
 
 import (
-	"encoding/json"
 	"fmt"
 	"math/rand/v2"
 	"regexp"
@@ -10,10 +9,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 func TestAnAPIServerFlagIsUndoneOnTheControlPlane(t *testing.T) {
@@ -107,14 +104,13 @@ func TestAnUndoWritesNothingIfADryRunFailsAndCanBeFinishedIfItIsCutOff(t *testin
 func TestAClassAndItsClusterGoBackTogether(t *testing.T) {
 	long(t)
 	s := parallel(t).withoutHouseRules()
-	s.given(topology())
+	s.given(append(topology(), shop().get(mdTemplate)))
 	m := s.managed()
 	before, then := s.specs(), s.mark()
-	wider := s.get(class)
-	classes := kinds.Path("spec.workers").In(wider.Object).(map[string]any)
-	extra := runtime.DeepCopyJSONValue(classes["machineDeployments"].([]any)[0]).(map[string]any)
-	extra["class"], classes["machineDeployments"] = "extra", append(classes["machineDeployments"].([]any), extra)
-	s.edit(class, `spec: {workers: `+string(must(json.Marshal(classes)))+`}`).allowed()
+	poolClass := func(name string, machines id) string {
+		return fmt.Sprintf(`{class: %s, bootstrap: {templateRef: %s}, infrastructure: {templateRef: %s}}`, name, classWorkers.reference(), machines.reference())
+	}
+	s.edit(class, `spec: {workers: {machineDeployments: [`+poolClass("general", classMachines)+`, `+poolClass("extra", mdTemplate)+`]}}`).allowed()
 	s.await(class, "VariablesReady", "True", "VariablesReady")
 	s.edit(depot, pools(`{class: general, name: pool-a, replicas: 1, metadata: {labels: {node.cluster.x-k8s.io/tier: web}}}`, `{class: extra, name: added, replicas: 1}`)).allowed()
 	s.eventually("the pool is there", func(c *assert.CollectT) { assert.Len(c, s.list(md.kind), 2) })
@@ -190,7 +186,7 @@ func randomEdit(random *rand.Rand) (id, string) {
 		{class, `spec: {controlPlane: {metadata: {labels: {a: "` + value + `"}}}}`},
 		{classWorkers, kubeletFlag(value)},
 		{classWorkers, `spec: {template: {spec: ` + fileWith(secretContent+value) + `}}`},
-		{classKCP, `spec: {template: {spec: {kubeadmConfigSpec: ` + apiServerFlag(value) + `}}}`},
+		{classKCP, `spec: {template: {metadata: {labels: {a: "` + value + `"}}}}`}, // The rest of it is immutable.
 	}
 	edit := edits[random.IntN(len(edits))]
 	return edit.object, edit.patch

@@ -53,10 +53,13 @@ func (s installer) serve(service *lab.Service, pod *lab.Pod) {
 	s.eventually("the pod is an endpoint", func(c *assert.CollectT) { assert.Contains(c, service.Endpoints(), replica) })
 }
 
+var streamed = cluster.named("streamed")
+
 // stream edits a pool and a control plane until stop is called. Each sound edit
 // must be the next revision, and each faulty one must be refused.
 func (s installer) stream() (await, stop func()) {
-	s.given(shop().with(cluster, pausedCluster).only(kcpTemplate, awsCluster, cluster, kcp))
+	// Under its own name the paused Cluster would be the canary's too, and excuse its faults.
+	s.given(append(shop().only(kcpTemplate, awsCluster), copyOf(cluster, streamed.name, pausedCluster), shop().get(kcp)))
 	var writer sync.WaitGroup
 	var done atomic.Bool
 	var rounds atomic.Int32
@@ -67,7 +70,9 @@ func (s installer) stream() (await, stop func()) {
 			edited := s.edit(kcp, `spec: {kubeadmConfigSpec: `+apiServerFlag(strconv.Itoa(n))+`}`)
 			assert.NoError(s.t, edited.err)
 			assert.Equal(s.t, strconv.Itoa(n), edited.object.GetAnnotations()[history.RevisionAnnotation])
-			assert.Regexp(s.t, "cost-center must not be none|in time", s.tryFault().told(), "round %d", n)
+			if fault := s.tryFault(); !timeoutMessage.MatchString(fault.told()) {
+				assert.ErrorContains(s.t, fault.err, "cost-center must not be none", "round %d", n)
+			}
 			rounds.Add(1)
 		}
 	})
@@ -89,7 +94,7 @@ func TestAnUpgradeFromTheReleaseAndTheWayBackMissNoWrite(t *testing.T) {
 		"by make deploy": {"make deploy", "make deploy", "make deploy", "true"},
 		"by Helm, with the old values": {
 			"helm install" + release + " --set 'excludeNamespaces={legacy}'", "helm upgrade" + release + " --reuse-values",
-			"helm rollback capiguard --namespace default", "helm uninstall capiguard --namespace default --ignore-not-found",
+			"helm rollback capiguard --namespace default --server-side=false", "helm uninstall capiguard --namespace default --ignore-not-found",
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -122,7 +127,7 @@ func TestAnUpgradeFromTheReleaseAndTheWayBackMissNoWrite(t *testing.T) {
 			s.shell(way.upgrade, current).exits(0)
 			awaitWrites()
 			roll(env.Server.Path)
-			s.await(cluster, specConsistent, "True", "Consistent")
+			s.await(streamed, specConsistent, "True", "Consistent")
 			awaitWrites()
 
 			s.shell(way.back, old).exits(0)

@@ -73,11 +73,11 @@ func touches(r *timeline.Revision, change history.Change, root convergence.Root)
 	var value any
 	_ = json.Unmarshal(change.To, &value) // A field that was removed has none.
 	kind := r.Object.Kind()
-	if root.Object.Kind != "" {
-		for _, path := range []kinds.Path{kind.InfrastructureRefIn(r.Object.Object), kind.BootstrapRef} {
-			if path != "" && path.Covers(change.Path) && capi.RefAt(r.Object.Unstructured, path).Kind == root.Object.Kind+clusterv1.TemplateSuffix {
-				return true
-			}
+	for _, path := range []kinds.Path{kind.InfrastructureRefIn(r.Object.Object), kind.BootstrapRef} {
+		if path != "" && path.Covers(change.Path) {
+			// Templates of different kinds often have one name.
+			template := capi.RefAt(r.Object.Unstructured, path)
+			return template.Kind == root.Object.Kind+clusterv1.TemplateSuffix || quotes(root.Words, template.Kind+" "+template.Name)
 		}
 	}
 	// The names and kinds of objects say nothing of a field.

@@ -9,6 +9,7 @@ import (
 	"os"
 	"time"
 
+	"github.com/fluxcd/cli-utils/pkg/kstatus/polling"
 	"github.com/fluxcd/pkg/ssa"
 	"github.com/fluxcd/pkg/ssa/normalize"
 	"github.com/fluxcd/pkg/ssa/utils"
@@ -54,7 +55,9 @@ func run() error {
 		return err
 	}
 
-	manager := ssa.NewResourceManager(c, nil, ssa.Owner{Field: "kustomize-controller", Group: "kustomize.toolkit.fluxcd.io"})
+	// Flux applies a ClusterClass first, and polls until it is ready.
+	poller := polling.NewStatusPoller(c, c.RESTMapper(), polling.Options{})
+	manager := ssa.NewResourceManager(c, poller, ssa.Owner{Field: "kustomize-controller", Group: "kustomize.toolkit.fluxcd.io"})
 	manager.SetOwnerLabels(objects, "fleet", "flux-system")
 	options := ssa.DefaultApplyOptions()
 	options.Force, options.WaitInterval = *force, 100*time.Millisecond
