@@ -82,9 +82,10 @@ func Judge(object *unstructured.Unstructured, e Evidence) Verdict {
 	} else if kind.Role == kinds.ControlPlane {
 		o.initialized = kinds.Path("status.initialization.controlPlaneInitialized").In(object.Object) == true
 	}
-	if kind.Cloner == kinds.ByMachineSet {
+	switch kind.Cloner {
+	case kinds.ByMachineSet:
 		o.readMachineSets(kind, e)
-	} else if kind.Cloner == kinds.AsMachineSet {
+	case kinds.AsMachineSet:
 		o.readHold(o.GetName(), o.conditions, e.Skewed)
 	}
 	return o.judge(e)

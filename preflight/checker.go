@@ -84,7 +84,8 @@ func (c *Checker) Check(ctx context.Context, s Subject) Result {
 
 	var result Result
 	for i, answer := range answers {
-		finding, wasSent := Finding{}, true
+		var finding Finding
+		wasSent := true
 		select {
 		case finding, wasSent = <-answer:
 		case <-ctx.Done():

@@ -60,7 +60,7 @@ func (s *store) patch(t *testing.T, value int, checkTime time.Duration) bool {
 	for range 100 {
 		w := write{Write: policy.Write{Object: capi.New(capi.Cluster), Old: capi.New(capi.Cluster)}}
 		w.Object.Object["spec"] = int64(value)
-		assert.NoError(t, s.Get(t.Context(), client.ObjectKey{}, w.Old))
+		assert.NoError(t, s.Get(t.Context(), client.ObjectKey{}, w.Old)) //nolint:testifylint // Only the test's own goroutine may stop it.
 		a, err := s.updates.judge(t.Context(), w, func(context.Context, write) (a answer, _ error) {
 			s.checks.Add(1)
 			if <-time.After(checkTime); value < 0 {
@@ -68,7 +68,7 @@ func (s *store) patch(t *testing.T, value int, checkTime time.Duration) bool {
 			}
 			return a, nil
 		})
-		assert.NoError(t, err)
+		assert.NoError(t, err) //nolint:testifylint // Only the test's own goroutine may stop it.
 		if a.refusals != nil || s.commit(w.Old.GetResourceVersion(), 1) {
 			return a.refusals == nil
 		}

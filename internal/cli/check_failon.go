@@ -16,7 +16,7 @@ type failOn struct{ words, allowed []string }
 
 func addFailOn(cmd *cobra.Command) *failOn {
 	f := &failOn{allowed: append([]string{report.OnRollout, report.OnDelete, report.OnWarning}, check.Reasons()...)}
-	cmd.Flags().Var(f, "fail-on", "Also exit 1 on these: rollout, delete, warning, or the reason of a finding, such as TemplateEdited.")
+	cmd.Flags().Var(f, "fail-on", "Also exit 1 on these. Any of: rollout, delete, warning. A finding's reason, such as TemplateEdited, works too.")
 	_ = cmd.RegisterFlagCompletionFunc("fail-on", func(_ *cobra.Command, _ []string, typed string) (offers []string, _ cobra.ShellCompDirective) {
 		for _, word := range f.allowed {
 			offers = append(offers, typed[:strings.LastIndex(typed, ",")+1]+word)

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"os"
-	"regexp"
 	"strings"
 	"testing"
 	"time"
@@ -152,7 +151,7 @@ func TestEveryReasonHasItsEntryInTheDocs(t *testing.T) {
 	for _, section := range strings.Split(page, "\n### ")[1:] {
 		title, text, _ := strings.Cut(section, "\n")
 		documented = append(documented, Reason(title))
-		assert.Regexp(t, regexp.MustCompile("(?s)```.*\\*\\*Cure\\.\\*\\*.*\\*\\*Silence\\*\\*"), text, title)
+		assert.Regexp(t, "(?s)```.*\\*\\*Cure\\.\\*\\*.*\\*\\*Silence\\*\\*", text, title)
 	}
 	assert.Equal(t, Reasons(), documented)
 }

@@ -34,7 +34,7 @@ func perform(tasks []string, step func(string)) report {
 			select {}
 		case "grow":
 			for kept := []string{}; ; {
-				kept = append(kept, strings.Repeat("x", 1<<10)) //nolint:staticcheck // It is never read.
+				kept = append(kept, strings.Repeat("x", 1<<10))
 			}
 		case "churn":
 			for range 4 * MaxMemory >> 20 {

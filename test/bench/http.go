@@ -30,9 +30,10 @@ func send(ctx context.Context, c *http.Client, method, url string, body []byte) 
 		return reply{}, err
 	}
 	request.Header.Set("Content-Type", "application/json")
-	if method == http.MethodPatch {
+	switch method {
+	case http.MethodPatch:
 		request.Header.Set("Content-Type", "application/merge-patch+json")
-	} else if method == serverSideApply {
+	case serverSideApply:
 		request.Method = http.MethodPatch
 		request.Header.Set("Content-Type", "application/apply-patch+yaml")
 	}

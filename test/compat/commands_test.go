@@ -64,7 +64,7 @@ var (
 	// it means with no value, and its description, which may go on in deeper lines.
 	listedFlag  = regexp.MustCompile(`(?m)^  (?:(-\w), |    )(--[\w-]+)( [\w-]+)?(?:\[=(.*?)\])?(.*(?:\n {7,}.*)*)`)
 	flagDefault = regexp.MustCompile(`\(default (.*)\)$`)
-	flagChoices = regexp.MustCompile(`One of: ([^.]*)\.`)
+	flagChoices = regexp.MustCompile(`(?:One|Any) of: ([^.]*)\.`)
 )
 
 func addFlags(facts offer, command, help string) {

@@ -51,7 +51,7 @@ func TestABrokenPromiseIsNoticed(t *testing.T) {
 	for _, p := range promises {
 		for _, e := range p.sabotage {
 			content := sabotaged.read(t, e.file)
-			require.True(t, strings.Contains(content, e.from), "the release's %s does not hold %q", e.file, e.from)
+			require.Contains(t, content, e.from, "in the release's %s", e.file)
 			require.NoError(t, os.WriteFile(sabotaged.path(e.file), []byte(strings.ReplaceAll(content, e.from, e.to)), 0o600))
 		}
 	}

@@ -133,7 +133,7 @@ func (c *chaos) rotateTemplates() {
 
 		// Nothing brings this cluster to life, so only a false alarm could have ended the wait.
 		_ = cmd.Process.Kill()
-		assert.EqualError(s.t, cmd.Wait(), "signal: killed", w.printed())
+		require.EqualError(s.t, cmd.Wait(), "signal: killed", w.printed())
 		assert.NotContains(s.t, w.printed(), "Blocked")
 		assert.Empty(s.t, stopWatching())
 	})

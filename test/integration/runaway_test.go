@@ -29,7 +29,7 @@ func (s *sandbox) awaitWarning(words string, dryRun func() *outcome) {
 	s.t.Helper()
 	s.eventually("a warning says that "+words, func(c *assert.CollectT) {
 		o := dryRun()
-		assert.NoError(s.t, o.err)
+		assert.NoError(s.t, o.err) //nolint:testifylint // Only the test's own goroutine may stop it.
 		assert.Contains(c, o.told(), words)
 	})
 }

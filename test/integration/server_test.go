@@ -197,9 +197,9 @@ func TestABurstOfAppliesWaitsOnNoRateLimitOfOurs(t *testing.T) {
 	for i, o := range outcomes {
 		switch {
 		case i%2 == 0:
-			assert.NoError(t, o.err)
+			require.NoError(t, o.err)
 		case o.err != nil:
-			assert.ErrorContains(t, o.err, "sshKeyName")
+			require.ErrorContains(t, o.err, "sshKeyName")
 		default:
 			assert.Regexp(t, "not checked|without a check", strings.Join(o.warnings, "\n"))
 		}

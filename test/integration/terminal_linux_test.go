@@ -66,7 +66,7 @@ func TestTheUndoOfAClusterAsksOnATerminalBeforeItReplacesAMachine(t *testing.T) 
 		assert.True(c, slices.ContainsFunc(s.list(awsKind("AWSMachine")), func(clone unstructured.Unstructured) bool {
 			return clone.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation] == "next"
 		}))
-		assert.Greater(c, number(s.get(md), "status", "replicas"), int64(0))
+		assert.Positive(c, number(s.get(md), "status", "replicas"))
 	})
 	answering := func(answer string) run {
 		keyboard, terminal := openTerminal(t)

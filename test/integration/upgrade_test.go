@@ -68,7 +68,7 @@ func (s installer) stream() (await, stop func()) {
 		for n := 2; n < most && !done.Load(); n++ {
 			assert.True(s.t, s.recorded(), "round %d", n)
 			edited := s.edit(kcp, `spec: {kubeadmConfigSpec: `+apiServerFlag(strconv.Itoa(n))+`}`)
-			assert.NoError(s.t, edited.err)
+			assert.NoError(s.t, edited.err) //nolint:testifylint // Only the test's own goroutine may stop it.
 			assert.Equal(s.t, strconv.Itoa(n), edited.object.GetAnnotations()[history.RevisionAnnotation])
 			if fault := s.tryFault(); !timeoutMessage.MatchString(fault.told()) {
 				assert.ErrorContains(s.t, fault.err, "cost-center must not be none", "round %d", n)
