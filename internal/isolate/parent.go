@@ -24,8 +24,8 @@ const slowStep = 250 * time.Millisecond
 
 var (
 	errNoAnswer = errors.New("the child process ended before it began")
-	// outOfMemory is what the runtime says when the system or the stack's limit refuses it memory.
-	outOfMemory = regexp.MustCompile(`out of memory|cannot allocate memory|stack overflow`)
+	// outOfMemory is what the runtime says when the system or the stack's limit refuses it memory. The last is the race detector's.
+	outOfMemory = regexp.MustCompile(`out of memory|cannot allocate memory|stack overflow|address space collisions`)
 )
 
 // message is one line from a child. It has one field set.
