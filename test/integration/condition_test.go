@@ -141,8 +141,11 @@ func TestAtRestWeWriteNothing(t *testing.T) {
 	s.await(kcp, admissible, "True", "Admitted")
 	s.await(cluster, admissible, "False", "InfrastructureDenied")
 	s.eventually("the first Machine has got as far as it can", func(c *assert.CollectT) {
-		assert.Contains(c, conditionOf(s.get(kcp), converged).Message, "is starting: InfrastructureReady")
+		for _, object := range []id{kcp, cluster} {
+			assert.Contains(c, conditionOf(s.get(object), converged).Message, "is starting: InfrastructureReady")
+		}
 	})
+	s.await(cluster, specConsistent, "True", "Consistent")
 
 	// A new process judges everything again, and goes on probing what is denied.
 	s.restartServerWith()

@@ -17,7 +17,7 @@ type runaway struct{ template, words string }
 
 var runaways = []runaway{
 	{"{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}", `the patch "extra" was still running when time ran out`},
-	{`{{ range until 100000 }}{{ range until 100000 }}{{ repeat 1000 "x" }}{{ end }}{{ end }}`, `the patch "extra" needs more than 128 MiB of memory`},
+	{`{{ range until 100000 }}{{ range until 100000 }}{{ repeat 1000000 "x" }}{{ end }}{{ end }}`, `the patch "extra" needs more than 128 MiB of memory`},
 }
 
 func (r runaway) class() *unstructured.Unstructured {
