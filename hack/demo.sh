@@ -12,7 +12,7 @@ upgrade=.lab/upgrade.yaml
 admissible='.status.conditions[?(@.type=="MachinesAdmissible")]'
 patience=60
 label='{"spec":{"template":{"metadata":{"labels":{"node.cluster.x-k8s.io/tier":"batch"}}}}}'
-kubelet_flag='{"spec":{"template":{"spec":{"joinConfiguration":{"nodeRegistration":{"kubeletExtraArgs":[{"name":"max-pods","value":"50"}]}}}}}}'
+kubelet_flag='{"spec":{"template":{"spec":{"joinConfiguration":{"nodeRegistration":{"kubeletExtraArgs":[{"name":"cloud-provider","value":"external"},{"name":"max-pods","value":"50"}]}}}}}}'
 api_server_flag='{"spec":{"kubeadmConfigSpec":{"clusterConfiguration":{"apiServer":{"extraArgs":[{"name":"audit-log-maxage","value":"30"}]}}}}}'
 
 bold='' plain=''
@@ -158,7 +158,8 @@ step "11. One undo takes the whole cluster back."
 run "kubectl capiguard undo cluster/shop --to-time $evening --yes"
 expect "3 objects to restore"
 expect "cluster/shop rolled back"
-run "kubectl diff -f examples/cluster.yaml"
+run "kubectl capiguard diff cluster/shop --since $evening"
+[[ $output != *@@* ]] || fail "nothing should differ from the start of the evening"
 
 step "Every step went as it should."
 cat <<EOT

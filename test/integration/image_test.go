@@ -55,7 +55,7 @@ func TestTheImageRunsInAContainerAsTheDeploymentSays(t *testing.T) {
 		s.edit(canaryWorkers, unbilledMD).refused("cost-center must not be none")
 		assert.True(t, s.recorded())
 		// A child process renders the class.
-		s.create(patched(topology().get(depot), throughput(50)), client.DryRunAll).refused(tooSlow)
+		s.create(topology().get(depot), client.DryRunAll).refused("the pool pool-a of Cluster depot", "sshKeyName must be one of")
 		pod.Stop()
 
 		log := string(must(os.ReadFile(pod.Log)))
