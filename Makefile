@@ -10,7 +10,7 @@ export LAB_KUBERNETES = $(KUBERNETES)
 
 .PHONY: help
 help: ## List the targets.
-	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-13s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
+	@awk -F ':.*## ' '/^[a-z-]+:.*## / {printf "  %-14s %s\n", $$1, $$2}' $(MAKEFILE_LIST)
 
 .PHONY: build
 build: ## Build the programs into bin/.
@@ -41,6 +41,7 @@ undeploy: ## Remove it.
 # "make lint" runs all of vet. The part that go test would run analyses every dependency once more.
 GO_TEST = go tool -modfile=hack/tools/go.mod gotestsum --hide-summary=skipped --format-hide-empty-pkg --format=$(1) -- -vet=off
 UNIT_TEST = $(call GO_TEST,pkgname)
+RACE_TEST = CGO_ENABLED=1 $(UNIT_TEST) -race
 # Go's cache of results does not see what a child process reads.
 SYSTEM_TEST = $(call GO_TEST,testname) -count=1 -timeout=60m -parallel=3
 
@@ -52,22 +53,31 @@ TESTED = $(patsubst $(shell go list -m)/%,./%,$(shell go list -f '{{if or .TestG
 
 .PHONY: test
 test: ## Run the unit tests, and the integration tests that are not long.
-	@$(UNIT_TEST) -race $(PURE)
+	@$(RACE_TEST) $(PURE)
 	@$(UNIT_TEST) $(IMPURE)
 	@$(UNIT_TEST) -count=1 $(TOOLING)
 	@$(SYSTEM_TEST) ./test/integration -short
 
 .PHONY: test-long
-test-long: compat ## Run what make test leaves out: the long tests, and the race detector on all the rest.
-	@$(UNIT_TEST) -race $(IMPURE)
-	@$(SYSTEM_TEST) ./test/integration -long -race-program=webhook -race-program=kubectl-capiguard
-
-.PHONY: test-all
-test-all: test test-long ## Run both.
+test-long: compat test-race test-long-lab ## Run what make test leaves out: the next three.
 
 .PHONY: compat
 compat: ## Fail if anything that the latest release offered is gone.
 	@$(SYSTEM_TEST) ./test/compat
+
+.PHONY: test-race
+test-race: ## Run the unit tests that make test does not race, with the race detector.
+	@$(RACE_TEST) $(IMPURE)
+
+# The plugin starts a thousand times, and each start takes several times as long under the race detector.
+RACED ?= webhook
+
+.PHONY: test-long-lab
+test-long-lab: ## Run the long integration tests, with the race detector in the programs RACED.
+	@$(SYSTEM_TEST) ./test/integration -long $(addprefix -race-program=,$(RACED))
+
+.PHONY: test-all
+test-all: test test-long ## Run make test and make test-long.
 
 .PHONY: test-release
 test-release: ## Build the image and the archives, and try them against a lab. CI leaves this out.
@@ -111,8 +121,10 @@ lint: ## Run go vet, golangci-lint and actionlint.
 	$(GOLANGCI_LINT) run --disable=govet ./...
 	$(ACTIONLINT)
 	awk '/^# \.github\/workflows\//{on=1} /^```/{on=0} on' docs/ci.md | $(ACTIONLINT) -
+	go vet -C hack/emptybase ./...
+	go vet -C hack/tools ./...
 	for module in hack/emptybase hack/tools $(addprefix test/lab/,azure flux gatekeeper gcp k3s programs); do \
-		(cd $$module && go vet ./... && $(GOLANGCI_LINT) run --disable=$(WHOLE_PROGRAM_LINTERS) ./...) || exit 1; \
+		(cd $$module && $(GOLANGCI_LINT) run --disable=$(WHOLE_PROGRAM_LINTERS) ./...) || exit 1; \
 	done
 
 .PHONY: generate

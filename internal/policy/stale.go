@@ -59,5 +59,6 @@ func DisagreedFor(owner *unstructured.Unstructured, machines []clusterv1.Machine
 			}
 		}
 	}
-	return max(watched, now.Sub(slices.MaxFunc(changes, time.Time.Compare)))
+	// These times are cut to whole seconds.
+	return max(watched, now.Sub(slices.MaxFunc(changes, time.Time.Compare))-time.Second)
 }

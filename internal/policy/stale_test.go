@@ -21,11 +21,11 @@ func TestADisagreementIsDatedByTheLatestChange(t *testing.T) {
 		object := &unstructured.Unstructured{Object: map[string]any{"status": map[string]any{
 			"replicas": replicas, "conditions": []any{map[string]any{"type": convergence.ConditionType, "reason": published}},
 		}}}
-		object.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: manager, Subresource: "status", Time: new(ago(time.Second))}})
+		object.SetManagedFields([]metav1.ManagedFieldsEntry{{Manager: manager, Subresource: "status", Time: new(ago(2 * time.Second))}})
 		return object
 	}
 	const ours = "capiguard-controlplaneconverged"
-	assert.Equal(t, time.Minute, policy.DisagreedFor(owner(1, "Degraded", ours), machines, now, now), "our own write is no change")
+	assert.Equal(t, 59*time.Second, policy.DisagreedFor(owner(1, "Degraded", ours), machines, now, now), "our own write is no change")
 	assert.Equal(t, time.Second, policy.DisagreedFor(owner(1, "Degraded", "manager"), machines, now, now), "Cluster API's write is")
 	assert.Zero(t, policy.DisagreedFor(owner(2, "Scaling", ours), machines, now, now), "a Machine may have gone just now")
 	assert.Equal(t, time.Hour, policy.DisagreedFor(owner(2, "Scaling", ours), machines, now.Add(-time.Hour), now), "unless the caller has watched")

@@ -62,7 +62,7 @@ func TestConvergedOverTheLifeOfAControlPlane(t *testing.T) {
 		s.setNodeReady(node, "False")
 		s.awaitVerdict("False", "Degraded", "2 of 3 desired")
 		s.awaitVerdict("Unknown", "StatusStale", "2 of 3 desired machines ready: its status counts 3 in all, 3 ready")
-		assert.GreaterOrEqual(s.t, time.Since(start), 30*time.Second)
+		assert.GreaterOrEqual(s.t, time.Since(start), 29*time.Second, "we know the API server's clock to a second")
 		s.assertUpstreamLooksHealthy(3)
 		s.eventually("status agrees", func(c *assert.CollectT) { assert.Contains(c, s.plugin("status kcp/shop-cp").stdout, "StatusStale") })
 		s.setNodeReady(node, "True")

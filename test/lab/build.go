@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 )
@@ -110,7 +111,11 @@ func (b *builder) cached(name, doing string, create func(path string) error) (st
 }
 
 func goBuild(ctx context.Context, dir, pkg, out string, flags ...string) error {
-	_, err := output(ctx, dir, "go", append(append([]string{"build", "-ldflags=-s -w", "-o", out}, flags...), pkg)...)
+	command := slices.Concat([]string{"go", "build", "-ldflags=-s -w", "-o", out}, flags, []string{pkg})
+	if slices.Contains(flags, "-race=true") {
+		command = slices.Insert(command, 0, "env", "CGO_ENABLED=1")
+	}
+	_, err := output(ctx, dir, command[0], command[1:]...)
 	return err
 }
 

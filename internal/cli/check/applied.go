@@ -106,8 +106,25 @@ func appliedByServer(ctx context.Context, file, live *unstructured.Unstructured,
 	both, _ := kept.Merge(written)
 	merged := (&unstructured.Unstructured{Object: both.AsValue().Unstructured().(map[string]any)}).DeepCopy()
 	dropNulls(merged.Object)
+	dropEmptied(merged.Object, from.Object, to.Object)
 	if back, err := convert.To(ctx, merged, live.GroupVersionKind().Version); err == nil {
 		return back
 	}
 	return merged
+}
+
+// dropEmptied removes each map that has lost its last field and that the file does not have, as a server-side
+// apply does. Cluster API's schemas refuse most empty maps.
+func dropEmptied(merged, live, file map[string]any) {
+	for name, value := range merged {
+		member, isMap := value.(map[string]any)
+		before, _ := live[name].(map[string]any)
+		written, isWritten := file[name].(map[string]any)
+		if !isMap || len(before) == 0 {
+			continue
+		}
+		if dropEmptied(member, before, written); len(member) == 0 && !isWritten {
+			delete(merged, name)
+		}
+	}
 }

@@ -41,3 +41,13 @@ func TestAnApplyRemovesOnlyWhatAnEarlierOneSet(t *testing.T) {
 		})
 	}
 }
+
+func TestAServerSideApplyLeavesNoMapThatItHasEmptied(t *testing.T) {
+	var live, file unstructured.Unstructured
+	require.NoError(t, yaml.Unmarshal([]byte(`{apiVersion: example.com/v1, kind: Pool, metadata: {name: a, managedFields: [{
+		manager: kustomize-controller, operation: Apply, apiVersion: example.com/v1,
+		fieldsV1: {"f:spec": {"f:config": {"f:server": {"f:args": {'k:{"name":"v"}': {".": {}, "f:name": {}}}}}, "f:spot": {"f:price": {}}}}}]},
+		spec: {config: {server: {args: [{name: v}]}}, spot: {price: 1}, defaulted: {}}}`), &live))
+	require.NoError(t, yaml.Unmarshal([]byte(`{apiVersion: example.com/v1, kind: Pool, metadata: {name: a}, spec: {spot: {}}}`), &file))
+	assert.Equal(t, map[string]any{"spot": map[string]any{}, "defaulted": map[string]any{}}, applied(t.Context(), &file, &live).Object["spec"])
+}
