@@ -31,6 +31,8 @@ const (
 // classEffect is what a change to its class does to one Cluster.
 type classEffect struct {
 	judged bool
+	// obstacle is why it was not judged, unless that is a lack of time.
+	obstacle string
 	// breakage is empty if it does no harm.
 	breakage string
 }
@@ -77,7 +79,10 @@ func (g *guard) judgeClass(ctx context.Context, w write) (a answer, _ error) {
 func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *clusterv1.ClusterClass) (classEffect, error) {
 	cluster := &clusterv1.Cluster{}
 	if err := g.Live.Get(ctx, key, cluster); err != nil || cluster.DeletionTimestamp != nil {
-		return classEffect{judged: client.IgnoreNotFound(err) == nil}, nil
+		if client.IgnoreNotFound(err) != nil {
+			return unjudged(ctx, explained(err)), nil
+		}
+		return classEffect{judged: true}, nil
 	}
 	var previous *preflight.Topology
 	if old != nil {
@@ -91,29 +96,50 @@ func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *c
 		return classEffect{judged: true, breakage: fmt.Sprintf("Cluster %s could not be rendered: %v", cluster.Name, err)}, nil
 	case errors.Is(err, preflight.ErrRunaway):
 		return classEffect{}, err
+	case err != nil:
+		return unjudged(ctx, explained(err)), nil
 	}
 	groups := g.probeParts(ctx, change, func() string { return "" })
 	if i := slices.IndexFunc(groups, func(group partGroup) bool { return group.decision.Refuses() }); i >= 0 {
 		return classEffect{judged: true, breakage: groups[i].title(cluster.Name) + cannotCreate + groups[i].decision.Denied.String()}, nil
 	}
-	unchecked := slices.ContainsFunc(groups, func(group partGroup) bool { return group.result.Verdict() == preflight.Unchecked })
-	return classEffect{judged: err == nil && ctx.Err() == nil && !unchecked}, nil
+	for _, group := range groups {
+		if i := slices.IndexFunc(group.result, func(f preflight.Finding) bool { return f.Verdict == preflight.Unchecked }); i >= 0 {
+			return unjudged(ctx, group.result[i].String()), nil
+		}
+	}
+	return classEffect{judged: ctx.Err() == nil}, nil
+}
+
+func unjudged(ctx context.Context, obstacle string) classEffect {
+	if ctx.Err() != nil {
+		return classEffect{}
+	}
+	return classEffect{obstacle: obstacle}
+}
+
+func explained(err error) string {
+	_, words := preflight.Explain(err)
+	return words
 }
 
 func (a *answer) reportClass(class string, users []client.ObjectKey, effects []classEffect) {
 	var broken []string
-	var example string
+	var example, obstacle string
 	judged := 0
 	for i, f := range effects {
 		if f.judged {
 			judged++
 		}
+		obstacle = cmp.Or(obstacle, f.obstacle)
 		if f.breakage != "" {
 			broken, example = append(broken, users[i].String()), cmp.Or(example, f.breakage)
 		}
 	}
 	coverage := fmt.Sprintf("%d of its %s could be checked", judged, text.Count(len(users), "Cluster"))
-	if judged < len(users) {
+	if obstacle != "" {
+		coverage += ": " + obstacle
+	} else if judged < len(users) {
 		coverage += " in the time allowed; kubectl capiguard check -f checks them all"
 	}
 	switch count := len(broken); {

@@ -139,8 +139,17 @@ func (s *session) warnOf(warnings []string) {
 }
 
 func (s *session) write(ctx context.Context, plan *undo.Plan, dryRun bool) error {
+	return s.writeWith(ctx, &warningRelay{session: s, plan: plan}, plan, dryRun)
+}
+
+// rehearse is write without the warnings. Those of a dry run that cannot see the other steps may be untrue.
+func (s *session) rehearse(ctx context.Context, plan *undo.Plan, dryRun bool) error {
+	return s.writeWith(ctx, rest.NoWarnings{}, plan, dryRun)
+}
+
+func (s *session) writeWith(ctx context.Context, warnings rest.WarningHandlerWithContext, plan *undo.Plan, dryRun bool) error {
 	config := rest.CopyConfig(s.config)
-	config.WarningHandlerWithContext = &warningRelay{session: s, plan: plan}
+	config.WarningHandlerWithContext = warnings
 	c, err := client.New(config, client.Options{Scheme: s.client.Scheme(), Mapper: s.client.RESTMapper()})
 	if err != nil {
 		return err

@@ -86,7 +86,11 @@ func (s *session) describeCluster(ctx context.Context, w io.Writer, plan *undo.C
 func (s *session) carryOut(ctx context.Context, cluster *timeline.Object, steps []*undo.Plan, machines report.Counts, o undoOptions) error {
 	messages := s.messages(o)
 	if o.dryRun.value != "client" {
-		if err := undo.TrySteps(ctx, steps, s.write); err != nil {
+		try := s.rehearse
+		if o.isDryRun() {
+			try = s.write
+		}
+		if err := undo.TrySteps(ctx, steps, try); err != nil {
 			return err
 		}
 	}

@@ -10,17 +10,17 @@ import (
 
 var (
 	word = regexp.MustCompile(`[A-Z]?[a-z0-9]+|[A-Z]+`)
-	// secretPart is looked for in a name's words, joined and in lower case.
-	secretPart = regexp.MustCompile(`passw(or)?d|passphrase|secret|token|credential|command|script$|scripts$|userdata|customdata|cloudconfig|` +
-		`(api|access|private|license|ssh)key$|additionalconfig|configpatches|strategicpatches|^content$|^data$`)
-	secretWords = sets.New("pass", "pwd", "creds", "cmd", "pin", "psk", "dsn")
+	// These are looked for in a name's words, joined and in lower case: anywhere, and at its end.
+	secretParts   = []string{"password", "passwd", "passphrase", "secret", "token", "credential", "command", "userdata", "customdata", "cloudconfig", "additionalconfig", "configpatches", "strategicpatches"}
+	secretEndings = []string{"script", "scripts", "apikey", "accesskey", "privatekey", "licensekey", "sshkey"}
+	secretWords   = sets.New("pass", "pwd", "creds", "cmd", "pin", "psk", "dsn")
 	// pointerWords end the name of something that only points to a secret, or describes one.
 	pointerWords = sets.New("name", "names", "ref", "refs", "from", "file", "path", "dir", "namespace", "type", "format", "backend", "seconds", "ttl")
 	// openKeys come before "key" in the names of keys that are no secret.
 	openKeys = sets.New("public", "authorized", "topology", "label")
 
-	// secretText finds a password in a URL or in an argument, and a private key.
-	secretText = regexp.MustCompile(`(?i)://[^/\s:@]*:[^/\s@]+@|(passw(or)?d|token|secret|[-_]key)=[^\s{]|PRIVATE KEY`)
+	// password finds one in a URL or in an argument.
+	password = regexp.MustCompile(`(?i)://[^/\s:@]*:[^/\s@]+@|(passw(or)?d|token|secret|[-_]key)=[^\s{]`)
 	// prose are the members that have several lines and are no file.
 	prose = sets.New("description", "enabledIf", "message", "rule")
 
@@ -43,13 +43,21 @@ func suggestsSecret(name string) bool {
 	case last > 0 && (words[last] == "key" || words[last] == "keys"):
 		return !openKeys.Has(words[last-1])
 	default:
-		return words[last] == "auth" || secretWords.HasAny(words...) || secretPart.MatchString(strings.Join(words, ""))
+		joined := strings.Join(words, "")
+		return words[last] == "auth" || joined == "content" || joined == "data" || secretWords.HasAny(words...) ||
+			slices.ContainsFunc(secretParts, func(part string) bool { return strings.Contains(joined, part) }) ||
+			slices.ContainsFunc(secretEndings, func(ending string) bool { return strings.HasSuffix(joined, ending) })
 	}
 }
 
 // looksSecret judges a value whose name says nothing. Text of several lines is a file, a script or a key.
 func looksSecret(name, value string) bool {
-	return strings.Contains(strings.TrimSpace(value), "\n") && !prose.Has(name) || strings.ContainsAny(value, "@= ") && secretText.MatchString(value)
+	return strings.Contains(strings.TrimSpace(value), "\n") && !prose.Has(name) || holdsCredential(value)
+}
+
+// holdsCredential spares most text the regular expression, which is slow enough to be felt on a large class.
+func holdsCredential(text string) bool {
+	return strings.ContainsAny(text, "@=") && password.MatchString(text) || strings.Contains(strings.ToUpper(text), "PRIVATE KEY")
 }
 
 // tellsNothing is for the values of switches, such as that of enable-bootstrap-token-auth.
@@ -72,5 +80,5 @@ func writesSecret(target string) bool {
 
 // templateHoldsSecret judges a patch's template by the names in the text that it writes.
 func templateHoldsSecret(template string) bool {
-	return secretText.MatchString(template) || slices.ContainsFunc(identifier.FindAllString(templateAction.ReplaceAllString(template, " "), -1), suggestsSecret)
+	return holdsCredential(template) || slices.ContainsFunc(identifier.FindAllString(templateAction.ReplaceAllString(template, " "), -1), suggestsSecret)
 }

@@ -74,7 +74,7 @@ func TestAnEveningsEditsToAClassicClusterAreShownAndTakenBack(t *testing.T) {
 func TestAnEveningsEditsToAClusterWithAClassAreShownAndTakenBack(t *testing.T) {
 	long(t)
 	s := parallel(t).withoutHouseRules()
-	const poolB = `{class: general, name: pool-b, replicas: 0}`
+	const poolB = `{class: general, name: pool-b, replicas: 1}`
 	pool := func(fields string) string { return `{class: general, name: pool-a, replicas: 1, ` + fields + `}` }
 	const web, batch = `metadata: {labels: {node.cluster.x-k8s.io/tier: web}}`, `metadata: {labels: {node.cluster.x-k8s.io/tier: batch}}`
 	// Cluster API lets nobody edit the spec of a control plane's template.
@@ -113,7 +113,7 @@ func TestAnEveningsEditsToAClusterWithAClassAreShownAndTakenBack(t *testing.T) {
 		"Cluster by cho (faster disks): spec.topology.variables[diskThroughput].value=500", "\nMachineDeployment by cho (faster disks)")
 	s.plugin("history cluster/depot").exits(0, "└─md/"+workers.name, "topology, for cho", "variables[diskThroughput].value: 250 -> 500")
 
-	s.plugin("undo cluster/depot --to-time "+evening).exits(0, "(pool pool-b): is created", "cluster/depot rolled back")
+	s.plugin("undo cluster/depot --to-time "+evening).exits(0, "(pool pool-b): is created, with 1 Machine", "cluster/depot rolled back")
 	assert.Equal(t, before, s.specs())
 	s.converges("depot")
 	s.awaitHealth(depot, "Current", "Healthy", "")

@@ -171,6 +171,12 @@ func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
 	s.editClass(withPatch(topology(), workerPatch("true", "nowhere/at/all", "1")), client.DryRunAll).warned("would break 3 Clusters", "could not be rendered")
 	s.editClass(withPatch(topology(), workerPatch("true", "instanceType", "m7i.large")), client.DryRunAll).silent()
 
+	failing := s.webhook(hook{resources: "awsmachines", handle: func(context.Context, admission.Request) admission.Response {
+		return admission.Denied("failed to get the quota: connection refused")
+	}})
+	s.editClass(doubled, client.DryRunAll).warned("of its 3 Clusters could be checked: ", "failed to get the quota")
+	failing.lift()
+
 	s.webhook(hook{resources: "awsmachines", handle: func(ctx context.Context, r admission.Request) admission.Response {
 		if objectIn(r).GetLabels()[clusterv1.ClusterNameLabel] == "faster" {
 			<-ctx.Done()

@@ -73,6 +73,9 @@ func touches(r *timeline.Revision, change history.Change, root convergence.Root)
 	var value any
 	_ = json.Unmarshal(change.To, &value) // A field that was removed has none.
 	kind := r.Object.Kind()
+	if root.Obstacle == convergence.VersionSkew {
+		return kind.KubernetesVersion != "" && kind.KubernetesVersion.Covers(change.Path)
+	}
 	for _, path := range []kinds.Path{kind.InfrastructureRefIn(r.Object.Object), kind.BootstrapRef} {
 		if path != "" && path.Covers(change.Path) {
 			// Templates of different kinds often have one name.
