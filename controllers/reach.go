@@ -1,6 +1,7 @@
 package controllers
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -75,6 +76,10 @@ func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fl
 		return nil, err
 	}
 	owners, err := a.Cache.Owners(ctx, metav1.NamespaceAll)
+	// A Cluster whose owners are judged one after the other needs only one write of its own.
+	slices.SortFunc(owners, func(a, b *fleet.Owner) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Cluster, b.Cluster))
+	})
 	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
 		namespace := capi.Metadata(capi.Namespace)
 		if a.Cache.Get(ctx, client.ObjectKey{Name: owner.GetNamespace()}, namespace) != nil {

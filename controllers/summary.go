@@ -16,7 +16,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/event"
 	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/capiguard/capiguard/convergence"
@@ -27,6 +26,8 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
+type requestQueue = workqueue.TypedRateLimitingInterface[ctrl.Request]
+
 // summary publishes MachinesAdmissible on Clusters, from that on their owners.
 type summary struct {
 	Options
@@ -35,7 +36,7 @@ type summary struct {
 
 func (s *summary) setup(mgr ctrl.Manager) (err error) {
 	s.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster-summary").For(&clusterv1.Cluster{}).
-		WatchesRawSource(source.Func(func(ctx context.Context, queue workqueue.TypedRateLimitingInterface[ctrl.Request]) error {
+		WatchesRawSource(source.Func(func(ctx context.Context, queue requestQueue) error {
 			s.Publisher.OnHeld(func(target conditions.Target) {
 				if cluster, _ := s.Cache.ClusterOf(ctx, target.Object.(*unstructured.Unstructured)); cluster != nil {
 					queue.Add(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)})
@@ -48,17 +49,21 @@ func (s *summary) setup(mgr ctrl.Manager) (err error) {
 }
 
 func (s *summary) follow(kind *kinds.Kind) error {
-	toCluster := handler.EnqueueRequestsFromMapFunc(func(ctx context.Context, owner client.Object) []ctrl.Request {
-		cluster, err := s.Cache.ClusterOf(ctx, owner.(*fleet.Owner).Untyped())
-		if err != nil || cluster == nil {
-			return nil
+	// Each write to a Cluster wakes the controllers of all its Machines, so one waits for its other owners.
+	changed := func(ctx context.Context, queue requestQueue, owners ...client.Object) {
+		for _, owner := range owners {
+			if cluster, _ := s.Cache.ClusterOf(ctx, owner.(*fleet.Owner).Untyped()); cluster != nil {
+				queue.AddAfter(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)}, restOfFile)
+			}
 		}
-		return []ctrl.Request{{NamespacedName: client.ObjectKeyFromObject(cluster)}}
-	})
-	return s.controller.Watch(source.Kind[client.Object](s.Cache, capi.New(kind.GroupVersionKind), toCluster, predicate.Funcs{
-		UpdateFunc: func(e event.UpdateEvent) bool {
-			return specChanged(e.ObjectOld, e.ObjectNew) ||
-				!reflect.DeepEqual(e.ObjectOld.(*fleet.Owner).Admissible, e.ObjectNew.(*fleet.Owner).Admissible)
+	}
+	return s.controller.Watch(source.Kind[client.Object](s.Cache, capi.New(kind.GroupVersionKind), handler.Funcs{
+		CreateFunc: func(ctx context.Context, e event.CreateEvent, queue requestQueue) { changed(ctx, queue, e.Object) },
+		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, queue requestQueue) { changed(ctx, queue, e.Object) },
+		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, queue requestQueue) {
+			if specChanged(e.ObjectOld, e.ObjectNew) || !reflect.DeepEqual(e.ObjectOld.(*fleet.Owner).Admissible, e.ObjectNew.(*fleet.Owner).Admissible) {
+				changed(ctx, queue, e.ObjectOld, e.ObjectNew)
+			}
 		},
 	}))
 }

@@ -6,6 +6,8 @@ import (
 	"strconv"
 	"strings"
 
+	jsonv2 "github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
@@ -32,10 +34,16 @@ type object struct {
 	state state
 }
 
+// decodeStruct is several times as fast as encoding/json at passing over what it is not asked for, such as
+// managed fields. It is not for untyped values, whose integers it would make floats.
+func decodeStruct(data []byte, into any) error {
+	return jsonv2.Unmarshal(data, into, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+}
+
 func decodeObject(data []byte) (*object, error) {
 	o := &object{}
 	var spec map[string]any
-	err := utiljson.Unmarshal(data, o)
+	err := decodeStruct(data, o)
 	if err == nil && o.Spec != nil {
 		err = utiljson.Unmarshal(o.Spec, &spec)
 	}

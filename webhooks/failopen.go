@@ -2,7 +2,7 @@ package webhooks
 
 import (
 	"context"
-	"encoding/json"
+	stdjson "encoding/json"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +10,8 @@ import (
 	"runtime/debug"
 	"time"
 
+	"github.com/go-json-experiment/json"
+	"github.com/go-json-experiment/json/jsontext"
 	"github.com/prometheus/client_golang/prometheus"
 	admissionv1 "k8s.io/api/admission/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -60,7 +62,7 @@ func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	review := admissionv1.AdmissionReview{Response: &response.AdmissionResponse}
 	review.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind("AdmissionReview"))
 	w.Header().Set("Content-Type", "application/json")
-	if err := json.NewEncoder(w).Encode(review); err != nil {
+	if err := stdjson.NewEncoder(w).Encode(review); err != nil {
 		log.Log.Error(err, "Could not send an answer", f.describe(r)...)
 	}
 }
@@ -74,7 +76,8 @@ func readReview(body io.Reader, ofDeletion bool) (r admission.Request, _ error) 
 	if len(encoded) > maxReview {
 		return r, fmt.Errorf("the review is larger than %d MiB", maxReview>>20)
 	}
-	if err := json.Unmarshal(encoded, &admissionv1.AdmissionReview{Request: &r.AdmissionRequest}); err != nil {
+	// encoding/json would scan both objects twice, which is a third of a whole answer.
+	if err := json.Unmarshal(encoded, &admissionv1.AdmissionReview{Request: &r.AdmissionRequest}, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
 		return r, fmt.Errorf("decoding the review: %w", err)
 	}
 	switch {

@@ -31,10 +31,12 @@ func (b *bench) answers(ctx context.Context) error {
 	if err := errors.Join(b.fillHistory(ctx, md), b.settle(ctx), b.Client.Get(ctx, client.ObjectKeyFromObject(md), md)); err != nil {
 		return err
 	}
-	relabelled, errRelabelled := reviewOf(md, relabel(1))
-	scaled, errScaled := reviewOf(md, scale(1))
+	relabelled, errRelabelled := reviewOf(md, relabel(1), false)
+	// The same real write, sent again, would get its first answer, as a retry does.
+	probed, errProbed := reviewOf(md, relabel(1), true)
+	scaled, errScaled := reviewOf(md, scale(1), false)
 	bare, reading, errBare := b.bareProbes(ctx, timed, md)
-	if err := errors.Join(errRelabelled, errScaled, errBare); err != nil {
+	if err := errors.Join(errRelabelled, errProbed, errScaled, errBare); err != nil {
 		return err
 	}
 	call := func(port proc.Port, path string, review []byte, words string) work {
@@ -45,7 +47,7 @@ func (b *bench) answers(ctx context.Context) error {
 
 	history, errHistory := compare(ctx, b.Rounds, 200, call(ours, "/history", relabelled, `"patch":`), call(core, "/mutate"+upstream, relabelled, allowed))
 	skip, errSkip := compare(ctx, b.Rounds, 200, call(ours, "/preflight/owners", scaled, allowed), call(core, "/validate"+upstream, scaled, allowed))
-	probe, errProbe := compare(ctx, b.Rounds, 20, call(ours, "/preflight/owners", relabelled, allowed), bare)
+	probe, errProbe := compare(ctx, b.Rounds, 20, call(ours, "/preflight/owners", probed, allowed), bare)
 	floor, errFloor := compare(ctx, b.Rounds, 10, reading, bare)
 	unread := expect(b.direct, http.MethodPost, "https://"+ours.Address()+"/nothing", scaled, http.StatusNotFound, "")
 	least, errLeast := compare(ctx, b.Rounds, 100, unread, call(core, "/validate"+upstream, scaled, allowed))
@@ -63,7 +65,7 @@ func (b *bench) answers(ctx context.Context) error {
 }
 
 // reviewOf is the AdmissionReview for a patch to a stored pool.
-func reviewOf(md *unstructured.Unstructured, patch []byte) ([]byte, error) {
+func reviewOf(md *unstructured.Unstructured, patch []byte, dryRun bool) ([]byte, error) {
 	old, errOld := json.Marshal(md)
 	object, errObject := jsonpatch.MergePatch(old, patch)
 	kind := metav1.GroupVersionKind(poolKind)
@@ -75,7 +77,7 @@ func reviewOf(md *unstructured.Unstructured, patch []byte) ([]byte, error) {
 		TypeMeta: metav1.TypeMeta{APIVersion: "admission.k8s.io/v1", Kind: "AdmissionReview"},
 		Request: &admissionv1.AdmissionRequest{
 			UID: md.GetUID(), Kind: kind, RequestKind: &kind, Resource: resource, RequestResource: &resource,
-			Namespace: md.GetNamespace(), Name: md.GetName(), Operation: admissionv1.Update, DryRun: new(false),
+			Namespace: md.GetNamespace(), Name: md.GetName(), Operation: admissionv1.Update, DryRun: &dryRun,
 			UserInfo: authenticationv1.UserInfo{Username: lab.AdminUser, Groups: []string{"system:masters", "system:authenticated"}},
 			Object:   runtime.RawExtension{Object: sorted}, OldObject: runtime.RawExtension{Raw: old},
 			Options: runtime.RawExtension{Raw: []byte(`{"kind":"UpdateOptions","apiVersion":"meta.k8s.io/v1","fieldManager":"kubectl-patch"}`)},
