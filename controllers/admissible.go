@@ -71,7 +71,9 @@ func (a *admissible) setup(mgr ctrl.Manager) (err error) {
 
 func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, error) {
 	ctx = ctrl.LoggerInto(ctx, ctrl.LoggerFrom(ctx, "kind", key.kind.Kind, "namespace", key.Namespace, "name", key.Name))
-	a.Yield(ctx)
+	if a.Yield != nil {
+		a.Yield(ctx)
+	}
 	narrowed := a.scopes.take(key)
 	if narrowed && a.RulesOutrunRate {
 		if result, settled := a.followRule(ctx, key); settled {

@@ -38,7 +38,7 @@ type Options struct {
 	// RulesOutrunRate lifts that cap for the one probe that each owner needs after a change to a rule
 	// for infrastructure machines. A few go at a time, so their rate follows the API server's latency.
 	RulesOutrunRate bool
-	// Yield returns when admission can spare the API server some probes.
+	// Yield, if it is set, is called before each owner is probed, and can hold that back.
 	Yield func(context.Context)
 }
 

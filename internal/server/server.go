@@ -118,18 +118,16 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 		})
 	}
 
-	var rush rush
 	for path, handler := range webhooks.Handlers(webhooks.Options{
 		Client: live, Cache: cache, Live: fleet.Live{Reader: live}, Checker: checker("admission", o.maxProbes, admissionTimeout), Metrics: m,
 		Mode: o.mode, GitOpsManagers: o.gitOpsManagers, KeepRevisions: o.keepRevisions,
 		Self: o.describe(self.Status.UserInfo),
 	}) {
-		mgr.GetWebhookServer().Register(path, drain.wrap(rush.wrap(handler)))
+		mgr.GetWebhookServer().Register(path, drain.wrap(handler))
 		m.AddWebhook(path)
 	}
 	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
 		Live: live, Cache: cache, Checker: checker("background", 0, 2*admissionTimeout), OwnersPerSecond: o.backgroundRate, RulesOutrunRate: !o.rateIsSet,
-		Yield: rush.yield, ServerTime: serverClock.Now,
-		Publisher: conditions.NewPublisher(live, m),
+		ServerTime: serverClock.Now, Publisher: conditions.NewPublisher(live, m),
 	}))
 }

@@ -20,7 +20,7 @@ import (
 const poolsInFlight = 21
 
 // tally counts the answers to a burst.
-type tally struct{ right, unchecked, wrong, refused atomic.Int32 }
+type tally struct{ right, unchecked, lost, wrong, refused atomic.Int32 }
 
 func (t *tally) count(r reply, sound bool) {
 	if !sound && r.status == http.StatusForbidden {
@@ -31,8 +31,10 @@ func (t *tally) count(r reply, sound bool) {
 		t.unchecked.Add(1)
 	case sound && r.status == http.StatusCreated && r.warnings == "", !sound && r.status == http.StatusForbidden && bytes.Contains(r.body, []byte(denial)):
 		t.right.Add(1)
-	default:
+	case r.status == http.StatusForbidden:
 		t.wrong.Add(1)
+	default:
+		t.lost.Add(1)
 	}
 }
 
@@ -79,8 +81,8 @@ func (b *bench) burst(ctx context.Context) error {
 		b.progress.reach(round+1, rounds)
 	}
 	after, err := b.metric(ctx, answered, "/preflight/owners")
-	b.report.note("%d bursts of %d new pools, half of them faulty: %d of the %d faulty ones were refused. Of all, %d got the right verdict, %d Unchecked and %d a wrong one. We answered %.0f. A burst took %s, and bare probes for as many took %s.",
-		rounds, b.Burst, answers.refused.Load(), rounds*b.Burst/2, answers.right.Load(), answers.unchecked.Load(), answers.wrong.Load(), after-before, applies, bare)
+	b.report.note("%d bursts of %d new pools, half of them faulty: %d of the %d faulty ones were refused. Of all, %d got the right verdict, %d Unchecked, %d none from us and %d a wrong refusal. We answered %.0f. A burst took %s, and bare probes for as many took %s.",
+		rounds, b.Burst, answers.refused.Load(), rounds*b.Burst/2, answers.right.Load(), answers.unchecked.Load(), answers.lost.Load(), answers.wrong.Load(), after-before, applies, bare)
 	return err
 }
 
