@@ -65,16 +65,17 @@ test-long: compat test-race test-long-lab ## Run what make test leaves out: the 
 compat: ## Fail if anything that the latest release offered is gone.
 	@$(SYSTEM_TEST) ./test/compat
 
-.PHONY: test-race
-test-race: ## Run the unit tests that make test does not race, with the race detector.
-	@$(RACE_TEST) $(IMPURE)
+# Under the race detector the server is several times as slow. These long tests have its requests compete.
+CONTENDED := '^(TestChaos|TestABadTemplateThatManyOwnersShareIsRefusedAfterAFewProbes)$$'
 
-# The plugin starts a thousand times, and each start takes several times as long under the race detector.
-RACED ?= webhook
+.PHONY: test-race
+test-race: ## Run the race detector on the other unit tests, and on the server under concurrent writes.
+	@$(RACE_TEST) $(IMPURE)
+	@$(SYSTEM_TEST) ./test/integration -run=$(CONTENDED) -race-program=webhook
 
 .PHONY: test-long-lab
-test-long-lab: ## Run the long integration tests, with the race detector in the programs RACED.
-	@$(SYSTEM_TEST) ./test/integration -long $(addprefix -race-program=,$(RACED))
+test-long-lab: ## Run the other long integration tests, with the race detector in any programs in RACED.
+	@$(SYSTEM_TEST) ./test/integration -long -skip=$(CONTENDED) $(addprefix -race-program=,$(RACED))
 
 .PHONY: test-all
 test-all: test test-long ## Run make test and make test-long.

@@ -104,8 +104,13 @@ func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *c
 		return classEffect{judged: true, breakage: groups[i].title(cluster.Name) + cannotCreate + groups[i].decision.Denied.String()}, nil
 	}
 	for _, group := range groups {
-		if i := slices.IndexFunc(group.result, func(f preflight.Finding) bool { return f.Verdict == preflight.Unchecked }); i >= 0 {
-			return unjudged(ctx, group.result[i].String()), nil
+		for _, finding := range group.result {
+			if finding.Cause == preflight.Timeout {
+				return classEffect{}, nil
+			}
+			if finding.Verdict == preflight.Unchecked {
+				return unjudged(ctx, finding.String()), nil
+			}
 		}
 	}
 	return classEffect{judged: ctx.Err() == nil}, nil

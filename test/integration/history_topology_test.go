@@ -52,7 +52,7 @@ func TestAHistoryOnAClassAndItsTemplatesCausesNoDriftNoLoopAndNoRotation(t *test
 
 func TestAClusterOfAHundredPoolsAndAClassOf200KBKeepAHistory(t *testing.T) {
 	long(t)
-	s := parallel(t).withoutHouseRules()
+	s := alone(t).withoutHouseRules()
 	s.label("capiguard.io/preflight", `"off"`)
 	var entries []string
 	for i := range 100 {

@@ -34,7 +34,7 @@ import (
 // nothing about speed: the benchmarks do.
 const (
 	patience = 2 * time.Minute
-	tick     = 100 * time.Millisecond
+	tick     = 200 * time.Millisecond
 )
 
 // sandbox is a test's namespace, under the house rules.
