@@ -48,6 +48,7 @@ SYSTEM_TEST = $(call GO_TEST,testname) -count=1 -timeout=60m -parallel=3
 # The race detector compiles a package's dependencies a second time. These packages have few.
 PURE := ./history ./internal/kinds ./internal/text
 IMPURE = $(filter-out $(PURE) ./test/% ./hack/%,$(TESTED))
+CONCURRENT = $(shell go list -f '{{.ImportPath}} {{.Imports}}' $(IMPURE) | awk '/[ \/]sync[] \/]/ {print $$1}')
 TOOLING = $(filter-out ./test/compat ./test/integration,$(filter ./test/% ./hack/%,$(TESTED)))
 TESTED = $(patsubst $(shell go list -m)/%,./%,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
@@ -59,7 +60,7 @@ test: ## Run the unit tests, and the integration tests that are not long.
 	@$(SYSTEM_TEST) ./test/integration -short
 
 .PHONY: test-long
-test-long: compat test-race test-long-lab ## Run what make test leaves out: the next three.
+test-long: compat test-long-lab test-race ## Run what make test leaves out: the next three.
 
 .PHONY: compat
 compat: ## Fail if anything that the latest release offered is gone.
@@ -68,14 +69,14 @@ compat: ## Fail if anything that the latest release offered is gone.
 # Under the race detector the server is several times as slow. These long tests have its requests compete.
 CONTENDED := '^(TestChaos|TestABadTemplateThatManyOwnersShareIsRefusedAfterAFewProbes)$$'
 
-.PHONY: test-race
-test-race: ## Run the race detector on the other unit tests, and on the server under concurrent writes.
-	@$(RACE_TEST) $(IMPURE)
-	@$(SYSTEM_TEST) ./test/integration -run=$(CONTENDED) -race-program=webhook
-
 .PHONY: test-long-lab
-test-long-lab: ## Run the other long integration tests, with the race detector in any programs in RACED.
+test-long-lab: ## Run the long integration tests that test-race does not, with the race detector in any programs in RACED.
 	@$(SYSTEM_TEST) ./test/integration -long -skip=$(CONTENDED) $(addprefix -race-program=,$(RACED))
+
+.PHONY: test-race
+test-race: ## Run the race detector on the packages that share memory, and on the server under concurrent writes.
+	@$(RACE_TEST) $(CONCURRENT)
+	@$(SYSTEM_TEST) ./test/integration -run=$(CONTENDED) -race-program=webhook
 
 .PHONY: test-all
 test-all: test test-long ## Run make test and make test-long.

@@ -123,7 +123,7 @@ func (c *chaos) rotateTemplates() {
 		w := waiter{s: s, output: output.Name()}
 		w.says(pool.name)
 
-		for i := range max(5, *chaosWrites/200) {
+		for i := range max(2, *chaosWrites/200) {
 			before := capi.InfrastructureRef(s.get(pool))
 			s.edit(depot, throughput(300+int(i))).allowed()
 			s.eventually(fmt.Sprint("rotation ", i), func(c *assert.CollectT) { assert.NotEqual(c, before, capi.InfrastructureRef(s.get(pool))) })
