@@ -104,6 +104,7 @@ func TestAnEditToATemplateIsForNewMachinesOnly(t *testing.T) {
 }
 
 func TestALargeObjectKeepsADigestAndIsRebuiltFromItself(t *testing.T) {
+	t.Parallel()
 	o := create(t, class(1000))
 	require.Greater(t, len(o), 200*kib)
 	for patches := 1001; patches < 1005; patches++ {

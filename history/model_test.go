@@ -66,6 +66,7 @@ func (e editor) edited(t *testing.T, o owner, field string) (_ owner, template s
 }
 
 func TestEveryKeptRevisionIsRebuiltExactly(t *testing.T) {
+	t.Parallel()
 	for seed := range uint64(24) {
 		t.Run(fmt.Sprint("seed ", seed), func(t *testing.T) {
 			e := editor{rand.New(rand.NewPCG(seed, 0))}

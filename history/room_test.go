@@ -90,6 +90,7 @@ func TestAHistoryGrowsToKeepItsLastChangeUndoable(t *testing.T) {
 }
 
 func TestTheLastChangeCanBeUndoneWhateverItsSize(t *testing.T) {
+	t.Parallel()
 	for _, size := range []int{1, 7, 9, 15, 17, 25, 31, 40, 63, 70} {
 		t.Run(strconv.Itoa(size)+" KiB", func(t *testing.T) {
 			o := mdAt(t, 3)
@@ -144,6 +145,7 @@ func TestAChangeThatIsTooLargeToRecord(t *testing.T) {
 }
 
 func TestAWarningOfDroppedRevisionsGivesTheRemedy(t *testing.T) {
+	t.Parallel()
 	stored, long := mdAt(t, 3), mdAt(t, 2).noted("a", 15)
 	for range 3 {
 		long = update(t, long, long.tier(long.counter()))
@@ -171,6 +173,7 @@ func TestAWarningOfDroppedRevisionsGivesTheRemedy(t *testing.T) {
 }
 
 func TestAHistoryMakesWayForTheRestOfTheObject(t *testing.T) {
+	t.Parallel()
 	stored := mdAt(t, 5)
 	exact := stored.leaving(len(stored.text()))
 	withStatus := exact.set("status", `{}`)
@@ -201,6 +204,7 @@ func TestAHistoryMakesWayForTheRestOfTheObject(t *testing.T) {
 }
 
 func TestWhenNothingFits(t *testing.T) {
+	t.Parallel()
 	const warning = "only the revision number is kept"
 	stored := mdAt(t, 3)
 	full := update(t, stored, stored.leaving(100))
