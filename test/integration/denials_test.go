@@ -61,7 +61,8 @@ func TestThePluginIgnoresWhomTheServerIgnores(t *testing.T) {
 		return admission.ValidationResponse(!*r.DryRun, "[no-dry-runs] spec.ami is not for you")
 	}})
 	s.restartServerWith("--ignore-denials-from=" + denier.name)
-	file := shop()
+	// status probes only for a pool that lacks Machines. This one waits for its control plane.
+	file := shop().with(kcp, `metadata: {annotations: {cluster.x-k8s.io/paused: ""}}`)
 	s.kubectl(file, "capiguard", "check").exits(3, "refusals are ignored")
 	s.given(file)
 	s.await(md, admissible, "Unknown", "Unchecked")

@@ -12,8 +12,10 @@ import (
 var bare = id{capi.MachineSet, "bare"}
 
 // bareSet is the example's pool as a MachineSet that no MachineDeployment controls.
+// It has the Cluster's label already, since its controller would add that in a revision of its own.
 func bareSet() *unstructured.Unstructured {
-	return copyOf(md, bare.name, `{kind: MachineSet, spec: {selector: {matchLabels: {pool: bare}}, template: {metadata: {labels: {pool: bare}}}}}`)
+	const labels = `{pool: bare, cluster.x-k8s.io/cluster-name: shop}`
+	return copyOf(md, bare.name, `{kind: MachineSet, spec: {selector: {matchLabels: `+labels+`}, template: {metadata: {labels: `+labels+`}}}}`)
 }
 
 func TestABareMachineSetGetsPreflightHistoryAndTheCondition(t *testing.T) {

@@ -12,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/test/lab"
 )
 
 // metal is a made-up provider of machines and of bootstrap configs, in a group of its own.
@@ -106,7 +107,11 @@ func TestAProviderIsProbedInTheVersionThatClusterAPIPicks(t *testing.T) {
 
 			s.create(m.workers("a")).silent()
 			s.create(m.template("Machine", written, "a", tooMany)).refused("the MetalMachine cloned from MetalMachineTemplate a is denied: spec.disks", limit)
-			s.create(m.template("Config", written, "a", "{colour: red}")).refused(`unknown field "spec.colour"`)
+			if unknownField := s.create(m.template("Config", written, "a", "{colour: red}"), client.DryRunAll); lab.RunsV111() {
+				unknownField.silent()
+			} else {
+				unknownField.refused(`unknown field "spec.colour"`)
+			}
 			s.create(m.template("Machine", written, "a", most)).silent()
 			s.create(m.template("Config", written, "a", most)).silent()
 			s.await(md.named("a"), admissible, "True", "Admitted")

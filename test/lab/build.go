@@ -23,6 +23,9 @@ const (
 // otherCAPI is a release of Cluster API before v1.14 to run in place of the one that we build with, or "".
 func otherCAPI() string { return os.Getenv("LAB_CAPI") }
 
+// RunsV111 reports whether the lab runs Cluster API v1.11, the oldest release that we support.
+func RunsV111() bool { return strings.HasPrefix(otherCAPI(), "v1.11.") }
+
 // builder makes the lab's programs, and keeps them in the user's cache folder.
 type builder struct {
 	// root is the checkout.

@@ -53,10 +53,11 @@ type provider struct {
 }
 
 func providers() []*provider {
-	manager := []string{
-		"--diagnostics-address=0",
-		"--feature-gates=ClusterTopology=true,MachineTaintPropagation=true,KubeadmBootstrapFormatIgnition=true",
+	gates := "ClusterTopology=true,KubeadmBootstrapFormatIgnition=true"
+	if !RunsV111() {
+		gates += ",MachineTaintPropagation=true"
 	}
+	manager := []string{"--diagnostics-address=0", "--feature-gates=" + gates}
 	return []*provider{
 		// The default grace period of 50 s would only make the tests of an unreachable cluster slow.
 		{name: CoreManager, module: capiModule, dir: "core", flags: slices.Concat(manager, []string{"--remote-connection-grace-period=20s"})},
