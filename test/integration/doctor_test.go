@@ -17,7 +17,6 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/doctor"
-	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/test/lab"
 )
@@ -63,12 +62,6 @@ func (s *sandbox) replaceOurs(kind schema.GroupVersionKind, name, patch string) 
 		s.kubectl(nil, "patch", kind.Kind, name, "--type=json", "-p", patch).exits(0)
 	}
 	return restore
-}
-
-func (s *sandbox) awaitLeader() {
-	s.eventually("a replica leads", func(c *assert.CollectT) {
-		assert.NotEmpty(c, s.run(s.command(env.Kubectl(), "get", "lease", "capiguard", "-n", install.Namespace, "-o=jsonpath={.spec.holderIdentity}")).stdout)
-	})
 }
 
 func TestDoctorPassesASoundInstallWithNoOwnersAndStoresNothing(t *testing.T) {

@@ -64,7 +64,7 @@ func withoutCapiguard(t *testing.T) installer {
 		require.NoError(t, env.StartCapiguard(context.Background()))
 		s.awaitWebhooks()
 	})
-	env.Server.Stop()
+	s.stopServer()
 	s.make("undeploy").exits(0)
 	return s
 }

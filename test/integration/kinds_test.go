@@ -62,7 +62,7 @@ func (s *sandbox) installWithKind(file string) (plugin string) {
 	s.run(generate).exits(0)
 
 	install := func(root, server string) {
-		env.Server.Stop()
+		s.stopServer()
 		config := must(filepath.Rel(filepath.Join(env.Root, "config"), filepath.Join(root, "config")))
 		for _, part := range []string{"rbac", "webhook"} {
 			require.NoError(s.t, env.InstallConfig(context.Background(), filepath.Join(config, part), env.Server.Webhook))

@@ -35,7 +35,7 @@ func TestTheReleasedServerAndPluginWorkBesideTheseOnTheSameObjects(t *testing.T)
 	s, bin := alone(t), filepath.Join(must(releasedTree()), "bin")
 	servers := []string{env.Server.Path, filepath.Join(bin, "webhook")}
 	serve := func(path string) {
-		env.Server.Stop()
+		s.stopServer()
 		env.Server.Path = path
 		require.NoError(t, env.Server.Start(context.Background()))
 	}

@@ -28,10 +28,31 @@ import (
 // stop ends a part of the lab until restart is called, or the test ends.
 func (s *sandbox) stop(name string) (restart func()) {
 	process := env.Process(name)
-	process.Stop()
+	if name == lab.Capiguard {
+		s.stopServer()
+	} else {
+		process.Stop()
+	}
 	restart = func() { require.NoError(s.t, process.Start(context.Background())) }
 	s.t.Cleanup(restart)
 	return restart
+}
+
+// awaitLeader waits until our server knows that it leads. It works in a test's cleanup too.
+func (s *sandbox) awaitLeader() {
+	s.eventually("our server leads", func(c *assert.CollectT) {
+		leads, err := env.Metric(context.Background(), env.Server, "leader_election_master_status")
+		require.NoError(c, err)
+		assert.Positive(c, leads)
+	})
+}
+
+// stopServer leaves the Lease free. A server that is stopped while it asks for the Lease may get it, and never hands it back.
+func (s *sandbox) stopServer() {
+	if env.Server.Running() {
+		s.awaitLeader()
+	}
+	env.Server.Stop()
 }
 
 // restartServerWith runs our server with more flags until the test ends.
@@ -41,7 +62,7 @@ func (s *sandbox) restartServerWith(flags ...string) {
 	env.Server.Args = slices.Concat(usual, flags)
 	if len(flags) > 0 {
 		s.t.Cleanup(func() {
-			env.Server.Stop()
+			s.stopServer()
 			env.Server.Args = usual
 		})
 	}

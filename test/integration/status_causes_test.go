@@ -95,6 +95,8 @@ func TestStatusFindsWhatHoldsUpALivingCluster(t *testing.T) {
 		assert.Contains(s.t, s.nextOf("cluster/shop"), "resourcequota/small")
 		s.awaitVerdict("True", "Converged", "")
 		s.edit(md, replicas(2)).allowed()
+		// Any sooner, and Cluster API could still make the two Machines, and then delete others.
+		s.says("status md/shop-workers", "Converged")
 		s.remove(quota)
 	})
 
