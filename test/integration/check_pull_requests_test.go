@@ -70,6 +70,7 @@ func (r run) reasons() (found []string) {
 }
 
 func TestCheckJudgesPullRequestsUnderTheShippedRole(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	asCI := s.asCI()
 	classic, managed := s.givenBothClusters()

@@ -31,6 +31,7 @@ func TestCheckNamesTheRuleToGrantWhereARightIsMissing(t *testing.T) {
 }
 
 func TestCheckWorksUnderTheShippedRoleWhichCanStoreNothing(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	asCI := s.asCI()
 	s.kubectl(shop().with(md, eagerMD), "apply").exits(0)

@@ -102,6 +102,7 @@ func TestDeletingATemplateInUseWarnsAndGoesThrough(t *testing.T) {
 var awsClusterTemplate = id{awsKind("AWSClusterTemplate"), "standard"}
 
 func TestAMissingPartnerMakesNoConditionFalseUntilTheFileHasHadItsTime(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	clusters, pools := s.record(capi.Cluster), s.record(md.kind)
 	s.given(shop().without(awsCluster, mdTemplate))

@@ -33,6 +33,7 @@ func TestEachFaultIsRefusedInEitherOrder(t *testing.T) {
 }
 
 func TestWithPreflightOffTheRealControllerIsDeniedForTheSameReason(t *testing.T) {
+	long(t)
 	t.Parallel()
 	for _, f := range faults {
 		t.Run(f.name, func(t *testing.T) {

@@ -183,7 +183,7 @@ func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
 		}
 		return admission.Allowed("")
 	}})
-	s.editClass(doubled).warned("would break 1 Cluster", "2 of its 3 Clusters could be checked")
+	s.editClass(doubled).warned("would break 1 Cluster", "2 of its 3 Clusters could be checked in the time allowed")
 }
 
 func TestAClassWithExternalPatchesIsSilentAtAdmissionAndExplainedByCheck(t *testing.T) {
