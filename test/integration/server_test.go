@@ -194,11 +194,17 @@ func TestAReplicaThatIsToldToStopGoesUnreadyAndKeepsAnswering(t *testing.T) {
 	defer response.Body.Close()
 	assert.Contains(t, string(must(io.ReadAll(response.Body))), `"allowed":true`)
 
-	log := must(os.ReadFile(follower.Log))
-	assert.NotContains(t, string(log), "Starting workers", "only the leader reconciles")
-	for line := range bytes.Lines(log) {
-		assert.True(t, json.Valid(line), "the log is structured: %s", line)
-	}
+	s.eventually("it runs the one controller that writes nothing", func(c *assert.CollectT) {
+		var controllers []string
+		for line := range bytes.Lines(must(os.ReadFile(follower.Log))) {
+			var entry struct{ Controller string }
+			require.NoError(c, json.Unmarshal(line, &entry), "the log is structured: %s", line)
+			if entry.Controller != "" {
+				controllers = append(controllers, entry.Controller)
+			}
+		}
+		assert.Equal(c, []string{"control-plane-kinds"}, slices.Compact(controllers))
+	})
 }
 
 func TestABurstOfAppliesWaitsOnNoRateLimitOfOurs(t *testing.T) {

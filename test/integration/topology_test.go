@@ -183,7 +183,8 @@ func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
 		}
 		return admission.Allowed("")
 	}})
-	s.editClass(doubled).warned("would break 1 Cluster", "2 of its 3 Clusters could be checked in the time allowed")
+	s.editClass(doubled).warned("would break 1 Cluster",
+		"2 of its 3 Clusters could be checked: the AWSMachine cloned from AWSMachineTemplate standard-machine was not checked: no answer came in time")
 }
 
 func TestAClassWithExternalPatchesIsSilentAtAdmissionAndExplainedByCheck(t *testing.T) {
