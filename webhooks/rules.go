@@ -18,8 +18,10 @@ import (
 )
 
 const (
-	// rulesTime is what the consistency rules may add to a write. The condition tells of what they miss.
+	// rulesTime is what the consistency rules may add to a write in which they find nothing. The condition tells of what they miss.
 	rulesTime = 700 * time.Millisecond
+	// deletionTime is short of the 1 s for which the API server holds a deletion for us.
+	deletionTime = 700 * time.Millisecond
 	// maxFreshReads confirm a finding. A template can have a thousand owners, of which the cache then speaks for the rest.
 	maxFreshReads = 20
 	// maxRuleWarnings leave the other warnings their room.
@@ -42,9 +44,7 @@ func (g *guard) applyRules(ctx context.Context, w write) (a answer) {
 	if w.Restores() {
 		return a
 	}
-	ctx, cancel := context.WithTimeout(ctx, rulesTime)
-	defer cancel()
-	findings := g.confirmedFindings(ctx, w.Old, w.Object)
+	findings, a := g.confirmedFindings(ctx, w.Old, w.Object)
 	for i, f := range findings {
 		switch {
 		case f.Reason == consistency.SelectorRunaway:
@@ -70,12 +70,23 @@ func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
 	return excuse
 }
 
-// confirmedFindings asks the cache, and reads from the API server only if that finds something. Written is nil for a deletion.
-func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) []consistency.Finding {
-	if len(consistency.Write(ctx, g.Cache.Objects(g.Live), stored, written).Findings) == 0 {
-		return nil
+// confirmedFindings asks the cache, and reads from the API server only if that finds something.
+// The answer warns of a rule for which that took too long. Written is nil for a deletion.
+func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) (_ []consistency.Finding, a answer) {
+	searching, cancel := context.WithTimeout(ctx, rulesTime)
+	defer cancel()
+	suspected := consistency.Write(searching, g.Cache.Objects(g.Live), stored, written).Findings
+	if len(suspected) == 0 {
+		return nil, a
 	}
-	return consistency.Write(ctx, g.Cache.FreshObjects(g.Live, maxFreshReads), stored, written).Findings
+	confirmed := consistency.Write(ctx, g.Cache.FreshObjects(g.Live, maxFreshReads), stored, written).Findings
+	lost := slices.IndexFunc(suspected, func(s consistency.Finding) bool {
+		return !slices.ContainsFunc(confirmed, func(c consistency.Finding) bool { return c.Reason == s.Reason })
+	})
+	if lost >= 0 && ctx.Err() != nil {
+		a.warn(fmt.Sprintf("the rule %s was not checked: %s", suspected[lost].Reason, explained(ctx.Err())))
+	}
+	return confirmed, a
 }
 
 // deletion warns of a template that is in use. It has no way to refuse.
@@ -88,11 +99,13 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 	if _, moved := template.GetAnnotations()[deleteForMove]; moved {
 		return a.response(r), nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, rulesTime)
+	ctx, cancel := context.WithTimeout(ctx, deletionTime)
 	defer cancel()
 	labels, err := namespaceLabels(ctx, g.Cache, r.Namespace)
 	if w := (policy.Write{Object: template, NamespaceLabels: labels, ServerMode: policy.Mode(g.Mode)}); err == nil && w.Setting().Mode != policy.Off {
-		for _, f := range g.confirmedFindings(ctx, template, nil) {
+		var findings []consistency.Finding
+		findings, a = g.confirmedFindings(ctx, template, nil)
+		for _, f := range findings {
 			a.warn(f.String())
 		}
 	}
