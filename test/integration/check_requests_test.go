@@ -57,6 +57,7 @@ next:
 }
 
 func TestCheckListsWhatItNeedsMuchOfAndOnlyDryRuns(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	s.label("capiguard.io/preflight", `"off"`)
 	s.given(workersInCluster().without(md, mdTemplate))

@@ -82,6 +82,7 @@ var installCI = sync.OnceValues(func() (string, error) {
 })
 
 func TestCheckUnderTheReleasedRoleExitsAsBeforeAndNamesWhatItSkips(t *testing.T) {
+	long(t)
 	s, user := parallel(t), unique("pipeline")
 	role := parse(string(must(os.ReadFile(filepath.Join("testdata", "released-ci-role.yaml")))))
 	s.clusterWide(append(role, parse(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: %s},

@@ -59,6 +59,7 @@ func TestCheckGivesAllFindingsAtOnceInAFixedOrder(t *testing.T) {
 }
 
 func TestCheckProbesForAMissingNamespaceInAStandIn(t *testing.T) {
+	long(t)
 	like := parallel(t)
 	like.label("team", like.ns)
 	s := &sandbox{t: t, ns: unique("absent")}

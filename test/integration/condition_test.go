@@ -122,6 +122,7 @@ func BenchmarkTheConditionFollows(b *testing.B) {
 }
 
 func TestAClusterWithNoOwnersLeftLosesTheCondition(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	s.given(shop().only(cluster, md))
 	s.await(cluster, admissible, "False", "TemplateNotFound")

@@ -117,6 +117,7 @@ func TestHealthChecksWaitForAnObjectWithNoConditionsOfOurs(t *testing.T) {
 }
 
 func TestHealthChecksReportAMissingTemplate(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	s.given(shop().without(mdTemplate, kcpTemplate))
 	s.await(kcp, converged, "False", "Blocked")

@@ -73,6 +73,7 @@ func (s *sandbox) assertWaitOutlastsItsAPIServer(resume func()) {
 }
 
 func TestStatusWaitEndsWithOneUnlessItConverges(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	s.given(shop().templatesFirst())
 	s.await(kcp, converged, "False", "Bootstrapping")

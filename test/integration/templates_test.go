@@ -31,6 +31,7 @@ func TestATemplateIsJudgedWithItsOwnersLabels(t *testing.T) {
 }
 
 func TestARefusedTemplateStaysInItsOwnersConditionUntilItExistsOrTheReferenceChanges(t *testing.T) {
+	long(t)
 	s := parallel(t)
 	s.given(shop().without(mdTemplate))
 	bad := shop().with(mdTemplate, badKey).get(mdTemplate)

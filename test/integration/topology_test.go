@@ -251,6 +251,7 @@ func TestTheProvidersPublishedClassAppliesUnchanged(t *testing.T) {
 }
 
 func TestCheckJudgesAClassAndItsClusterThatDoNotExistYet(t *testing.T) {
+	long(t)
 	s := parallel(t).withoutHouseRules()
 	source := string(must(os.ReadFile(filepath.Join(env.Root, "examples", "topology.yaml"))))
 	line := lineOf(verbatim(source), "kind: Cluster\n") - 1
