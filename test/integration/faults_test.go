@@ -94,13 +94,19 @@ func TestADenialThatQuotesABootstrapFileIsRedacted(t *testing.T) {
 	refusal.refused("no files, such as [redacted]")
 	s.givenDespite(file)
 	assert.Contains(t, s.await(kcp, admissible, "False", "BootstrapDenied").Message, "such as [redacted]")
-	s.eventually("there is an Event", func(c *assert.CollectT) {
-		assert.Contains(c, s.kubectl(nil, "get", "events", "-o=yaml").stdout, "[redacted]")
-	})
+	// Cluster API's own Events and conditions quote the denial whole.
+	ourEvents := func() string {
+		return s.kubectl(nil, "get", "events", "--field-selector=reportingComponent=capiguard", "-o=yaml").stdout
+	}
+	s.eventually("there is an Event", func(c *assert.CollectT) { assert.Contains(c, ourEvents(), "[redacted]") })
+	assert.Contains(t, s.await(cluster, admissible, "False", "BootstrapDenied").Message, "such as [redacted]")
 	s.edit(kcp, `spec: {kubeadmConfigSpec: {files: [{path: /etc/key, content: another}]}}`).allowed()
 
 	// TestMain searches the server's log.
-	assert.NotContains(t, s.kubectl(nil, "get", "events,clusters", "-o=yaml").exits(0).stdout, secretContent)
+	assert.NotContains(t, ourEvents(), secretContent)
+	for _, conditionType := range []string{admissible, specConsistent, "ControlPlaneConverged"} {
+		assert.NotContains(t, conditionOf(s.get(cluster), conditionType).Message, secretContent)
+	}
 	assert.NotContains(t, s.get(kcp).GetAnnotations()["capiguard.io/history"], secretContent)
 	assert.Zero(t, s.metric(secretContent))
 }
