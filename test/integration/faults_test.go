@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"os"
 	"strings"
 	"testing"
@@ -95,16 +96,17 @@ func TestADenialThatQuotesABootstrapFileIsRedacted(t *testing.T) {
 	s.givenDespite(file)
 	assert.Contains(t, s.await(kcp, admissible, "False", "BootstrapDenied").Message, "such as [redacted]")
 	// Cluster API's own Events and conditions quote the denial whole.
-	ourEvents := func() string {
-		return s.kubectl(nil, "get", "events", "--field-selector=reportingComponent=capiguard", "-o=yaml").stdout
+	ourEvents := func() run {
+		return s.kubectl(nil, "get", "events", "--field-selector=reportingComponent=capiguard", "-o=yaml")
 	}
-	s.eventually("there is an Event", func(c *assert.CollectT) { assert.Contains(c, ourEvents(), "[redacted]") })
+	s.eventually("there is an Event", func(c *assert.CollectT) { assert.Contains(c, ourEvents().stdout, "[redacted]") })
 	assert.Contains(t, s.await(cluster, admissible, "False", "BootstrapDenied").Message, "such as [redacted]")
 	s.edit(kcp, `spec: {kubeadmConfigSpec: {files: [{path: /etc/key, content: another}]}}`).allowed()
 
 	// TestMain searches the server's log.
-	assert.NotContains(t, ourEvents(), secretContent)
-	for _, conditionType := range []string{admissible, specConsistent, "ControlPlaneConverged"} {
+	assert.NotContains(t, ourEvents().exits(0).stdout, secretContent)
+	assert.NotContains(t, fmt.Sprint(s.get(cluster).GetAnnotations()), secretContent)
+	for _, conditionType := range []string{admissible, specConsistent, converged} {
 		assert.NotContains(t, conditionOf(s.get(cluster), conditionType).Message, secretContent)
 	}
 	assert.NotContains(t, s.get(kcp).GetAnnotations()["capiguard.io/history"], secretContent)
