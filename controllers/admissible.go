@@ -27,7 +27,7 @@ import (
 const (
 	// recheck catches what no watch shows, such as a policy's parameters.
 	recheck = time.Hour
-	// An owner that is not admitted is probed again after these, and between.
+	// firstRetry and lastRetry bound the back-off with which an owner that is not admitted is probed again.
 	firstRetry, lastRetry = 2 * time.Second, 5 * time.Minute
 )
 
@@ -44,17 +44,17 @@ func keyOf(owner client.Object) ownerKey {
 // admissible publishes MachinesAdmissible on owners.
 type admissible struct {
 	Options
-	limiter    *rate.Limiter
-	backOff    workqueue.TypedRateLimiter[ownerKey]
-	controller controller.TypedController[ownerKey]
-	templates  *templateWatches
-	scopes     scopes
+	limiter     *rate.Limiter
+	backOff     workqueue.TypedRateLimiter[ownerKey]
+	controller  controller.TypedController[ownerKey]
+	templates   *templateWatches
+	probeScopes probeScopes
 }
 
 func (a *admissible) setup(mgr ctrl.Manager) (err error) {
-	a.scopes.narrowed = map[ownerKey]bool{}
+	a.probeScopes.infrastructureOnly = map[ownerKey]bool{}
 	a.backOff = workqueue.NewTypedItemExponentialFailureRateLimiter[ownerKey](firstRetry, lastRetry)
-	if a.templates, err = newTemplateWatches(mgr, a.Cache, a.scopes.widen); err != nil {
+	if a.templates, err = newTemplateWatches(mgr, a.Cache, a.probeScopes.markAllClones); err != nil {
 		return err
 	}
 	a.controller, err = controller.NewTyped("machines-admissible", mgr, controller.TypedOptions[ownerKey]{
@@ -74,9 +74,9 @@ func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, 
 	if a.Yield != nil {
 		a.Yield(ctx)
 	}
-	narrowed := a.scopes.take(key)
-	if narrowed && a.RulesOutrunRate {
-		if result, settled := a.followRule(ctx, key); settled {
+	infrastructureOnly := a.probeScopes.take(key)
+	if infrastructureOnly && a.UnthrottledAfterPolicyChange {
+		if result, settled := a.probeInfrastructureOnly(ctx, key); settled {
 			return a.nextLook(key, result), nil
 		}
 	}
@@ -132,7 +132,7 @@ func (a *admissible) publish(ctx context.Context, judged *unstructured.Unstructu
 			if err := a.Live.Get(ctx, client.ObjectKeyFromObject(judged), owner); err != nil {
 				return client.IgnoreNotFound(err)
 			}
-			if !policy.SameSpec(owner, judged) {
+			if !capi.SameSpec(owner, judged) {
 				return nil // That change is judged next.
 			}
 		}

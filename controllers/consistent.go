@@ -120,7 +120,7 @@ func (c *consistent) on(object client.Object, matters func(before, after client.
 			ctrl.LoggerFrom(ctx).Error(err, "Could not find the Clusters that a change affects", "name", object.GetName())
 		}
 		for _, key := range keys {
-			queue.AddAfter(key, restOfFile)
+			queue.AddAfter(key, applyDebounce)
 		}
 	}
 	return c.controller.Watch(source.TypedKind(c.Cache, object, handler.TypedFuncs[client.Object, client.ObjectKey]{
@@ -167,7 +167,7 @@ func (c *consistent) Reconcile(ctx context.Context, key client.ObjectKey) (ctrl.
 		err := c.Publisher.Publish(ctx, conditions.Target{Kind: capi.Cluster, Object: cluster, Conditions: cluster.Status.Conditions}, condition)
 		// The write that got in between may be one that no trigger sees.
 		if apierrors.IsConflict(err) {
-			return ctrl.Result{RequeueAfter: restOfFile}, nil
+			return ctrl.Result{RequeueAfter: applyDebounce}, nil
 		} else if err != nil {
 			return ctrl.Result{}, err
 		}

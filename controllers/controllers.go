@@ -35,9 +35,9 @@ type Options struct {
 	ServerTime func() time.Time
 	// OwnersPerSecond caps how fast owners are probed.
 	OwnersPerSecond float64
-	// RulesOutrunRate lifts that cap for the one probe that each owner needs after a change to a rule
+	// UnthrottledAfterPolicyChange lifts that cap for the one probe that each owner needs after a change to a rule
 	// for infrastructure machines. A few go at a time, so their rate follows the API server's latency.
-	RulesOutrunRate bool
+	UnthrottledAfterPolicyChange bool
 	// Yield, if it is set, is called before each owner is probed, and can hold that back.
 	Yield func(context.Context)
 }

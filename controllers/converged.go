@@ -60,7 +60,7 @@ func (c *converged) setup(ctx context.Context, mgr ctrl.Manager) (err error) {
 			return controlPlanesAmong(c.Cache.Members(ctx, cluster.(*clusterv1.Cluster)))
 		})).
 		WatchesRawSource(source.TypedFunc[ownerKey](func(ctx context.Context, queue ownerQueue) error {
-			c.Publisher.OnHeld(func(target conditions.Target) { queue.Add(keyOf(target.Object)) })
+			c.Publisher.OnInMemoryChange(func(target conditions.Target) { queue.Add(keyOf(target.Object)) })
 			c.leases.start(ctx, func() {
 				for _, key := range controlPlanesAmong(c.Cache.Owners(ctx, metav1.NamespaceAll)) {
 					queue.Add(key)
@@ -150,9 +150,9 @@ func (c *converged) gather(ctx context.Context, owner *unstructured.Unstructured
 	}
 	var machines clusterv1.MachineList
 	err = c.Cache.List(ctx, &machines, client.InNamespace(owner.GetNamespace()), client.MatchingFields{machineOwnerIndex: owner.GetKind() + "/" + owner.GetName()})
-	e.Machines, e.ExpiredLeases, e.Admissible = machines.Items, *c.leases.expired.Load(), policy.Current(owner, preflight.ConditionType)
-	if held := c.Publisher.Held(owner.GetKind(), client.ObjectKeyFromObject(owner), preflight.ConditionType); held != nil && held.ObservedGeneration == owner.GetGeneration() {
-		e.Admissible = held
+	e.Machines, e.ExpiredLeases, e.Admissible = machines.Items, *c.leases.expired.Load(), capi.Current(owner, preflight.ConditionType)
+	if kept := c.Publisher.InMemory(owner.GetKind(), client.ObjectKeyFromObject(owner), preflight.ConditionType); kept != nil {
+		e.Admissible = capi.IfCurrent(owner, kept)
 	}
 	return e, err
 }

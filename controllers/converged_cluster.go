@@ -9,18 +9,18 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 )
 
-// publishOnCluster copies a control plane's verdict to its Cluster, which may be nil. That is all that the user of a class has in Git.
+// publishOnCluster copies a control plane's verdict to its Cluster, which may be nil. With a ClusterClass,
+// the Cluster is the only object in Git, and so the only one that a GitOps health check sees.
 func (c *converged) publishOnCluster(ctx context.Context, owner *unstructured.Unstructured, cluster *clusterv1.Cluster, verdict convergence.Verdict) error {
 	if cluster == nil || cluster.Spec.ControlPlaneRef != capi.RefTo(owner) {
 		return nil
 	}
 	if topology := cluster.Spec.Topology; topology.IsDefined() && verdict.Reason == convergence.Converged {
 		// Until the topology controller has acted, the control plane says nothing about this generation of the Cluster.
-		if policy.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition) == nil {
+		if capi.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition) == nil {
 			return nil
 		}
 		if !capi.SameVersion(capi.KubernetesVersion(owner), topology.Version) {

@@ -18,8 +18,8 @@ const (
 	trailAfter = 15 * time.Second
 	// maxTrailed is how many Machines are followed. A control plane makes one at a time.
 	maxTrailed = 3
-	// lastLook bounds the time between two looks at objects that no watch follows.
-	lastLook = 5 * time.Minute
+	// maxTrailInterval bounds the time between two looks at objects that no watch follows.
+	maxTrailInterval = 5 * time.Minute
 )
 
 // followTrail adds to the evidence what tells why a control plane is held up, and returns when to look again.
@@ -41,5 +41,5 @@ func (c *converged) followTrail(ctx context.Context, owner *unstructured.Unstruc
 	if waited >= trailAfter {
 		e.Objects, _ = fleet.ReadAll(ctx, c.Live, owner.GetNamespace(), trail) // Cluster API's summary stands in for what cannot be read.
 	}
-	return min(max(waited/4, trailAfter/3), lastLook)
+	return min(max(waited/4, trailAfter/3), maxTrailInterval)
 }

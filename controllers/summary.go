@@ -37,7 +37,7 @@ type summary struct {
 func (s *summary) setup(mgr ctrl.Manager) (err error) {
 	s.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster-summary").For(&clusterv1.Cluster{}).
 		WatchesRawSource(source.Func(func(ctx context.Context, queue requestQueue) error {
-			s.Publisher.OnHeld(func(target conditions.Target) {
+			s.Publisher.OnInMemoryChange(func(target conditions.Target) {
 				if cluster, _ := s.Cache.ClusterOf(ctx, target.Object.(*unstructured.Unstructured)); cluster != nil {
 					queue.Add(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)})
 				}
@@ -53,7 +53,7 @@ func (s *summary) follow(kind *kinds.Kind) error {
 	changed := func(ctx context.Context, queue requestQueue, owners ...client.Object) {
 		for _, owner := range owners {
 			if cluster, _ := s.Cache.ClusterOf(ctx, owner.(*fleet.Owner).Untyped()); cluster != nil {
-				queue.AddAfter(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)}, restOfFile)
+				queue.AddAfter(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)}, applyDebounce)
 			}
 		}
 	}
@@ -82,9 +82,9 @@ func (s *summary) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 		return ctrl.Result{}, err
 	}
 	for i, owner := range owners {
-		if held := s.Publisher.Held(owner.Kind, client.ObjectKeyFromObject(owner), preflight.ConditionType); held != nil {
+		if kept := s.Publisher.InMemory(owner.Kind, client.ObjectKeyFromObject(owner), preflight.ConditionType); kept != nil {
 			owners[i] = owner.DeepCopyObject().(*fleet.Owner)
-			owners[i].Admissible = held
+			owners[i].Admissible = kept
 		}
 	}
 	condition, complete := sumUp(owners)
@@ -103,7 +103,8 @@ func sumUp(owners []*fleet.Owner) (sum metav1.Condition, complete bool) {
 	byStatus := map[metav1.ConditionStatus][]*fleet.Owner{}
 	for _, owner := range owners {
 		var judged metav1.ConditionStatus
-		if owner.Admissible != nil {
+		// Bad news stands until the owner's new spec is judged. Good news does not.
+		if owner.Admissible != nil && (owner.Admissible.Status != metav1.ConditionTrue || capi.IfCurrent(owner, owner.Admissible) != nil) {
 			judged = owner.Admissible.Status
 		}
 		if owner.GetDeletionTimestamp().IsZero() {

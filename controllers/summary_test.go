@@ -63,4 +63,10 @@ func TestSumUp(t *testing.T) {
 		_, complete := sumUp([]*fleet.Owner{pool("a", admitted), unjudged("b")})
 		assert.False(t, complete)
 	})
+	t.Run("and for one that has changed since it was admitted", func(t *testing.T) {
+		changed := pool("a", admitted)
+		changed.Generation++
+		_, complete := sumUp([]*fleet.Owner{changed})
+		assert.False(t, complete)
+	})
 }

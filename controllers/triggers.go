@@ -34,15 +34,15 @@ type pace struct {
 	priority int
 }
 
-// restOfFile is about what the next few objects of an applied file take to arrive.
-const restOfFile = 500 * time.Millisecond
+// applyDebounce is about what the next few objects of an applied file take to arrive.
+const applyDebounce = 500 * time.Millisecond
 
 var (
-	soon = pace{after: []time.Duration{restOfFile}}
-	// onceInForce waits for the API server, which loads admission rules once a
+	soon = pace{after: []time.Duration{applyDebounce}}
+	// afterAdmissionReload waits for the API server, which loads admission rules once a
 	// second, and looks again in case it was slow. Such a change can reach a
 	// whole fleet, so edits to single owners go first.
-	onceInForce = pace{after: []time.Duration{1200 * time.Millisecond, 3 * time.Second}, priority: handler.LowPriority / 2}
+	afterAdmissionReload = pace{after: []time.Duration{1200 * time.Millisecond, 3 * time.Second}, priority: handler.LowPriority / 2}
 )
 
 func (p pace) enqueue(queue ownerQueue, owners []*fleet.Owner) {
@@ -71,7 +71,7 @@ type trigger struct {
 	affected func(context.Context, client.Object) ([]*fleet.Owner, error)
 	// atStart also enqueues for the objects that exist when we start.
 	atStart bool
-	// setsScope says that affected has noted in scopes how much of each owner needs a probe.
+	// setsScope says that affected has noted in probeScopes how much of each owner needs a probe.
 	setsScope bool
 }
 
@@ -84,7 +84,7 @@ func (a *admissible) on(t trigger) error {
 			}
 			for _, owner := range owners {
 				if !t.setsScope {
-					a.scopes.widen(keyOf(owner))
+					a.probeScopes.markAllClones(keyOf(owner))
 				}
 			}
 			p.enqueue(queue, owners)
@@ -109,7 +109,11 @@ func (a *admissible) on(t trigger) error {
 	}))
 }
 
+// specChanged also holds when a MachineSet is orphaned or adopted, which makes it an owner or ends that.
 func specChanged(before, after client.Object) bool {
+	if owner, isOwner := before.(*fleet.Owner); isOwner && owner.IsPart != after.(*fleet.Owner).IsPart {
+		return true
+	}
 	return before.GetGeneration() != after.GetGeneration()
 }
 
@@ -132,6 +136,9 @@ func (a *admissible) follow(kind *kinds.Kind) error {
 			return overwritten || specChanged(before, after)
 		},
 		affected: func(_ context.Context, owner client.Object) ([]*fleet.Owner, error) {
+			if owner.(*fleet.Owner).IsPart {
+				return nil, nil
+			}
 			return []*fleet.Owner{owner.(*fleet.Owner)}, nil
 		},
 	})
@@ -171,7 +178,7 @@ func (a *admissible) watch() error {
 			},
 		},
 		{
-			object: capi.Metadata(capi.CRD), pace: onceInForce, affected: a.usersOfCRD,
+			object: capi.Metadata(capi.CRD), pace: afterAdmissionReload, affected: a.usersOfCRD,
 			matters: func(before, after client.Object) bool {
 				return specChanged(before, after) || labelsChanged(before, after)
 			},
@@ -181,7 +188,7 @@ func (a *admissible) watch() error {
 		&admissionv1.ValidatingAdmissionPolicy{}, &admissionv1.ValidatingAdmissionPolicyBinding{},
 		&admissionv1.ValidatingWebhookConfiguration{}, &admissionv1.MutatingWebhookConfiguration{},
 	} {
-		triggers = append(triggers, trigger{object: rule, pace: onceInForce, matters: specChanged, affected: a.subjectTo, setsScope: true})
+		triggers = append(triggers, trigger{object: rule, pace: afterAdmissionReload, matters: specChanged, affected: a.subjectTo, setsScope: true})
 	}
 	errs := []error{a.controller.Watch(a.templates)}
 	for _, t := range triggers {

@@ -10,9 +10,11 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -25,7 +27,7 @@ const (
 
 // stuck finds what will certainly not end by itself, though every clone is admissible. The cause is "" if there is none.
 func (o owner) stuck(e Evidence, since time.Time) (_ Root, cause string) {
-	for _, t := range o.trouble {
+	for _, t := range o.problems {
 		// A rollout or a scale-down may delete the very Machine.
 		needed := slices.DeleteFunc(slices.Clone(t.machines), func(m *clusterv1.Machine) bool { return slices.Contains(o.outdated, m) })
 		if len(needed) == 0 || int32(len(o.current)) > o.Desired {
@@ -35,7 +37,7 @@ func (o owner) stuck(e Evidence, since time.Time) (_ Root, cause string) {
 		case t.Obstacle == SecretMissing && e.Now.Sub(waitingSince(needed[0], e.Cluster)) >= SecretPatience:
 			return t.Root, t.secretClause() + t.String()
 		case t.Obstacle == MachineFailed && e.HealthChecksRead && slices.ContainsFunc(needed, func(m *clusterv1.Machine) bool { return !willBeRemediated(m, e.HealthChecks) }):
-			return t.Root, while(t.String(), cmp.Or(o.remediation.Words, "no MachineHealthCheck will replace it"))
+			return t.Root, withWaitingFor(t.String(), cmp.Or(o.remediation.Words, "no MachineHealthCheck will replace it"))
 		}
 	}
 	if quota := FullQuota(e.Admissible); quota != "" && o.needsMachine() && !e.RoomMayFree && e.Now.Sub(since) >= quotaPatience {
@@ -45,7 +47,7 @@ func (o owner) stuck(e Evidence, since time.Time) (_ Root, cause string) {
 	return Root{}, ""
 }
 
-func (t trouble) secretClause() string {
+func (t problem) secretClause() string {
 	switch len(t.secrets) {
 	case 0:
 		return "a Secret is missing: "
@@ -82,7 +84,7 @@ func RoomMayFree(machines []clusterv1.Machine) bool {
 		if machine.DeletionTimestamp != nil || meta.IsStatusConditionFalse(conditions, clusterv1.MachineOwnerRemediatedCondition) {
 			return true
 		}
-		owner := machine.Spec.ClusterName + "/" + machine.Labels[clusterv1.MachineDeploymentNameLabel]
+		owner := ownerOf(&machine)
 		if meta.IsStatusConditionFalse(conditions, clusterv1.MachineUpToDateCondition) {
 			replacing.Insert(owner)
 		} else if !meta.IsStatusConditionTrue(conditions, clusterv1.MachineAvailableCondition) {
@@ -91,6 +93,17 @@ func RoomMayFree(machines []clusterv1.Machine) bool {
 	}
 	// Once a new Machine of a rollout is available, an old one goes.
 	return replacing.Intersection(starting).Len() > 0
+}
+
+// ownerOf is equal for the Machines of one owner in a namespace, such as those of a MachineDeployment's old and new sets.
+func ownerOf(machine *clusterv1.Machine) string {
+	for _, kind := range kinds.All() {
+		if name := machine.Labels[kind.MachineLabel]; name != "" && kind.PartOf == nil {
+			return kind.MachineLabel + "=" + name
+		}
+	}
+	controller := ptr.Deref(metav1.GetControllerOfNoCopy(machine), metav1.OwnerReference{})
+	return controller.Kind + "/" + controller.Name
 }
 
 func selects(check clusterv1.MachineHealthCheck, machine *clusterv1.Machine) bool {

@@ -37,11 +37,11 @@ type owner struct {
 	holdIsPermanent bool
 	// hold is the obstacle that holdReason tells of, if it has a cure of its own.
 	hold Root
-	// countsOnlyAll is for a status whose other counters do not mean what the Machines' conditions do.
-	countsOnlyAll bool
+	// comparesOnlyTotal is for a status whose ready and up-to-date counters are not derived from the Machines' conditions.
+	comparesOnlyTotal bool
 
 	admissible  *metav1.Condition
-	trouble     []trouble
+	problems    []problem
 	remediation Root
 }
 
@@ -66,9 +66,9 @@ func Judge(object *unstructured.Unstructured, e Evidence) Verdict {
 		conditions:   capi.Conditions(object),
 		admissible:   e.Admissible,
 
-		countsOnlyAll: kind.FollowsContract() || kind.Cloner == kinds.AsMachineSet,
+		comparesOnlyTotal: kind.FollowsContract() || kind.Cloner == kinds.AsMachineSet,
 	}
-	o.trouble, o.remediation = o.troubles(e), o.stoppedRemediation(e.HealthChecks)
+	o.problems, o.remediation = o.problemsOf(e), o.stoppedRemediation(e.HealthChecks)
 	for i, path := range []kinds.Path{"status.replicas", "status.readyReplicas", "status.upToDateReplicas"} {
 		o.statusCounts[i] = int32(number(path, 0))
 	}
@@ -97,7 +97,7 @@ func (o owner) judge(e Evidence) Verdict {
 		v.Old, v.New = groupOf(o.outdated), groupOf(o.current)
 	}
 	for i, counted := range []int32{o.Current, o.Ready, o.reportedUpToDate} {
-		v.Disagrees = v.Disagrees || o.statusCounts[i] != counted && (i == 0 || !o.countsOnlyAll)
+		v.Disagrees = v.Disagrees || o.statusCounts[i] != counted && (i == 0 || !o.comparesOnlyTotal)
 	}
 	expired := slices.IndexFunc(o.leases, func(lease string) bool { return slices.Contains(e.ExpiredLeases, lease) })
 	denied := e.Admissible != nil && e.Admissible.Status == metav1.ConditionFalse
@@ -108,9 +108,9 @@ func (o owner) judge(e Evidence) Verdict {
 		if len(o.leaving) == 0 {
 			return v.because(Deleting, "it is being deleted")
 		}
-		leaving := census{leaving: o.leaving}.troubles(e)[0]
+		leaving := census{leaving: o.leaving}.problemsOf(e)[0]
 		v.Root = leaving.Root
-		return v.because(Deleting, while("it is being deleted", leaving.String()))
+		return v.because(Deleting, withWaitingFor("it is being deleted", leaving.String()))
 	case expired >= 0:
 		return v.because(ControllerDown, "the Lease "+o.leases[expired]+" has expired, so Cluster API is not updating the status")
 	case capi.ClusterPaused(e.Cluster):
@@ -150,43 +150,43 @@ func LacksTemplate(admissible *metav1.Condition) bool {
 func (o owner) beforeInitialized(v Verdict, e Evidence) Verdict {
 	if ptr.Deref(e.Cluster.Status.Initialization.InfrastructureProvisioned, false) {
 		v.Root = o.slowest().Root
-		return v.because(Bootstrapping, while("the control plane is not initialized yet", o.slowest().String()))
+		return v.because(Bootstrapping, withWaitingFor("the control plane is not initialized yet", o.slowest().String()))
 	}
 	cause := "the cluster's infrastructure is not provisioned yet"
 	if ref := e.Cluster.Spec.InfrastructureRef; reportOf(e.object(ref)).words != "" {
 		said := reportOf(e.object(ref))
-		if v.Root, cause = (Root{Object: ref, Words: said.words}), explained(cause+": "+ref.Kind+" "+ref.Name, said.words); said.failed || said.erring {
+		if v.Root, cause = (Root{Object: ref, Words: said.words}), explained(cause+": "+ref.Kind+" "+ref.Name, said.words); said.failed || said.retrying {
 			v.Root.Obstacle = ProviderError
 		}
 	}
 	return v.because(Bootstrapping, cause)
 }
 
-// slowest is the trouble that most needs a look. It is zero if all Machines are ready.
-func (o owner) slowest() trouble {
-	if len(o.trouble) == 0 {
-		return trouble{}
+// slowest is the problem that most needs a look. It is zero if all Machines are ready.
+func (o owner) slowest() problem {
+	if len(o.problems) == 0 {
+		return problem{}
 	}
-	return o.trouble[0]
+	return o.problems[0]
 }
 
 // progress judges an owner whose evidence is fresh, and that nothing blocks for good.
 func (o owner) progress(v Verdict) Verdict {
-	slowest := strings.TrimPrefix(while(o.slowest().String(), o.remediation.Words), "; ")
+	slowest := strings.TrimPrefix(withWaitingFor(o.slowest().String(), o.remediation.Words), "; ")
 	waitingFor := slowest
 	if v.Root = cmp.Or(o.remediation, o.slowest().Root); o.holdReason != "" && v.Root.Obstacle == "" {
 		v.Root, waitingFor = o.hold, o.holdReason
 	}
 	if quota := FullQuota(o.admissible); quota != "" && o.needsMachine() {
-		waitingFor = while("the ResourceQuota "+quota+" has no room yet", waitingFor)
+		waitingFor = withWaitingFor("the ResourceQuota "+quota+" has no room yet", waitingFor)
 	}
 	unhealthy := slices.IndexFunc(o.healthTypes, func(condition string) bool { return !meta.IsStatusConditionTrue(o.conditions, condition) })
 
 	switch {
 	case len(o.outdated) > 0:
-		return v.because(RollingOut, while(fmt.Sprintf("%s to replace (old: %s; new: %s)", text.Count(len(o.outdated), "machine"), v.Old, v.New), waitingFor))
+		return v.because(RollingOut, withWaitingFor(fmt.Sprintf("%s to replace (old: %s; new: %s)", text.Count(len(o.outdated), "machine"), v.Old, v.New), waitingFor))
 	case o.Current != o.Desired:
-		return v.because(Scaling, while(fmt.Sprintf("going from %d to %s", o.Current, text.Count(int(o.Desired), "machine")), waitingFor))
+		return v.because(Scaling, withWaitingFor(fmt.Sprintf("going from %d to %s", o.Current, text.Count(int(o.Desired), "machine")), waitingFor))
 	case len(o.unhealthy) > 0:
 		return v.because(Degraded, slowest)
 	case len(o.leaving) > 0 || len(o.starting) > 0:

@@ -2,7 +2,6 @@ package convergence
 
 import (
 	"slices"
-	"strings"
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -49,7 +48,7 @@ func hasExpired(lease coordinationv1.Lease, now time.Time) bool {
 	// server dates the same write in the managed fields.
 	var renewed time.Time
 	for _, entry := range lease.ManagedFields {
-		if entry.Time != nil && entry.Time.After(renewed) && entry.FieldsV1 != nil && strings.Contains(entry.FieldsV1.GetRawString(), `"f:renewTime"`) {
+		if entry.Time != nil && entry.Time.After(renewed) && capi.Holds(entry, "spec", "renewTime") {
 			renewed = entry.Time.Time
 		}
 	}

@@ -107,7 +107,7 @@ func behindByStatus(owner *unstructured.Unstructured) int {
 			return int(all - updated)
 		}
 	}
-	// A count of 0 is left out.
+	// The v1beta1 contract omits updatedReplicas when it is 0.
 	if meta.IsStatusConditionFalse(capi.Conditions(owner), kinds.SpecUpToDate) {
 		return int(all)
 	}

@@ -15,9 +15,9 @@ import (
 
 // readMachineSets adds what an owner's MachineSets tell: Cluster API leaves there the reason why it makes no Machine.
 func (o *owner) readMachineSets(kind *kinds.Kind, e Evidence) {
-	o.specPending = o.specPending || !o.hasReachedSets(kind, e.MachineSets)
+	o.specPending = o.specPending || !o.hasReachedSets(e.MachineSets)
 	strategy := capi.StringAt(o.Unstructured, kind.RolloutStrategy.Child("type"))
-	if strategy == string(clusterv1.OnDeleteMachineDeploymentStrategyType) && len(o.outdated) > 0 && len(o.trouble) == 0 {
+	if strategy == string(clusterv1.OnDeleteMachineDeploymentStrategyType) && len(o.outdated) > 0 && len(o.problems) == 0 {
 		o.hold, o.holdReason = Root{Obstacle: AwaitsDeletion, Machine: o.outdated[0].Name}, "the strategy is OnDelete, so each stays until someone deletes it"
 	}
 	version := capi.KubernetesVersion(o.Unstructured)
@@ -49,11 +49,11 @@ func (o *owner) readHold(set string, conditions []metav1.Condition, skewed bool)
 
 // hasReachedSets reports whether an owner's spec has reached its sets. Its own
 // status calls a generation observed while every Machine still reads up to date.
-func (o *owner) hasReachedSets(kind *kinds.Kind, sets []clusterv1.MachineSet) bool {
+func (o *owner) hasReachedSets(sets []clusterv1.MachineSet) bool {
 	var asked int32
 	for _, set := range sets {
 		replicas := ptr.Deref(set.Spec.Replicas, 0)
-		if replicas > 0 && (set.Status.ObservedGeneration < set.Generation || kind.Differ(untyped(capi.MachineSet, &set).Object, o.Object, kinds.Rolls)) {
+		if replicas > 0 && (set.Status.ObservedGeneration < set.Generation || capi.IsOutdated(untyped(capi.MachineSet, &set), o.Unstructured)) {
 			return false
 		}
 		asked += replicas

@@ -17,7 +17,7 @@ import (
 func Pool(pool *clusterv1.MachinePool, e Evidence) Verdict {
 	version := pool.Spec.Template.Spec.Version
 	o := owner{
-		Unstructured: untyped(capi.MachinePool, pool), conditions: pool.Status.Conditions, leases: []string{CoreLease}, countsOnlyAll: true,
+		Unstructured: untyped(capi.MachinePool, pool), conditions: pool.Status.Conditions, leases: []string{CoreLease}, comparesOnlyTotal: true,
 		specPending: pool.Status.ObservedGeneration < pool.Generation,
 		initialized: e.Cluster != nil && ptr.Deref(e.Cluster.Status.Initialization.ControlPlaneInitialized, false),
 	}
@@ -33,11 +33,11 @@ func Pool(pool *clusterv1.MachinePool, e Evidence) Verdict {
 		return upToDate
 	})
 	if o.statusCounts[0] = o.Current; hasMachines {
-		o.trouble = o.troubles(e)
+		o.problems = o.problemsOf(e)
 	}
 	for _, ref := range []capi.Ref{pool.Spec.Template.Spec.Bootstrap.ConfigRef, pool.Spec.Template.Spec.InfrastructureRef} {
 		if said := reportOf(e.object(ref)); said.words != "" && o.holdReason == "" {
-			if o.hold, o.holdReason = (Root{Object: ref, Words: said.words}), explained(ref.Kind+" "+ref.Name, said.words); said.failed || said.erring {
+			if o.hold, o.holdReason = (Root{Object: ref, Words: said.words}), explained(ref.Kind+" "+ref.Name, said.words); said.failed || said.retrying {
 				o.hold.Obstacle = ProviderError
 			}
 		}

@@ -16,8 +16,8 @@ import (
 	"github.com/capiguard/capiguard/internal/consistency"
 )
 
-// trouble is what holds up a Machine, and the others that it holds up too.
-type trouble struct {
+// problem is what holds up a Machine, and the others that it holds up too.
+type problem struct {
 	Root
 	// state is what the Machines are doing, as in "starting".
 	state    string
@@ -27,7 +27,7 @@ type trouble struct {
 }
 
 // String names one Machine, counts the rest, and quotes the deepest object.
-func (t trouble) String() string {
+func (t problem) String() string {
 	if len(t.machines) == 0 {
 		return ""
 	}
@@ -48,15 +48,15 @@ var (
 	variesByMachine = regexp.MustCompile(`\d{4}-\d\d-\d\dT[\d:]+Z|[0-9a-f]{8}[0-9a-f-]*`)
 )
 
-// troubles are those of the Machines that are not ready or are leaving, the one that most needs a look first.
-func (c census) troubles(e Evidence) (all []trouble) {
+// problemsOf are those of the Machines that are not ready or are leaving, the one that most needs a look first.
+func (c census) problemsOf(e Evidence) (all []problem) {
 	for _, group := range []struct {
 		state    string
 		machines []*clusterv1.Machine
 	}{{"not ready", c.unhealthy}, {"being deleted", c.leaving}, {"starting", c.starting}} {
 		byCause := map[string]int{}
 		for _, machine := range group.machines {
-			t := follow(machine, e)
+			t := rootProblemOf(machine, e)
 			names := strings.NewReplacer(t.Object.Name, "", machine.Name, "", cmp.Or(machine.Status.NodeRef.Name, machine.Name), "")
 			cause := t.Object.Kind + variesByMachine.ReplaceAllString(names.Replace(t.Words), "")
 			if _, known := byCause[cause]; !known {
@@ -66,19 +66,19 @@ func (c census) troubles(e Evidence) (all []trouble) {
 			all[byCause[cause]].machines = append(all[byCause[cause]].machines, machine)
 		}
 	}
-	slices.SortStableFunc(all, func(a, b trouble) int { return cmp.Compare(min(len(b.Obstacle), 1), min(len(a.Obstacle), 1)) })
+	slices.SortStableFunc(all, func(a, b problem) int { return cmp.Compare(min(len(b.Obstacle), 1), min(len(a.Obstacle), 1)) })
 	return all
 }
 
-// follow leads from a Machine to the deepest object that says what is wrong.
-func follow(machine *clusterv1.Machine, e Evidence) trouble {
+// rootProblemOf leads from a Machine to the deepest object that says what is wrong.
+func rootProblemOf(machine *clusterv1.Machine, e Evidence) problem {
 	message := func(conditionType string) (_ string, isTrue bool) {
 		if condition := meta.FindStatusCondition(machine.Status.Conditions, conditionType); condition != nil {
 			return condition.Message, condition.Status == metav1.ConditionTrue
 		}
 		return "", false
 	}
-	t := trouble{Root: Root{Machine: machine.Name, Object: capi.Ref{APIGroup: capi.Machine.Group, Kind: capi.Machine.Kind, Name: machine.Name}}}
+	t := problem{Root: Root{Machine: machine.Name, Object: capi.Ref{APIGroup: capi.Machine.Group, Kind: capi.Machine.Kind, Name: machine.Name}}}
 	// Cluster API puts the gravest item first.
 	summary, _ := message(clusterv1.MachineReadyCondition)
 	t.Words, _, _ = strings.Cut(summary, "\n* ")
@@ -110,7 +110,7 @@ func follow(machine *clusterv1.Machine, e Evidence) trouble {
 		if said.words != "" && (said.failed || t.Obstacle == "") {
 			if t.Object, t.Words = part.ref, said.words; said.failed {
 				t.Obstacle = MachineFailed
-			} else if said.erring {
+			} else if said.retrying {
 				t.Obstacle = ProviderError
 			}
 			return t
@@ -120,7 +120,7 @@ func follow(machine *clusterv1.Machine, e Evidence) trouble {
 }
 
 // findSecrets takes the names from the config, which may be nil. Once all of them exist, the config only has to try again.
-func (t *trouble) findSecrets(config *unstructured.Unstructured, existing []string) {
+func (t *problem) findSecrets(config *unstructured.Unstructured, existing []string) {
 	named := consistency.SecretNames(config)
 	quoted := slices.DeleteFunc(slices.Clone(named), func(name string) bool {
 		return !regexp.MustCompile(`[/" ]` + regexp.QuoteMeta(name) + `($|[":, ])`).MatchString(t.Words)

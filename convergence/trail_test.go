@@ -123,6 +123,10 @@ func TestRoomMayFreeOnlyIfAMachineIsOnItsWayOut(t *testing.T) {
 	assert.False(t, convergence.RoomMayFree(sound(upToDate(0, "False")).Machines), "a rollout that cannot start")
 	assert.True(t, convergence.RoomMayFree(sound(upToDate(0, "False"), joining(1)).Machines), "a rollout under way")
 	assert.True(t, convergence.RoomMayFree(sound(leave(0)).Machines))
+
+	ofTwoOwners := sound(upToDate(0, "False"), joining(1)).Machines
+	ofTwoOwners[0].Labels, ofTwoOwners[1].Labels = map[string]string{clusterv1.MachineControlPlaneNameLabel: "cp"}, nil
+	assert.False(t, convergence.RoomMayFree(ofTwoOwners), "another owner's new Machine frees none of the control plane's")
 }
 
 func TestAMachinePoolGoesByItsNodesAndTheirVersions(t *testing.T) {

@@ -17,8 +17,8 @@ import (
 // report is what an object says is wrong with it.
 type report struct {
 	words string
-	// failed is for a failure that is final, and erring for an error that is tried again.
-	failed, erring bool
+	// failed is for a failure that is final, and retrying for an error that is tried again.
+	failed, retrying bool
 }
 
 // condition has the fields of both contracts' conditions.
@@ -55,7 +55,7 @@ func reportOf(object *unstructured.Unstructured) report {
 		return report{}
 	}
 	gravest := slices.MaxFunc(conditions, func(a, b condition) int { return cmp.Compare(a.gravity(), b.gravity()) })
-	return report{words: cmp.Or(gravest.Message, gravest.Type+" is False: "+gravest.Reason), erring: gravest.isError()}
+	return report{words: cmp.Or(gravest.Message, gravest.Type+" is False: "+gravest.Reason), retrying: gravest.isError()}
 }
 
 func (c condition) isError() bool { return c.Severity == "Error" || strings.Contains(c.Reason, "Fail") }
@@ -85,7 +85,7 @@ func explained(statement, message string) string {
 	return statement
 }
 
-// while adds what a change is waiting for, if anything.
-func while(change, waitingFor string) string {
+// withWaitingFor adds what a change is waiting for, if anything.
+func withWaitingFor(change, waitingFor string) string {
 	return strings.TrimSuffix(change+"; "+waitingFor, "; ")
 }

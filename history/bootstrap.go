@@ -109,11 +109,11 @@ func (l bootstrapLog) at(kind *kinds.Kind, revisions []Entry, revision int64) (f
 // bootstrapText is the value to give [BootstrapAnnotation]. It gets the room that the history leaves.
 func (r *recording) bootstrapText() (string, error) {
 	kind, stored := r.object.kind, r.stored.annotation(BootstrapAnnotation)
-	room := min(maxSize, r.room()-len(r.text))
+	budget := min(maxSize, r.budget()-len(r.text))
 	switch {
 	case !r.KeepBootstrap || len(kind.With(kinds.Secret)) == 0:
 		return r.object.annotation(BootstrapAnnotation), nil
-	case r.written == nil && len(stored) <= room:
+	case r.written == nil && len(stored) <= budget:
 		return stored, nil
 	case r.written == nil:
 		return "", nil
@@ -136,7 +136,7 @@ func (r *recording) bootstrapText() (string, error) {
 	}
 	oldest := log.Revision - int64(len(r.written.rawRevisions)) + 1
 	log.Steps = slices.DeleteFunc(log.Steps, func(step bootstrapStep) bool { return step.Revision < oldest })
-	text := log.fit(room)
+	text := log.fit(budget)
 	if changes && len(log.Steps) == 0 {
 		r.warn("undo cannot restore the bootstrap configuration that this change replaces, because its values do not fit %s", BootstrapAnnotation)
 	}
@@ -144,13 +144,13 @@ func (r *recording) bootstrapText() (string, error) {
 }
 
 // fit drops the oldest steps until the log has its usual size, and the newest only for lack of room.
-func (l *bootstrapLog) fit(room int) string {
+func (l *bootstrapLog) fit(budget int) string {
 	if len(l.Current) > maxCurrent {
 		l.Current = nil
 	}
 	for {
 		switch text := encode(l); {
-		case len(text) <= room && (len(text) <= usualSize || len(l.Steps) <= 1):
+		case len(text) <= budget && (len(text) <= usualSize || len(l.Steps) <= 1):
 			return string(text)
 		case len(l.Steps) == 0:
 			return ""

@@ -74,9 +74,9 @@ func only(object map[string]any, paths ...kinds.Path) map[string]any {
 	return fields
 }
 
-// before is what the prior values of a change from s to next lead back to. A
-// pool that next lacks keeps its replicas, or it could not come back.
-func (s state) before(next state) json.RawMessage {
+// undoTarget is the state that undoing a change from s to next restores: s, with the
+// replicas of each pool that next removes, without which that pool could not come back.
+func (s state) undoTarget(next state) json.RawMessage {
 	var fields map[string]any
 	for pool, replicas := range s.replicas {
 		if pools, _ := pool.path.In(next.normalized).(map[string]any); pools[pool.name] != nil {

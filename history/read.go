@@ -58,7 +58,7 @@ func (h *History) add(entry Entry, d Difference, from, to state) error {
 	}
 	before := h.Current
 	if h.Version == contentFormat {
-		before = from.before(to)
+		before = from.undoTarget(to)
 	}
 	if entry.PriorLost = before == nil; !entry.PriorLost {
 		prior, err := jsonpatch.CreateMergePatch(to.tracked, before)

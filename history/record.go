@@ -79,7 +79,7 @@ func Record(w Write) (Result, error) {
 	case w.DryRun && errHistory == nil:
 		r.keep(h)
 	case w.DryRun:
-		if len(r.text) > r.room() {
+		if len(r.text) > r.budget() {
 			r.text = ""
 		}
 	case w.OldObject == nil:

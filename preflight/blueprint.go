@@ -52,7 +52,7 @@ func (c *Checker) crdLabels(ctx context.Context, template *unstructured.Unstruct
 }
 
 // blueprint gathers the class's templates that a Cluster uses. Upstream's loader is private.
-func (c *Checker) blueprint(ctx context.Context, cluster *clusterv1.Cluster, class *clusterv1.ClusterClass, given []*unstructured.Unstructured) (*scope.ClusterBlueprint, error) {
+func (c *Checker) blueprint(ctx context.Context, cluster *clusterv1.Cluster, class *clusterv1.ClusterClass, inputTemplates []*unstructured.Unstructured) (*scope.ClusterBlueprint, error) {
 	b := &scope.ClusterBlueprint{
 		ControlPlane:       &scope.ControlPlaneBlueprint{HealthCheck: class.Spec.ControlPlane.HealthCheck},
 		MachineDeployments: map[string]*scope.MachineDeploymentBlueprint{},
@@ -86,7 +86,7 @@ func (c *Checker) blueprint(ctx context.Context, cluster *clusterv1.Cluster, cla
 	group.SetLimit(8)
 	for i, n := range needs {
 		group.Go(func() error {
-			*n.into, errs[i] = c.classTemplate(ctx, class.Namespace, n.ref, given)
+			*n.into, errs[i] = c.classTemplate(ctx, class.Namespace, n.ref, inputTemplates)
 			return nil
 		})
 	}
@@ -95,9 +95,9 @@ func (c *Checker) blueprint(ctx context.Context, cluster *clusterv1.Cluster, cla
 }
 
 // classTemplate returns a copy of a template, in the version that the class names: its patches select by that.
-func (c *Checker) classTemplate(ctx context.Context, namespace string, ref clusterv1.ClusterClassTemplateReference, given []*unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func (c *Checker) classTemplate(ctx context.Context, namespace string, ref clusterv1.ClusterClassTemplateReference, inputTemplates []*unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	kind := ref.GroupVersionKind()
-	for _, template := range given {
+	for _, template := range inputTemplates {
 		switch {
 		case capi.RefTo(template) != capi.Ref{APIGroup: kind.Group, Kind: kind.Kind, Name: ref.Name}:
 		case convert.Knows(kind.GroupKind()):

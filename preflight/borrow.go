@@ -31,7 +31,7 @@ func (c *Checker) probeInOtherCluster(ctx context.Context, s Subject, clone clon
 		s.Cluster = &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: candidate.GetNamespace(), Name: candidate.GetName()}}
 		if c.clusterExists(ctx, s) {
 			object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{clusterv1.ClusterNameLabel: candidate.GetName()}))
-			clone.guessed = append(slices.Clip(clone.guessed), "cluster-name", `"`+candidate.GetName()+`"`)
+			clone.madeUpTerms = append(slices.Clip(clone.madeUpTerms), "cluster-name", `"`+candidate.GetName()+`"`)
 			return c.probe(ctx, s, clone, object)
 		}
 	}

@@ -41,7 +41,7 @@ type Checker struct {
 	// dryRun is the only way in which a Checker writes.
 	dryRun   func(_ context.Context, _ *unstructured.Unstructured, validation string) error
 	options  Options
-	inFlight *places
+	inFlight *probeSlots
 }
 
 // NewChecker returns a Checker that reads and probes through c.
@@ -53,7 +53,7 @@ func NewChecker(c client.Client, options Options) *Checker {
 			return c.Create(ctx, clone.DeepCopy(), client.DryRunAll, client.FieldValidation(validation), client.FieldOwner("capiguard-preflight"))
 		},
 		options:  options,
-		inFlight: &places{free: cmp.Or(options.MaxInFlight, 64)},
+		inFlight: &probeSlots{free: cmp.Or(options.MaxInFlight, 64)},
 	}
 }
 
@@ -106,17 +106,17 @@ func (c *Checker) Check(ctx context.Context, s Subject) Result {
 	return result
 }
 
-// launch starts on each clone as soon as it has a place in flight. Once one is denied,
-// those that still wait for a place are given up, and their channels closed: the verdict stands.
+// launch starts on each clone as soon as it has a slot in flight. Once one is denied,
+// those that still wait for a slot are given up, and their channels closed: the verdict stands.
 func (c *Checker) launch(ctx context.Context, s Subject, clones []clone) []chan Finding {
 	waiting, giveUp := context.WithCancel(ctx)
 	context.AfterFunc(ctx, giveUp)
 	answers := make([]chan Finding, len(clones))
 	for i, clone := range clones {
 		answers[i] = make(chan Finding, 1)
-		place := c.inFlight.ask(clone.Role)
+		slot := c.inFlight.ask(clone.Role)
 		go func() {
-			if !place.await(waiting) {
+			if !slot.await(waiting) {
 				if ctx.Err() == nil {
 					close(answers[i])
 				}

@@ -31,8 +31,8 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 	}
 	ignored := r.dropIgnored(c.options.IgnoreDenialsFrom)
 	// Any refusal may quote the probe's name, which contains made-up ones.
-	said := strings.ReplaceAll(r.words, sent.GetName(), "")
-	soughtClones := clone.Role == Machine && strings.Contains(r.words, `"`+sent.GetName()+`" not found`)
+	withoutProbeName := strings.ReplaceAll(r.words, sent.GetName(), "")
+	lookedUpClone := clone.Role == Machine && strings.Contains(r.words, `"`+sent.GetName()+`" not found`)
 	r.words = redact(r.words, sent)
 
 	doubt := func(cause Cause, why string) Finding { return clone.unchecked(cause, why+": "+r.String()) }
@@ -44,7 +44,7 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 		return clone.denied(r.by, r.String(), r.fields)
 	case ignored != nil:
 		return doubt(Ignored, strings.Join(ignored, "'s and ")+"'s refusals are ignored")
-	case namesAccount(said, c.options.Account):
+	case namesAccount(withoutProbeName, c.options.Account):
 		return doubt(AboutCaller, "the refusal is of the account that asked")
 	case r.by == ByPolicy && strings.HasPrefix(r.words, "failed to configure"):
 		return doubt(Failed, "a policy is not working")
@@ -59,7 +59,7 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 		return doubt(unread.Cause, "the policy that refused it may depend on who asks, and could not be read ("+unread.Detail+")")
 	case readsCaller.MatchString(rules):
 		return doubt(AboutCaller, "the refusal may depend on who asks")
-	case soughtClones || clone.dependsOnGuess(said) || clone.dependsOnGuess(rules):
+	case lookedUpClone || clone.dependsOnGuess(withoutProbeName) || clone.dependsOnGuess(rules):
 		return doubt(AboutStandIn, "the refusal may depend on something that does not exist yet")
 	case r.missesSomething() && !c.clusterExists(ctx, s):
 		return doubt(AboutStandIn, "the webhook may need the Cluster and its infrastructure, which do not exist yet")
@@ -74,7 +74,7 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 
 func (c clone) dependsOnGuess(text string) bool {
 	text = strings.ToLower(text)
-	return slices.ContainsFunc(c.guessed, func(word string) bool { return strings.Contains(text, strings.ToLower(word)) })
+	return slices.ContainsFunc(c.madeUpTerms, func(word string) bool { return strings.Contains(text, strings.ToLower(word)) })
 }
 
 func namesAccount(words, account string) bool {

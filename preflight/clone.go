@@ -36,9 +36,9 @@ type clone struct {
 	Finding
 	// build makes the object from its template, if it has one.
 	build func(ctx context.Context, template *unstructured.Unstructured) (*unstructured.Unstructured, error)
-	// guessed are words for the parts of the object that are made up. A refusal
-	// that turns on one of them says nothing about the real clone.
-	guessed []string
+	// madeUpTerms name the parts of the probe that we made up, such as its name. A refusal
+	// that mentions one of them says nothing about the real clone.
+	madeUpTerms []string
 	// madeFrom is the kind of a bootstrap config that is made from its owner. Build gets an empty one, in the version that Cluster API uses.
 	madeFrom schema.GroupKind
 	// imitated is for a clone that we have not compared with the real controller's.
@@ -53,8 +53,10 @@ func plan(s Subject) []clone {
 		switch kind.Cloner {
 		case kinds.ByKubeadm:
 			return planKubeadm(s.Owner, s.Cluster)
-		case kinds.ByMachineSet, kinds.AsMachineSet:
-			return planMachineSet(kind, s.Owner)
+		case kinds.ByMachineSet:
+			return planByMachineSet(kind, s.Owner)
+		case kinds.AsMachineSet:
+			return machineSetMaker(kind, s.Owner).clones(nil, nil)
 		case kinds.ByContract:
 			return planByContract(kind, s.Owner, s.Cluster)
 		}
@@ -65,16 +67,16 @@ func plan(s Subject) []clone {
 	return []clone{{Finding: Finding{Role: Machine, Kind: capi.Machine.Kind}, build: unknown}}
 }
 
-// clusterOrStandIn makes up the Cluster of a control plane that has none yet. Guessed are the words for what is made up.
-func clusterOrStandIn(controlPlane *unstructured.Unstructured, cluster *clusterv1.Cluster) (_ *clusterv1.Cluster, guessed []string) {
+// clusterOrStandIn makes up the Cluster of a control plane that has none yet. MadeUpTerms name what that adds to the probes.
+func clusterOrStandIn(controlPlane *unstructured.Unstructured, cluster *clusterv1.Cluster) (_ *clusterv1.Cluster, madeUpTerms []string) {
 	if cluster != nil {
 		return cluster, nil
 	}
 	name := cmp.Or(capi.ClusterName(controlPlane), controlPlane.GetLabels()[clusterv1.ClusterNameLabel], standIn)
 	if name == standIn {
-		guessed = []string{standIn, "cluster-name", "clusterName"}
+		madeUpTerms = []string{standIn, "cluster-name", "clusterName"}
 	}
-	return &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: controlPlane.GetNamespace(), Name: name}}, guessed
+	return &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: controlPlane.GetNamespace(), Name: name}}, madeUpTerms
 }
 
 func fromTemplate(role Role, ref capi.Ref) Finding {

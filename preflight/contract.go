@@ -18,31 +18,34 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// planByContract imitates what Cluster API's contract promises of a control plane, and what its kind adds to that.
+// planByContract imitates what Cluster API's contract promises of an owner, and what its kind adds to that.
 func planByContract(kind *kinds.Kind, owner *unstructured.Unstructured, cluster *clusterv1.Cluster) []clone {
-	cluster, guessed := clusterOrStandIn(owner, cluster)
+	cluster, madeUpTerms := clusterOrStandIn(owner, cluster)
 	m := machineMaker{
 		kind: kind, owner: owner, cluster: cluster.Name, parent: referenceTo(owner),
 		machineSpec: map[string]any{"version": capi.KubernetesVersion(owner), "bootstrap": map[string]any{"dataSecretName": standIn}},
-		labels:      labels.Merge(labels.Set{clusterv1.ClusterNameLabel: cluster.Name, clusterv1.MachineControlPlaneLabel: ""}, kind.Clones.Labels),
+		labels:      labels.Merge(labels.Set{clusterv1.ClusterNameLabel: cluster.Name}, kind.Clones.Labels),
+	}
+	if kind.Role == kinds.ControlPlane {
+		m.labels[clusterv1.MachineControlPlaneLabel] = ""
 	}
 	if kind.MachineLabel != "" {
 		m.labels[kind.MachineLabel] = format.MustFormatValue(owner.GetName())
 	}
-	guessedInMachine := []string{"bootstrap", "failureDomain", "failure domain"}
+	madeUpInMachine := []string{"bootstrap", "failureDomain", "failure domain"}
 	if !kind.Clones.Compared {
 		// Controllers differ in what they put there.
-		guessed = append(guessed, clusterv1.MachineControlPlaneNameLabel, "metadata.name")
+		madeUpTerms = append(madeUpTerms, clusterv1.MachineControlPlaneNameLabel, "metadata.name")
 	}
-	clones := m.clones(guessed, guessedInMachine)
+	clones := m.clones(madeUpTerms, madeUpInMachine)
 	machine := len(clones) - 1
 	clones[machine].build = func(ctx context.Context, _ *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-		return m.controlPlaneMachine(ctx, cluster)
+		return m.machineByContract(ctx, cluster)
 	}
 	if !kind.BootstrapConfig.Empty() {
 		clones = slices.Insert(clones, machine, clone{
 			Finding: Finding{Role: Bootstrap, Kind: kind.BootstrapConfig.Kind}, build: m.bootstrapConfig,
-			guessed: guessed, madeFrom: kind.BootstrapConfig, imitated: !kind.Clones.Compared,
+			madeUpTerms: madeUpTerms, madeFrom: kind.BootstrapConfig, imitated: !kind.Clones.Compared,
 		})
 	}
 	for i := range clones {
@@ -72,14 +75,14 @@ func (m machineMaker) bootstrapConfig(_ context.Context, config *unstructured.Un
 	return config, err
 }
 
-func (m machineMaker) controlPlaneMachine(ctx context.Context, cluster *clusterv1.Cluster) (*unstructured.Unstructured, error) {
+func (m machineMaker) machineByContract(ctx context.Context, cluster *clusterv1.Cluster) (*unstructured.Unstructured, error) {
 	machine, err := m.machine(ctx, nil)
 	if err != nil {
 		return nil, err
 	}
 	machine.SetFinalizers(nil)
 	spec := machine.Object["spec"].(map[string]any)
-	if domain := controlPlaneDomain(cluster); domain != "" {
+	if domain := controlPlaneDomain(cluster); domain != "" && m.kind.Role == kinds.ControlPlane {
 		spec["failureDomain"] = domain
 	}
 	if config := m.kind.BootstrapConfig; !config.Empty() {

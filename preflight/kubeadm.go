@@ -28,14 +28,14 @@ type controlPlane struct {
 }
 
 func planKubeadm(kcp *unstructured.Unstructured, cluster *clusterv1.Cluster) []clone {
-	cluster, guessed := clusterOrStandIn(kcp, cluster)
+	cluster, madeUpTerms := clusterOrStandIn(kcp, cluster)
 	load := sync.OnceValues(func() (*controlPlane, error) {
 		typed, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](kcp)
 		name, errName := machineName(kcp, cluster.Name, "kubeadmControlPlane", kcp.GetName())
 		return &controlPlane{untyped: kcp, typed: typed, cluster: cluster, name: name}, errors.Join(errTyped, errName)
 	})
 	planned := func(f Finding, build func(*controlPlane, context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error)) clone {
-		return clone{Finding: f, guessed: guessed, build: func(ctx context.Context, template *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		return clone{Finding: f, madeUpTerms: madeUpTerms, build: func(ctx context.Context, template *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 			cp, err := load()
 			if err != nil {
 				return nil, err
@@ -54,7 +54,7 @@ func planKubeadm(kcp *unstructured.Unstructured, cluster *clusterv1.Cluster) []c
 	}
 	machine := planned(Finding{Role: Machine, Kind: capi.Machine.Kind}, (*controlPlane).machine)
 	if !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false) {
-		machine.guessed = append([]string{"failureDomain", "failure domain"}, guessed...)
+		machine.madeUpTerms = append([]string{"failureDomain", "failure domain"}, madeUpTerms...)
 	}
 	return append(clones, machine)
 }
@@ -82,13 +82,13 @@ func (cp *controlPlane) kubeadmConfig(join bool) (*unstructured.Unstructured, er
 	if err != nil {
 		return nil, err
 	}
-	given, _, _ := unstructured.NestedMap(cp.untyped.Object, "spec", "kubeadmConfigSpec")
+	rawConfigSpec, _, _ := unstructured.NestedMap(cp.untyped.Object, "spec", "kubeadmConfigSpec")
 	known, err := capi.Untyped(kubeadmConfigKind, &bootstrapv1.KubeadmConfig{Spec: cp.typed.Spec.KubeadmConfigSpec})
-	if err != nil || len(given) == 0 {
+	if err != nil || len(rawConfigSpec) == 0 {
 		return config, err
 	}
 	whole := capi.New(kubeadmConfigKind)
-	whole.Object["spec"] = given
+	whole.Object["spec"] = rawConfigSpec
 	return capi.CarryOver(known, config, whole)
 }
 

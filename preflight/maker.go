@@ -36,30 +36,30 @@ type machineMaker struct {
 	machineSpec map[string]any
 }
 
-// planMachineSet imitates a MachineSet, or the one that an owner would make.
-func planMachineSet(kind *kinds.Kind, owner *unstructured.Unstructured) []clone {
-	set := shorten(owner.GetName()+"-"+machineSetSuffix, machineSetSuffix)
-	guessed := []string{set}
-	if owner.GetName() == standIn {
-		guessed = append(guessed, standIn, "label", "annotation", "metadata.name")
-	}
+// machineSetMaker imitates an owner that is a MachineSet.
+func machineSetMaker(kind *kinds.Kind, owner *unstructured.Unstructured) machineMaker {
 	spec, _ := kind.MachineTemplate.Child("spec").In(owner.Object).(map[string]any)
-	if kind.Cloner == kinds.AsMachineSet {
-		return machineMaker{
-			kind: kind, owner: owner, cluster: capi.ClusterName(owner), machineSpec: spec, parent: referenceTo(owner), namingVariable: "machineSet",
-			labels: map[string]string{clusterv1.ClusterNameLabel: capi.ClusterName(owner), kind.MachineLabel: format.MustFormatValue(owner.GetName())},
-		}.clones(nil, nil)
-	}
 	return machineMaker{
-		kind: kind, owner: owner, cluster: capi.ClusterName(owner), machineSpec: spec,
-		parent:         metav1.OwnerReference{APIVersion: capi.MachineSet.GroupVersion().String(), Kind: capi.MachineSet.Kind, Name: set},
-		namingVariable: "machineSet",
-		labels: map[string]string{
-			clusterv1.MachineDeploymentUniqueLabel: "1000000000-" + machineSetSuffix, // A 32-bit hash, then the set's suffix.
-			clusterv1.MachineSetNameLabel:          set,
-			kind.MachineLabel:                      owner.GetName(),
-		},
-	}.clones(guessed, nil)
+		kind: kind, owner: owner, cluster: capi.ClusterName(owner), machineSpec: spec, parent: referenceTo(owner), namingVariable: "machineSet",
+		labels: map[string]string{clusterv1.ClusterNameLabel: capi.ClusterName(owner), kind.MachineLabel: format.MustFormatValue(owner.GetName())},
+	}
+}
+
+// planByMachineSet imitates the MachineSet that an owner would make.
+func planByMachineSet(kind *kinds.Kind, owner *unstructured.Unstructured) []clone {
+	set := shorten(owner.GetName()+"-"+machineSetSuffix, machineSetSuffix)
+	madeUpTerms := []string{set}
+	if owner.GetName() == standIn {
+		madeUpTerms = append(madeUpTerms, standIn, "label", "annotation", "metadata.name")
+	}
+	m := machineSetMaker(kind, owner)
+	m.parent = metav1.OwnerReference{APIVersion: capi.MachineSet.GroupVersion().String(), Kind: capi.MachineSet.Kind, Name: set}
+	m.labels = map[string]string{
+		clusterv1.MachineDeploymentUniqueLabel: "1000000000-" + machineSetSuffix, // A 32-bit hash, then the set's suffix.
+		clusterv1.MachineSetNameLabel:          set,
+		kind.MachineLabel:                      owner.GetName(),
+	}
+	return m.clones(madeUpTerms, nil)
 }
 
 // referenceTo is the owner reference that leads to an owner.
@@ -67,15 +67,15 @@ func referenceTo(owner *unstructured.Unstructured) metav1.OwnerReference {
 	return metav1.OwnerReference{APIVersion: owner.GetAPIVersion(), Kind: owner.GetKind(), Name: owner.GetName(), UID: owner.GetUID()}
 }
 
-// clones takes the words for what is made up in all of them, and in the Machine alone.
-func (m machineMaker) clones(guessed, guessedInMachine []string) (clones []clone) {
+// clones takes the terms for what is made up in all of them, and in the Machine alone.
+func (m machineMaker) clones(madeUpTerms, madeUpInMachine []string) (clones []clone) {
 	if ref := capi.InfrastructureRef(m.owner); ref.Name != "" {
-		clones = append(clones, clone{Finding: fromTemplate(Infrastructure, ref), build: m.cloneTemplate, guessed: guessed})
+		clones = append(clones, clone{Finding: fromTemplate(Infrastructure, ref), build: m.cloneTemplate, madeUpTerms: madeUpTerms})
 	}
 	if ref := capi.BootstrapRef(m.owner); ref.Name != "" {
-		clones = append(clones, clone{Finding: fromTemplate(Bootstrap, ref), build: m.cloneTemplate, guessed: guessed})
+		clones = append(clones, clone{Finding: fromTemplate(Bootstrap, ref), build: m.cloneTemplate, madeUpTerms: madeUpTerms})
 	}
-	return append(clones, clone{Finding: Finding{Role: Machine, Kind: capi.Machine.Kind}, build: m.machine, guessed: slices.Concat(guessed, guessedInMachine)})
+	return append(clones, clone{Finding: Finding{Role: Machine, Kind: capi.Machine.Kind}, build: m.machine, madeUpTerms: slices.Concat(madeUpTerms, madeUpInMachine)})
 }
 
 // metadata is what each Machine and both its clones get.

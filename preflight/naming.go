@@ -49,7 +49,8 @@ func bounded(f func(...any) string) func(...any) (string, error) {
 // machineName fills in an owner's naming template. Parent is the object that
 // makes the Machine, and variable is what the template calls it.
 func machineName(owner *unstructured.Unstructured, cluster, variable, parent string) (string, error) {
-	source := capi.String(owner, "spec", "machineNaming", "template")
+	path := capi.KindOf(owner).NamingTemplate
+	source := capi.StringAt(owner, path)
 	if source == "" {
 		return shorten(parent+"-"+machineSuffix, machineSuffix), nil
 	}
@@ -59,7 +60,7 @@ func machineName(owner *unstructured.Unstructured, cluster, variable, parent str
 		"random":  machineSuffix,
 	})
 	if err != nil {
-		return "", fmt.Errorf("machineNaming.template: %w", err)
+		return "", fmt.Errorf("%s: %w", strings.TrimPrefix(string(path), "spec."), err)
 	}
 	return shorten(name, machineSuffix), nil
 }

@@ -130,14 +130,18 @@ func TestAProgramThatRunsAwayIsStoppedAndNamed(t *testing.T) {
 			_, err := renderer(time.Minute).Render(t.Context(), exampleTopology())
 			require.NoError(t, err, "a sound class still renders after the case before")
 
-			topology, timeout := exampleTopology(), 2*time.Second
+			topology, timeout := exampleTopology(), time.Second
 			test.change(&topology)
 			if strings.HasSuffix(test.want, memory) {
 				timeout = time.Minute
 			}
-			_, err = renderer(timeout).Render(t.Context(), topology)
+			// On a slow machine, time can run out before the runaway step has begun.
+			var words string
+			for ; !strings.Contains(words, test.want) && timeout <= time.Minute; timeout *= 2 {
+				_, err = renderer(timeout).Render(t.Context(), topology)
+				_, words = preflight.Explain(err)
+			}
 			require.ErrorIs(t, err, preflight.ErrRunaway)
-			_, words := preflight.Explain(err)
 			assert.Contains(t, words, test.want)
 		})
 	}

@@ -27,9 +27,9 @@ type Subject struct {
 // RoleOf tells by its name what a kind of template is cloned for, if for Machines at all.
 func RoleOf(kind string) (Role, bool) {
 	switch {
-	case strings.HasSuffix(kind, "MachineTemplate"):
+	case strings.HasSuffix(kind, kinds.InfrastructureSuffix):
 		return Infrastructure, true
-	case strings.HasSuffix(kind, "ConfigTemplate"):
+	case strings.HasSuffix(kind, kinds.BootstrapSuffix):
 		return Bootstrap, true
 	default:
 		return "", false

@@ -45,7 +45,7 @@ func (a *answer) deny(denial, excuse string) {
 	}
 }
 
-// report tells of the clones of one owner, or of several that fare alike. A missing template is left to the caller.
+// report tells of the clones of one owner, or of several with the same verdict and excuse. A missing template is left to the caller.
 func (a *answer) report(owner string, decision policy.Decision, result preflight.Result) {
 	if len(decision.Denied) > 0 {
 		a.deny(owner+cannotCreate+decision.Denied.String(), decision.Excuse)

@@ -13,6 +13,7 @@ import (
 	"github.com/go-json-experiment/json"
 	"github.com/go-json-experiment/json/jsontext"
 	"github.com/prometheus/client_golang/prometheus"
+	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admission/v1"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -106,11 +107,16 @@ func (f *failOpen) run(ctx context.Context, r admission.Request) (response admis
 	return response, err
 }
 
+var errBug = errors.New("capiguard hit a bug")
+
 // recovering turns a panic into an error. Every goroutine that a handler starts needs it too.
 func recovering(work func() error) (err error) {
 	defer func() {
 		if recovered := recover(); recovered != nil {
-			err = fmt.Errorf("capiguard hit a bug: %v", recovered)
+			if err, _ = recovered.(error); errors.Is(err, errBug) {
+				return // inParallel passed it on, and it has been logged.
+			}
+			err = fmt.Errorf("%w: %v", errBug, recovered)
 			log.Log.Error(err, "A handler panicked", "stack", string(debug.Stack()))
 		}
 	}()
@@ -119,4 +125,15 @@ func recovering(work func() error) (err error) {
 
 func (f *failOpen) describe(r admission.Request) []any {
 	return []any{"webhook", f.path, "kind", r.Kind.Kind, "namespace", r.Namespace, "name", r.Name, "user", r.UserInfo.Username, "dryRun", isDryRun(r)}
+}
+
+// inParallel calls do for each number below n, all at once. It passes a panic on to its caller, and so to the user's warning.
+func inParallel(n int, do func(i int)) {
+	var group errgroup.Group
+	for i := range n {
+		group.Go(func() error { return recovering(func() error { do(i); return nil }) })
+	}
+	if err := group.Wait(); err != nil {
+		panic(err)
+	}
 }

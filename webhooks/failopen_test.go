@@ -42,6 +42,10 @@ func TestAHandlerThatGoesWrongAllowsWithAWarning(t *testing.T) {
 			return admission.Response{AdmissionResponse: admissionv1.AdmissionResponse{Patch: []byte("[]")}}, errors.New("boom")
 		}, "boom"},
 		{"it panics", func(context.Context, admission.Request) (admission.Response, error) { panic("boom") }, "capiguard hit a bug: boom"},
+		{"one of its goroutines panics", func(context.Context, admission.Request) (admission.Response, error) {
+			inParallel(1, func(int) { panic("boom") })
+			return admission.Allowed(""), nil
+		}, "capiguard hit a bug: boom"},
 		{"it waits for ever", func(ctx context.Context, _ admission.Request) (admission.Response, error) {
 			<-ctx.Done()
 			return admission.Response{}, ctx.Err()

@@ -24,7 +24,7 @@ func (g *guard) pingable(path string, handle handler) handler {
 		if err != nil {
 			response, reply.Failure = answer{}.response(r), text.Clip(text.Line(err.Error()), maxFailure)
 		}
-		// Alone, since the API server cuts warnings short when there are many.
+		// The reply replaces all other warnings, since the API server cuts each short when there are many.
 		response.Warnings = []string{warningPrefix + reply.Warning()}
 		return response, nil
 	}

@@ -86,23 +86,22 @@ func (g *guard) excuse(ctx context.Context, w policy.Write) (_ string, err error
 	return w.Excuse(), nil
 }
 
-// decide says what the findings on one owner's clones do to a write. Before is
-// the subject as it is without the write, and nil on creation.
+// decide is [policy.Write.Decide], with the Cluster and the namespace read live.
 func (g *guard) decide(ctx context.Context, w policy.Write, before *preflight.Subject, after preflight.Result) (_ policy.Decision, err error) {
 	if after.Verdict() != preflight.Denied {
 		return policy.Decision{}, nil
 	}
-	findings := policy.Findings{After: after}
 	if w.Cluster, err = g.Live.ClusterOf(ctx, cmp.Or(w.Owner, w.Object)); err != nil {
 		return policy.Decision{}, fmt.Errorf("reading the Cluster: %w", err)
 	}
-	if findings.Excuse, err = g.excuse(ctx, w); err != nil {
+	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Live, w.Object.GetNamespace()); err != nil {
 		return policy.Decision{}, err
 	}
-	if before != nil {
-		findings.Published, findings.Before = policy.Current(before.Owner, preflight.ConditionType), policy.Probing(ctx, g.Checker.Check, *before)
-	}
-	return policy.Decide(findings), nil
+	return w.Decide(after, before, g.check(ctx)), nil
+}
+
+func (g *guard) check(ctx context.Context) policy.Check {
+	return func(subject preflight.Subject) preflight.Result { return g.Checker.Check(ctx, subject) }
 }
 
 // clusterOf asks the API server only for a Cluster that the cache lacks.

@@ -71,11 +71,15 @@ func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
 }
 
 // confirmedFindings asks the cache, and reads from the API server only if that finds something.
-// The answer warns of a rule for which that took too long. Written is nil for a deletion.
+// The answer warns of a rule for which either took too long. Written is nil for a deletion.
 func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) (_ []consistency.Finding, a answer) {
 	searching, cancel := context.WithTimeout(ctx, rulesTime)
 	defer cancel()
-	suspected := consistency.Write(searching, g.Cache.Objects(g.Live), stored, written).Findings
+	search := consistency.Write(searching, g.Cache.Objects(g.Live), stored, written)
+	suspected := search.Findings
+	if len(search.Skipped) > 0 && searching.Err() != nil {
+		a.warnOfUnchecked(search.Skipped[0].Reason, searching.Err())
+	}
 	if len(suspected) == 0 {
 		return nil, a
 	}
@@ -84,9 +88,13 @@ func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstruct
 		return !slices.ContainsFunc(confirmed, func(c consistency.Finding) bool { return c.Reason == s.Reason })
 	})
 	if lost >= 0 && ctx.Err() != nil {
-		a.warn(fmt.Sprintf("the rule %s was not checked: %s", suspected[lost].Reason, explained(ctx.Err())))
+		a.warnOfUnchecked(suspected[lost].Reason, ctx.Err())
 	}
 	return confirmed, a
+}
+
+func (a *answer) warnOfUnchecked(rule consistency.Reason, err error) {
+	a.warn(fmt.Sprintf("the rule %s was not checked: %s", rule, explained(err)))
 }
 
 // deletion warns of a template that is in use. It has no way to refuse.

@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admission/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -43,11 +44,14 @@ func (s slowObjects) Get(ctx context.Context, key consistency.Key) (*unstructure
 	}
 }
 
-func TestASlowAPIServerDoesNotHideWhatARuleFound(t *testing.T) {
-	scaling := review(t, func(r *admissionv1.AdmissionRequest) {
+func scaling(t *testing.T) []byte {
+	return review(t, func(r *admissionv1.AdmissionRequest) {
 		r.Operation, r.OldObject.Raw = admissionv1.Update, []byte(deployment)
 		r.Object.Raw = []byte(strings.Replace(deployment, `"spec":{`, `"spec":{"replicas":3,`, 1))
 	})
+}
+
+func TestASlowAPIServerDoesNotHideWhatARuleFound(t *testing.T) {
 	for _, test := range []struct {
 		name     string
 		paused   bool
@@ -66,7 +70,7 @@ func TestASlowAPIServerDoesNotHideWhatARuleFound(t *testing.T) {
 				options.Cache = slowToConfirm{options.Cache, test.delay}
 
 				start := time.Now()
-				response := post(t, Handlers(options)[ownersPath], scaling)
+				response := post(t, Handlers(options)[ownersPath], scaling(t))
 				assert.True(t, response.Allowed)
 				if assert.Len(t, response.Warnings, len(test.warnings)) {
 					for i, words := range test.warnings {
@@ -78,4 +82,25 @@ func TestASlowAPIServerDoesNotHideWhatARuleFound(t *testing.T) {
 			})
 		})
 	}
+}
+
+// slowToSearch is a cache that lacks the objects of a write, in front of an API server that does not answer.
+type slowToSearch struct{ fleet.CachedView }
+
+func (s slowToSearch) Objects(live client.Reader) consistency.Reader {
+	return slowObjects{s.CachedView.Objects(live), time.Hour}
+}
+
+func TestASearchThatRunsOutOfTimeIsNamed(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		options := denyingOptions("no", interceptor.Funcs{})
+		options.Cache = slowToSearch{options.Cache}
+
+		start := time.Now()
+		response := post(t, Handlers(options)[ownersPath], scaling(t))
+		assert.True(t, response.Allowed)
+		require.Len(t, response.Warnings, 1)
+		assert.Regexp(t, `^capiguard: the rule \w+ was not checked: no answer came in time`, response.Warnings[0])
+		assert.Equal(t, rulesTime, time.Since(start))
+	})
 }

@@ -3,21 +3,15 @@ package webhooks
 import (
 	"context"
 	"fmt"
-	"maps"
 	"slices"
 	"time"
 
-	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/selection"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/util/labels/format"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/fleet"
-	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -39,9 +33,9 @@ func (g *guard) judgeTemplate(ctx context.Context, w write) (a answer, _ error) 
 	if err != nil {
 		return a, fmt.Errorf("finding the template's owners: %w", err)
 	}
-	t := g.newTrial(w)
+	t := g.newTemplateCheck(w)
 	t.try(ctx, owners)
-	if len(t.uses) == 0 {
+	if len(t.results) == 0 {
 		if a, err = g.judgeUnused(ctx, t); err != nil {
 			return a, err
 		}
@@ -56,21 +50,21 @@ func (g *guard) judgeTemplate(ctx context.Context, w write) (a answer, _ error) 
 		}
 		t.try(ctx, owners)
 	}
-	if len(t.uses) == 0 {
+	if len(t.results) == 0 {
 		return a, nil
 	}
 	if t.refuses() && w.Old == nil && !w.dryRun {
-		g.tellOwners(ctx, t.uses)
+		g.tellOwners(ctx, t.results)
 	}
 	return t.answer()
 }
 
 // judgeUnused warns of a template that no owner refers to.
-func (g *guard) judgeUnused(ctx context.Context, t *trial) (a answer, _ error) {
+func (g *guard) judgeUnused(ctx context.Context, t *templateCheck) (a answer, _ error) {
 	role, _ := preflight.RoleOf(t.Object.GetKind())
 	f := g.Checker.Check(ctx, preflight.StandIn(t.Object, role))[0]
 	t.sawRefusal = t.sawRefusal || f.Refused()
-	// With no owner, a refusal of what stands in for one is no news.
+	// A refusal that is about the made-up owner says nothing about the template.
 	if f.Verdict == preflight.Admitted || f.Cause == preflight.AboutStandIn {
 		return a, nil
 	}
@@ -91,48 +85,12 @@ func (g *guard) judgeUnused(ctx context.Context, t *trial) (a answer, _ error) {
 	return a, nil
 }
 
-// runningControlPlane names one among owners that has Machines, or returns "".
-// While its template is missing, Cluster API stops reconciling it.
-func (g *guard) runningControlPlane(ctx context.Context, owners []*fleet.Owner) (string, error) {
-	for _, kind := range kinds.All() {
-		names := map[string]string{}
-		for _, owner := range owners {
-			switch {
-			case kind.Role != kinds.ControlPlane || owner.GroupVersionKind() != kind.GroupVersionKind:
-			case kind.MachineLabel != "":
-				names[format.MustFormatValue(owner.Name)] = owner.Name
-			default:
-				if machines, err := fleet.MachinesOf(ctx, g.Live, owner.Untyped()); err != nil {
-					return "", fmt.Errorf("listing Machines: %w", err)
-				} else if len(machines) > 0 {
-					return kind.Kind + " " + owner.Name, nil
-				}
-			}
-		}
-		// A hundred names keep the URL well within what proxies take.
-		for values := range slices.Chunk(slices.Sorted(maps.Keys(names)), 100) {
-			ofThese, err := labels.NewRequirement(kind.MachineLabel, selection.In, values)
-			machines := capi.MetadataList(capi.Machine)
-			if err == nil {
-				err = g.Live.List(ctx, machines, client.InNamespace(owners[0].Namespace), client.Limit(1), client.MatchingLabelsSelector{Selector: labels.NewSelector().Add(*ofThese)})
-			}
-			if err != nil {
-				return "", fmt.Errorf("listing Machines: %w", err)
-			}
-			if len(machines.Items) > 0 {
-				return kind.Kind + " " + names[machines.Items[0].Labels[kind.MachineLabel]], nil
-			}
-		}
-	}
-	return "", nil
-}
-
 // tellOwners leaves the denial on the owners. The template will not exist, so
 // the controller could say no more than that it is missing.
-func (g *guard) tellOwners(ctx context.Context, uses []use) {
-	inParallel(len(uses), func(i int) {
-		for _, f := range uses[i].decision.Denied {
-			owner := uses[i].owner.DeepCopy()
+func (g *guard) tellOwners(ctx context.Context, results []ownerResult) {
+	inParallel(len(results), func(i int) {
+		for _, f := range results[i].decision.Denied {
+			owner := results[i].owner.DeepCopy()
 			owner.SetResourceVersion("") // The refusal holds whatever else has changed.
 			target := conditions.Target{Kind: owner.GroupVersionKind(), Object: owner, Conditions: capi.Conditions(owner)}
 			if err := conditions.Apply(ctx, g.Client, target, f.Refusal()); err != nil {

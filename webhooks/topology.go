@@ -53,7 +53,7 @@ func (g *guard) renderChange(ctx context.Context, previous *preflight.Topology, 
 	ctx, cancel := context.WithTimeout(ctx, maxOldRender)
 	defer cancel()
 	c.before, c.errBefore = g.Checker.RenderAll(ctx, *previous)
-	c.published = policy.CurrentOf(previous.Cluster, previous.Cluster.Status.Conditions, preflight.ConditionType)
+	c.published = capi.CurrentOf(previous.Cluster, previous.Cluster.Status.Conditions, preflight.ConditionType)
 	return c, nil
 }
 
@@ -69,7 +69,7 @@ func (g *guard) probeParts(ctx context.Context, c topologyChange, excuse func() 
 		if c.errBefore != nil {
 			findings.Before = policy.Unrendered(c.errBefore)
 		} else if group.old != nil {
-			findings.Before = policy.Probing(ctx, g.Checker.Check, group.old.Subject)
+			findings.Before = policy.Probing(g.check(ctx), group.old.Subject)
 		}
 		group.decision = policy.Decide(findings)
 	})

@@ -19,7 +19,7 @@ import (
 const (
 	// retryWindow is generous: the API server retries at once.
 	retryWindow = 2 * time.Second
-	// maxWait for another update leaves one that must then be probed after all most of its time.
+	// maxWait bounds the wait for a competing update, and leaves time to probe this one after all.
 	maxWait = time.Second
 	// storePoll is about what the API server takes to store an update that it has admitted.
 	storePoll = 10 * time.Millisecond
@@ -36,7 +36,7 @@ const (
 type updates struct {
 	live client.Reader
 	mu   sync.Mutex
-	// attempts holds an *attempt for each change. Under the zero digest is the first of its round.
+	// attempts holds an *attempt for each change. The key with no digest holds the first attempt on that generation of the object.
 	attempts *cache.Expiring
 }
 
@@ -72,7 +72,7 @@ func (u *updates) judge(ctx context.Context, w write, judge judge) (answer, erro
 	mine := &attempt{done: make(chan struct{})}
 	defer close(mine.done)
 	first := u.firstOf(round, mine)
-	if first != mine && u.overtakes(ctx, first, w.Old) {
+	if first != mine && u.waitUntilSuperseded(ctx, first, w.Old) {
 		return answer{}, nil
 	}
 	mine.answer, mine.err = judge(ctx, w)
@@ -96,8 +96,8 @@ func (u *updates) firstOf(round change, mine *attempt) *attempt {
 	return mine
 }
 
-// overtakes waits for another attempt, and reports whether old has been replaced in storage by then.
-func (u *updates) overtakes(ctx context.Context, other *attempt, old *unstructured.Unstructured) bool {
+// waitUntilSuperseded waits for another attempt, and reports whether old has been replaced in storage by then.
+func (u *updates) waitUntilSuperseded(ctx context.Context, other *attempt, old *unstructured.Unstructured) bool {
 	ctx, cancel := context.WithTimeout(ctx, maxWait)
 	defer cancel()
 	select {

@@ -35,7 +35,7 @@ type Options struct {
 	Self ping.Server
 }
 
-// deletionPath is the one that is sent deletions, and nothing else.
+// deletionPath is the only webhook path that gets reviews of a DELETE, and it gets no others.
 const deletionPath = "/consistency/deletions"
 
 // Handlers returns the handler for each path.

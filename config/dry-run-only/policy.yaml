@@ -1,4 +1,4 @@
-# Code generated from internal/install/shipped and config/ci/role.yaml by make generate. DO NOT EDIT.
+# Code generated from internal/install/shipped by make generate. DO NOT EDIT.
 ---
 apiVersion: admissionregistration.k8s.io/v1
 kind: ValidatingAdmissionPolicy

@@ -26,7 +26,6 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - machinedeployments
   - machinehealthchecks
   verbs:
   - create
@@ -124,6 +123,12 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedeployments
+  verbs:
+  - create
 - apiGroups:
   - cluster.x-k8s.io
   resources:

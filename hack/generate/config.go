@@ -1,90 +1,54 @@
 package main
 
 import (
-	"errors"
-	"fmt"
-	"io"
-	"os"
-
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/yaml"
 
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-const (
-	// ciRole is written by hand, and the policy follows it.
-	ciRole = "config/ci/role.yaml"
-	source = "internal/install/shipped"
-)
+const source = "internal/install/shipped"
 
 func configFiles() (files, error) {
-	rights := shipped.ClusterRights(kinds.Builtin())
-	ciRights, err := rulesIn(ciRole)
-	if err != nil {
-		return nil, err
-	}
+	rights, ciRights := shipped.ClusterRights(kinds.Builtin()), shipped.CIRights(kinds.Builtin())
 	dryRunRules, err := shipped.DryRunRules(rights, ciRights)
 	if err != nil {
-		return nil, fmt.Errorf("%s: %w", ciRole, err)
+		return nil, err
 	}
 
 	generated := files{}
-	for _, file := range []struct {
-		path, source string
-		objects      []runtime.Object
-	}{
-		{"config/webhook/manifests.yaml", source, webhookConfigurations(shipped.Webhooks(kinds.Builtin()))},
-		{"config/rbac/role.yaml", source, roles(rights, shipped.NamespaceRights())},
-		{"config/dry-run-only/policy.yaml", source + " and " + ciRole, shipped.DryRunPolicy(shipped.Policy, shipped.Account, dryRunRules)},
+	for path, objects := range map[string][]runtime.Object{
+		"config/webhook/manifests.yaml":   webhookConfigurations(shipped.Webhooks(kinds.Builtin())),
+		"config/rbac/role.yaml":           {clusterRole(install.Name, rights), namespaceRole(shipped.NamespaceRights())},
+		"config/ci/role.yaml":             {clusterRole(shipped.CIRole, ciRights)},
+		"config/dry-run-only/policy.yaml": shipped.DryRunPolicy(shipped.Policy, shipped.Account, dryRunRules),
 	} {
-		manifest, err := shipped.YAML(file.objects...)
+		manifest, err := shipped.YAML(objects...)
 		if err != nil {
 			return nil, err
 		}
-		generated[file.path] = append(header(file.source), manifest...)
+		generated[path] = append(header(source), manifest...)
 	}
 	return generated, nil
-}
-
-// rulesIn returns the rules of every role in a file.
-func rulesIn(path string) (rules []rbacv1.PolicyRule, err error) {
-	file, err := os.Open(path)
-	if err != nil {
-		return nil, err
-	}
-	defer file.Close()
-	for documents := yaml.NewYAMLToJSONDecoder(file); ; {
-		var role rbacv1.ClusterRole
-		if err := documents.Decode(&role); errors.Is(err, io.EOF) {
-			return rules, nil
-		} else if err != nil {
-			return nil, fmt.Errorf("%s: %w", path, err)
-		}
-		rules = append(rules, role.Rules...)
-	}
 }
 
 func typeMeta(kind schema.GroupVersionKind) metav1.TypeMeta {
 	return metav1.TypeMeta{APIVersion: kind.GroupVersion().String(), Kind: kind.Kind}
 }
 
-func roles(clusterWide, ownNamespace []rbacv1.PolicyRule) []runtime.Object {
-	return []runtime.Object{
-		&rbacv1.ClusterRole{
-			TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("ClusterRole")), ObjectMeta: metav1.ObjectMeta{Name: install.Name},
-			Rules: clusterWide,
-		},
-		&rbacv1.Role{
-			TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("Role")), ObjectMeta: metav1.ObjectMeta{Name: install.Name, Namespace: install.Namespace},
-			Rules: ownNamespace,
-		},
+func clusterRole(name string, rules []rbacv1.PolicyRule) runtime.Object {
+	return &rbacv1.ClusterRole{TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("ClusterRole")), ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules}
+}
+
+func namespaceRole(rules []rbacv1.PolicyRule) runtime.Object {
+	return &rbacv1.Role{
+		TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("Role")), ObjectMeta: metav1.ObjectMeta{Name: install.Name, Namespace: install.Namespace},
+		Rules: rules,
 	}
 }
 

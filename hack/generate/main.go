@@ -1,4 +1,4 @@
-// Command generate writes the webhook configurations, the server's rights and
+// Command generate writes the webhook configurations, the server's and CI's rights and
 // the dry-run-only policy into config, from internal/kinds and
 // internal/install/shipped. Then it copies into the Helm chart what that shares
 // with config. It runs in the root of the checkout.

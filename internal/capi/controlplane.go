@@ -35,7 +35,7 @@ func ControlPlaneIn(crd *apiextensionsv1.CustomResourceDefinition) *kinds.Kind {
 	}
 	spec, _ := at("spec")
 	takesAnySpec := ptr.Deref(spec.XPreserveUnknownFields, false)
-	if !takesAnySpec && !slices.ContainsFunc(kinds.ReferencePlaces, func(place kinds.Path) bool { _, found := at(place); return found }) {
+	if !takesAnySpec && !slices.ContainsFunc(kinds.InfrastructureRefPaths, func(place kinds.Path) bool { _, found := at(place); return found }) {
 		return nil
 	}
 	conditions, _ := at("status.conditions")

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"slices"
 	"time"
 
 	jsonpatch "github.com/evanphx/json-patch/v5"
@@ -45,11 +46,11 @@ func Holds(entry metav1.ManagedFieldsEntry, names ...string) bool {
 
 // LastSpecWrite is when an object was created or its spec last written, by the API server's clock. It can be too
 // late, since a manager has one time for all its fields. A write that only removes a field leaves no time behind.
-func LastSpecWrite(object metav1.Object) time.Time {
+// Writes through the subresources in except do not count.
+func LastSpecWrite(object metav1.Object, except ...string) time.Time {
 	latest := object.GetCreationTimestamp().Time
 	for _, entry := range object.GetManagedFields() {
-		writesSpec := entry.Subresource != "status" && entry.FieldsV1 != nil && bytes.Contains(entry.FieldsV1.GetRawBytes(), []byte(`"f:spec"`))
-		if writesSpec && entry.Time != nil && entry.Time.After(latest) {
+		if entry.Subresource != "status" && !slices.Contains(except, entry.Subresource) && entry.Time != nil && entry.Time.After(latest) && Holds(entry, "spec") {
 			latest = entry.Time.Time
 		}
 	}

@@ -23,6 +23,9 @@ func RefTo(object *unstructured.Unstructured) Ref {
 	return Ref{APIGroup: object.GroupVersionKind().Group, Kind: object.GetKind(), Name: object.GetName()}
 }
 
+// ClusterRef is the reference that names a Cluster.
+func ClusterRef(name string) Ref { return Ref{APIGroup: Cluster.Group, Kind: Cluster.Kind, Name: name} }
+
 // RefAt is the reference in a field of an untyped object, in either contract's form. It is zero if there is none.
 func RefAt(object *unstructured.Unstructured, path kinds.Path) Ref {
 	fields, _ := path.In(object.Object).(map[string]any)
@@ -81,7 +84,7 @@ func KubernetesVersion(owner *unstructured.Unstructured) string {
 }
 
 // ClusterName is the Cluster that an owner says it belongs to. A control plane
-// says so in an owner reference, and only once Cluster API has adopted it.
+// says so in an owner reference, once Cluster API has adopted it. Until then only a topology's says so, in a label.
 func ClusterName(owner *unstructured.Unstructured) string {
 	if path := fieldsOf(owner).ClusterName; path != "" {
 		return StringAt(owner, path)
@@ -90,6 +93,9 @@ func ClusterName(owner *unstructured.Unstructured) string {
 		if ref.Kind == Cluster.Kind {
 			return ref.Name
 		}
+	}
+	if TopologyOwned(owner) {
+		return owner.GetLabels()[clusterv1.ClusterNameLabel]
 	}
 	return ""
 }

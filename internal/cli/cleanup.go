@@ -63,7 +63,7 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 	}
 	batches := make([][]cleanup.Traces, len(all))
 	for i, kind := range all {
-		if batches[i], err = cleaner.Find(ctx, kind, namespace); apierrors.IsForbidden(err) && cleanup.IsLater(kind) {
+		if batches[i], err = cleaner.Find(ctx, kind, namespace); apierrors.IsForbidden(err) && cleanup.AddedAfterFirstRelease(kind) {
 			_, why := preflight.Explain(err)
 			say(s.stderr, "Skipped %ss: %s", kind.Kind, why)
 		} else if err != nil {

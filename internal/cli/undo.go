@@ -196,6 +196,8 @@ func effectOnOwner(plan *undo.Plan) string {
 	switch {
 	case slices.ContainsFunc(plan.Changes, func(c history.Change) bool { return c.Effect == history.NewMachinesOnly }):
 		effect = "No machine will be replaced: only new ones get all of the change."
+	case !plan.Rollout() && capi.KindOf(plan.Object).MayRoll(plan.Object.Object, plan.Restored.Object):
+		effect = "Some machines may be replaced: kubectl capiguard check counts them in what --dry-run -o yaml prints."
 	case !plan.Rollout():
 		effect = "No machine will be replaced: the change is made in place."
 	case capi.KindOf(plan.Object).RolloutStrategy.Child("type").In(plan.Restored.Object) == "OnDelete":

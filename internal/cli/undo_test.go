@@ -94,6 +94,22 @@ func TestAnUndoIsRefusedOnlyWhereTheWebhookWouldRefuseIt(t *testing.T) {
 	}
 }
 
+func TestAnUndoDoesNotPromiseToKeepMachinesThatOnlyCheckCanCount(t *testing.T) {
+	const mayRoll, inPlace = "Some machines may be replaced", "No machine will be replaced"
+	for change, want := range map[string]string{
+		`spec: {rollout: {before: {certificatesExpiryDays: 30}}}`:                                  mayRoll,
+		`spec: {kubeadmConfigSpec: {initConfiguration: {skipPhases: [addon/kube-proxy]}}}`:         mayRoll,
+		`spec: {kubeadmConfigSpec: {clusterConfiguration: {dns: {imageRepository: example.com}}}}`: inPlace,
+	} {
+		api := newOwnerAPI(t)
+		api.keepsBootstrap = true
+		api.edit(shopControlPlane, change)
+		stdout, stderr, code := api.run("undo kcp/shop-cp --dry-run")
+		assert.Zero(t, code, stderr)
+		assert.Contains(t, stdout+stderr, want, change)
+	}
+}
+
 func TestAnUndoSaysWhatAPauseHoldsBack(t *testing.T) {
 	rollout, inPlace := workerVersion("v1.34.2"), machineLabel(tierKey, "batch")
 	const ownerIsPaused, clusterIsPaused = "Nothing happens while MachineDeployment shop-workers is paused.", "Nothing happens while Cluster shop is paused."

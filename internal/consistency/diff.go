@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -46,9 +48,26 @@ func item(list kinds.Path, index int) kinds.Path {
 	return kinds.Path(fmt.Sprintf("%s[%d]", list, index))
 }
 
-// rolls reports whether changing an owner from stored to object replaces its Machines. Only some
-// edits of an inline bootstrap configuration do, and this counts all of them.
+// rollingFields are those by which changing an owner from stored to object replaces its Machines, as its history has it.
+func rollingFields(stored, object *unstructured.Unstructured) (fields []kinds.Path) {
+	if stored == nil || reflect.DeepEqual(stored.Object["spec"], object.Object["spec"]) {
+		return nil
+	}
+	difference, _ := capi.Compare(stored, object) // A kind with no history, such as a MachinePool, replaces none that we know of.
+	if difference.Effect != history.Rollout {
+		return nil
+	}
+	for _, changed := range difference.Changes {
+		if changed.Effect == history.Rollout {
+			fields = append(fields, kinds.Path(changed.Field()))
+		}
+	}
+	for _, field := range difference.AlsoChanged {
+		fields = append(fields, kinds.Path(field))
+	}
+	return fields
+}
+
 func rolls(stored, object *unstructured.Unstructured) bool {
-	kind := ownerKind(object)
-	return len(differingFields(stored, object, append(kind.With(kinds.Rolls), kind.InlineBootstrap, kind.RolloutAfter)...)) > 0
+	return rollingFields(stored, object) != nil
 }

@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Change is what is about to be applied.
@@ -36,13 +37,13 @@ func Review(ctx context.Context, change Change) Report {
 }
 
 // Write judges one write at admission, and reports only what it brings in. Stored is nil for a
-// creation, and written for a deletion. Rendered are the objects that a Cluster's topology makes of it.
+// creation, and written for a deletion.
 //
 // A file is applied one object at a time and in any order, so a creation is not blamed for a partner
 // that is missing. One in a paused Cluster is part of a move or a restore, and is blamed only for a runaway.
-func Write(ctx context.Context, live Reader, stored, written *unstructured.Unstructured, rendered ...*unstructured.Unstructured) Report {
+func Write(ctx context.Context, live Reader, stored, written *unstructured.Unstructured) Report {
 	key := []Key{KeyOf(cmp.Or(written, stored))}
-	w := newWorld(newOverlay(live, present(stored), key), append(present(written), rendered...), key)
+	w := newWorld(newOverlay(live, present(stored), key), present(written), key)
 	applicable := rulesExcept(SecretNotFound) // The server reads no Secret.
 	if stored == nil {
 		applicable = rulesExcept(SecretNotFound, ReferenceNotFound, HealthCheckMatchesNothing, Paused)
@@ -145,7 +146,7 @@ func (s *subject) cluster(ctx context.Context) (*unstructured.Unstructured, erro
 func (w *world) judge(ctx context.Context, key Key, rules []rule) (findings []Finding) {
 	reader, needsObject := Reader(w.after), ReferenceNotFound
 	if w.after.deleted[key] {
-		if !isTemplate(key.GroupKind) {
+		if !kinds.IsTemplate(key.Kind) {
 			return nil
 		}
 		reader, needsObject, rules = w.before, TemplateInUse, []rule{{TemplateInUse, templateInUse}}

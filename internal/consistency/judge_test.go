@@ -80,12 +80,6 @@ func TestRejected(t *testing.T) {
 			assert.Equal(t, test.want, reasonsIn(Cluster(t.Context(), NewSet(test.live...), namespace, "depot")))
 		})
 	}
-
-	finding, ok := Rejection(classic.get(md), "spec.replicas", "no")
-	assert.True(t, ok)
-	assert.Equal(t, "error on "+md+" spec.replicas", summary(finding))
-	_, ok = Rejection(classic.just(md, ignoring("Rejected"))[0], "", "no")
-	assert.False(t, ok)
 }
 
 func TestGraceRunsFromTheLatestEditOfEitherSpec(t *testing.T) {

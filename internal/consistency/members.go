@@ -6,63 +6,39 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet/membership"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// clusterName is the Cluster that an object says it belongs to, or "". A classic control plane does not say: see clusterOf.
+// clusterName is the Cluster that an object says it belongs to, or "".
 func clusterName(object *unstructured.Unstructured) string {
-	switch kind, owner := KeyOf(object).GroupKind, ownerKind(object); {
+	switch kind := KeyOf(object).GroupKind; {
 	case kind == clusterKind:
 		return object.GetName()
-	case kind == healthCheckKind:
+	case kind == healthCheckKind, kind == kinds.MachinePool.GroupKind():
 		return valueAt[string](object, "spec.clusterName")
-	case owner != nil && owner.ClusterName != "":
-		return valueAt[string](object, owner.ClusterName)
-	case capi.TopologyOwned(object):
-		return object.GetLabels()[clusterv1.ClusterNameLabel]
+	case ownerKind(object) != nil, isControlPlane(kind), capi.TopologyOwned(object):
+		return capi.ClusterName(object)
 	default:
-		return ""
+		return "" // Many Clusters can own one template.
 	}
 }
 
 // clusterOf returns the Cluster that an object belongs to, or nil.
 func clusterOf(ctx context.Context, r Reader, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	key := KeyOf(object)
-	if name := clusterName(object); name != "" {
-		return r.Get(ctx, Key{clusterKind, key.Namespace, name})
-	} else if !isControlPlane(key.GroupKind) {
-		return nil, nil
-	}
-	if cluster, err := adopter(ctx, r, object); cluster != nil || err != nil {
-		return cluster, err
-	}
-	clusters, err := r.Referrers(ctx, clusterKind, key)
-	return oldest(clusters), err
-}
-
-// adopter is the first Cluster in an object's owner references that still refers to it, or nil. Each Cluster
-// that adopts the object appends itself there. This spares the common case a list of all Clusters.
-func adopter(ctx context.Context, r Reader, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	for _, name := range ownerNames(object, clusterKind.Kind) {
-		cluster, err := r.Get(ctx, Key{clusterKind, object.GetNamespace(), name})
-		if err != nil || cluster != nil && slices.Contains(Targets(cluster), KeyOf(object)) {
-			return cluster, err
-		}
-	}
-	return nil, nil
-}
-
-// oldest is nil if there are no objects.
-func oldest(objects []*unstructured.Unstructured) *unstructured.Unstructured {
-	if len(objects) == 0 {
-		return nil
-	}
-	return slices.MinFunc(objects, func(a, b *unstructured.Unstructured) int {
-		return a.GetCreationTimestamp().Compare(b.GetCreationTimestamp().Time)
-	})
+	return membership.ClusterOf(clusterName(object),
+		func(name string) (*unstructured.Unstructured, error) {
+			return r.Get(ctx, Key{clusterKind, key.Namespace, name})
+		},
+		func() ([]*unstructured.Unstructured, error) {
+			if !isControlPlane(key.GroupKind) {
+				return nil, nil
+			}
+			return r.Referrers(ctx, clusterKind, key)
+		})
 }
 
 // controlPlaneOf returns a Cluster's control plane, or nil.

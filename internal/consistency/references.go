@@ -8,6 +8,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -72,15 +73,10 @@ func classRefs(class *unstructured.Unstructured) []reference {
 	return refs
 }
 
-// refAt reads a reference that has either an apiGroup or an apiVersion.
+// refAt takes nil.
 func refAt(object *unstructured.Unstructured, path kinds.Path) reference {
-	part := func(name string) string {
-		value, _ := valueAt[map[string]any](object, path)[name].(string)
-		return value
-	}
-	kind := schema.FromAPIVersionAndKind(part("apiVersion"), part("kind")).GroupKind()
-	kind.Group = cmp.Or(part("apiGroup"), kind.Group)
-	return reference{path.Child("name"), Key{kind, object.GetNamespace(), part("name")}}
+	ref := capi.RefIn(valueAt[map[string]any](object, path))
+	return reference{path.Child("name"), Key{ref.GroupKind(), valueAt[string](object, "metadata.namespace"), ref.Name}}
 }
 
 func clusterRef(object *unstructured.Unstructured, path kinds.Path) reference {

@@ -11,7 +11,7 @@ import (
 
 // downgrade finds a control plane, or a topology, that asks for an older minor version than one of its Machines runs.
 func downgrade(ctx context.Context, s *subject) ([]Finding, error) {
-	field := controlPlaneVersion
+	field := versionField(s.key.GroupKind)
 	if s.key.GroupKind == clusterKind {
 		field = topologyVersion
 	} else if !isControlPlane(s.key.GroupKind) {

@@ -69,7 +69,7 @@ func (w *world) totalDemand(ctx context.Context, namespace string) (objectCounts
 	}
 	total := objectCounts{}
 	for _, key := range w.changed {
-		if key.Namespace != namespace || kinds.Preferred(key.GroupKind) == nil {
+		if key.Namespace != namespace || kinds.Preferred(key.GroupKind) == nil && !isControlPlane(key.GroupKind) {
 			continue
 		}
 		stored, err := w.before.Get(ctx, key)
@@ -87,7 +87,7 @@ func (w *world) totalDemand(ctx context.Context, namespace string) (objectCounts
 // demand is how many more objects an owner needs than it has. Stored is nil for a new owner, and object for a deleted one.
 func demand(stored, object *unstructured.Unstructured) objectCounts {
 	owner := cmp.Or(object, stored)
-	if owner == nil || ownerKind(owner) == nil || ownerKind(owner) == machinePool { // A pool clones nothing.
+	if owner == nil || ownerKind(owner) == nil || ownerKind(owner) == kinds.MachinePool { // A pool clones nothing.
 		return nil
 	}
 	more := wanted(stored, object) - valueAt[int64](stored, "status.replicas")
@@ -95,8 +95,8 @@ func demand(stored, object *unstructured.Unstructured) objectCounts {
 	for _, ref := range templateRefs(owner) {
 		counts[countName(schema.GroupKind{Group: ref.target.Group, Kind: strings.TrimSuffix(ref.target.Kind, clusterv1.TemplateSuffix)})] = more
 	}
-	if ownerKind(owner).Cloner == kinds.ByKubeadm {
-		counts[countName(schema.GroupKind{Group: kubeadmTemplateKind.Group, Kind: "KubeadmConfig"})] = more
+	if config := ownerKind(owner).BootstrapConfig; !config.Empty() {
+		counts[countName(config)] = more
 	}
 	return counts
 }

@@ -36,22 +36,22 @@ func paused(ctx context.Context, s *subject) ([]Finding, error) {
 	if err != nil {
 		return nil, err
 	}
-	held := differingFields(storedCluster, cluster, topology)
+	waitingFields := differingFields(storedCluster, cluster, topology)
 	switch {
 	case kind == nil:
-	case capi.TopologyOwned(s.object) && pausedObject == cluster && len(held) > 0:
+	case capi.TopologyOwned(s.object) && pausedObject == cluster && len(waitingFields) > 0:
 		return nil, nil // The Cluster has the finding.
 	case pausedObject == s.object && pause == string(kind.Paused):
 		// A MachineDeployment with spec.paused still scales, and passes on what changes in place.
-		held = differingFields(stored, s.object, kind.With(kinds.Rolls)...)
+		waitingFields = rollingFields(stored, s.object)
 	default:
-		held = differingFields(stored, s.object, append(kind.With(kinds.Tracked|kinds.Secret), kind.MachineTemplate, kind.Replicas)...)
+		waitingFields = differingFields(stored, s.object, append(kind.With(kinds.Tracked|kinds.Secret), kind.MachineTemplate, kind.Replicas)...)
 	}
-	if len(held) == 0 {
+	if len(waitingFields) == 0 {
 		return nil, nil
 	}
 	return []Finding{{
-		Severity: Warning, Field: held[0],
+		Severity: Warning, Field: waitingFields[0],
 		Message: fmt.Sprintf("the change to %s will do nothing yet, since %s is paused. Remove %s to let it go ahead", s.key, KeyOf(pausedObject), pause),
 	}}, nil
 }

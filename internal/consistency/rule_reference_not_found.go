@@ -7,6 +7,8 @@ import (
 	"iter"
 
 	"github.com/agnivade/levenshtein"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // referenceNotFound finds references to nothing. A missing template is left to preflight, which reports TemplateNotFound.
@@ -15,7 +17,7 @@ func referenceNotFound(ctx context.Context, s *subject) (findings []Finding, err
 		return nil, nil
 	}
 	for _, ref := range references(s.object) {
-		if isTemplate(ref.target.GroupKind) && s.key.GroupKind != clusterKind {
+		if kinds.IsTemplate(ref.target.Kind) && s.key.GroupKind != clusterKind {
 			continue
 		}
 		if target, err := s.after.Get(ctx, ref.target); err != nil || target != nil {

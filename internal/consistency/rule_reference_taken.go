@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/fleet/membership"
 )
 
 // referenceTaken finds a Cluster that refers to another's control plane or infrastructure.
@@ -45,16 +48,26 @@ func (s *subject) firstClaimant(ctx context.Context, target Key) (*unstructured.
 	if earlier := alsoIn(before, claimants); len(earlier) > 0 {
 		claimants = earlier
 	}
-	return oldest(claimants), cmp.Or(errStored, err)
+	return membership.First(claimants), cmp.Or(errStored, err)
+}
+
+// adopter is the first Cluster in an object's owner references that still refers to it, or nil. Each Cluster
+// that adopts the object appends itself there. This spares the common case a list of all Clusters.
+func adopter(ctx context.Context, r Reader, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	for _, ref := range object.GetOwnerReferences() {
+		if ref.Kind != clusterKind.Kind {
+			continue
+		}
+		cluster, err := r.Get(ctx, Key{clusterKind, object.GetNamespace(), ref.Name})
+		if err != nil || cluster != nil && slices.Contains(Targets(cluster), KeyOf(object)) {
+			return cluster, err
+		}
+	}
+	return nil, nil
 }
 
 // alsoIn returns those objects of a whose key is in b.
-func alsoIn(a, b []*unstructured.Unstructured) (both []*unstructured.Unstructured) {
+func alsoIn(a, b []*unstructured.Unstructured) []*unstructured.Unstructured {
 	inB := NewSet(b...).byKey
-	for _, object := range a {
-		if inB[KeyOf(object)] != nil {
-			both = append(both, object)
-		}
-	}
-	return both
+	return slices.DeleteFunc(slices.Clone(a), func(object *unstructured.Unstructured) bool { return inB[KeyOf(object)] == nil })
 }

@@ -50,8 +50,11 @@ func forcedLabels(owner *unstructured.Unstructured) map[string]string {
 	if kind.Cloner.UsesMachineSets() {
 		forced[clusterv1.MachineSetNameLabel] = generatedName
 	}
-	if name, labelled := owner.GetLabels()[clusterv1.MachineDeploymentNameLabel]; labelled && kind.Cloner == kinds.AsMachineSet {
-		forced[clusterv1.MachineDeploymentNameLabel] = name
+	// A set that has outlived its owner still passes that one's name on.
+	if whole := kind.PartOf; whole != nil {
+		if name, labelled := owner.GetLabels()[whole.MachineLabel]; labelled {
+			forced[whole.MachineLabel] = name
+		}
 	}
 	if kind.MachineLabel != "" {
 		forced[kind.MachineLabel] = format.MustFormatValue(owner.GetName())

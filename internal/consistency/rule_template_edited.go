@@ -10,12 +10,13 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
 )
 
 // templateEdited finds an edit to a template that the Machines of its owners never get.
 // A class's template has no owners, and editing it does roll the Clusters of the class.
 func templateEdited(ctx context.Context, s *subject) ([]Finding, error) {
-	if !isTemplate(s.key.GroupKind) || capi.TopologyOwned(s.object) {
+	if !kinds.IsTemplate(s.key.Kind) || capi.TopologyOwned(s.object) {
 		return nil, nil
 	}
 	stored, err := s.stored(ctx)
@@ -44,13 +45,9 @@ func templateEdited(ctx context.Context, s *subject) ([]Finding, error) {
 
 // fieldList names the first few fields. It shows no value, which could be a secret.
 func fieldList(fields []kinds.Path) string {
-	const most = 5
-	var names []string
-	for _, field := range fields[:min(len(fields), most)] {
-		names = append(names, string(field))
+	names := make([]string, len(fields))
+	for i, field := range fields {
+		names[i] = string(field)
 	}
-	if len(fields) > most {
-		names = append(names, fmt.Sprint(len(fields)-most, " more"))
-	}
-	return sentenceList(names)
+	return text.Few(names, 5)
 }

@@ -9,6 +9,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
 )
 
 // unknownFailureDomain finds a failure domain that is not among those in the Cluster's status.
@@ -31,7 +32,7 @@ func unknownFailureDomain(ctx context.Context, s *subject) (findings []Finding, 
 		if !slices.Contains(known, domain.name) && !toldOfCluster {
 			findings = append(findings, Finding{
 				Severity: Warning, Field: domain.field,
-				Message: fmt.Sprintf("%s asks for the failure domain %s, but %s has only %s. Use one of those", s.key, domain.name, KeyOf(cluster), sentenceList(known)),
+				Message: fmt.Sprintf("%s asks for the failure domain %s, but %s has only %s. Use one of those", s.key, domain.name, KeyOf(cluster), text.Few(known, len(known))),
 			})
 		}
 	}
@@ -73,7 +74,7 @@ func failureDomains(object *unstructured.Unstructured) (domains []failureDomain)
 		read(field, &unstructured.Unstructured{Object: valueAt[map[string]any](object, field)})
 	}
 	switch kind := ownerKind(object); {
-	case kind == machinePool:
+	case kind == kinds.MachinePool:
 		readAt("spec")
 	case kind != nil:
 		readAt(kind.MachineTemplate.Child("spec"))

@@ -33,10 +33,10 @@ func versionSkew(ctx context.Context, s *subject) ([]Finding, error) {
 	// leader is the object that asks for the control plane's version.
 	leader, leaderField := cluster, topologyVersion
 	if valueAt[string](cluster, topologyVersion) == "" {
-		leaderField = controlPlaneVersion
 		if leader, err = controlPlaneOf(ctx, s.after, cluster); leader == nil {
 			return nil, err
 		}
+		leaderField = versionField(KeyOf(leader).GroupKind)
 	}
 	workers := s.object
 	if capi.TopologyOwned(s.object) {

@@ -32,6 +32,7 @@ func TestDowngrade(t *testing.T) {
 
 func TestTemplateEdited(t *testing.T) {
 	edited := classic.just(configTemplate, machines(`{preKubeadmCommands: [reboot], joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: cloud-provider, value: none}]}}}`))
+	resized := classic.just(kcpTemplate, machines(`{instanceType: m7i.8xlarge}`))
 	const argument = "spec.template.spec.joinConfiguration.nodeRegistration.kubeletExtraArgs[0].value"
 	review(t, TemplateEdited, []scenario{
 		{
@@ -41,6 +42,11 @@ func TestTemplateEdited(t *testing.T) {
 		{name: "a label is no edit", live: classic, applied: classic.just(configTemplate, `metadata: {labels: {team: a}}`)},
 		{name: "a zero value is no edit", live: classic, applied: classic.just(mdTemplate, machines(`{publicIP: false, ami: {}, additionalSecurityGroups: []}`))},
 		{name: "its owner rolls anyway", live: classic, applied: edited.and(classic.just(md, workersAt("v1.34.4")))},
+		{name: "its control plane rolls anyway", live: classic, applied: resized.and(classic.just(kcp, `spec: {kubeadmConfigSpec: {preKubeadmCommands: [reboot]}}`))},
+		{
+			name: "its control plane changes, but does not roll", live: classic, want: []string{"warning on " + kcpTemplate + " spec.template.spec.instanceType"},
+			applied: resized.and(classic.just(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {dns: {imageTag: v1.12.0}}}}`)),
+		},
 		{name: "its owner is new", live: classic.without(md), applied: edited.and(classic.just(md))},
 		{name: "nothing uses it", live: classic.without(md), applied: edited},
 		{name: "a class's template rolls its Clusters", live: classy, applied: classy.just(classTemplate, machines(`{preKubeadmCommands: [reboot]}`))},
@@ -114,7 +120,15 @@ func TestOverQuota(t *testing.T) {
 	full, oneLeft := classic.and(quota(counted, 5, 5)), classic.and(quota(counted, 6, 5))
 	roll, warning := workersAt("v1.34.4"), []string{"warning on " + md + " spec.replicas"}
 	strategy := func(s string) string { return `spec: {rollout: {strategy: ` + s + `}}` }
+	const rke2 = "RKE2ControlPlane shop-cp"
+	onRKE2 := classic.just(kcp, `{kind: RKE2ControlPlane, spec: {kubeadmConfigSpec: null}}`).and(quota(counted, 7, 5))
 	review(t, OverQuota, []scenario{
+		{name: "scaling is no rollout, though the bootstrap configuration is the whole spec", live: onRKE2, applied: onRKE2.just(rke2, replicas(5))},
+		{
+			name: "a change to that configuration is one", live: onRKE2, applied: onRKE2.just(rke2, replicas(5), `spec: {preRKE2Commands: [reboot]}`),
+			want: []string{"warning on " + rke2 + " spec.replicas"}, says: "6 Machines",
+		},
+		{name: "a kubeadm change that rolls nothing needs no room", live: full, applied: classic.just(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {dns: {imageTag: v1.12.0}}}}`)},
 		{name: "a scale-up fits", live: oneLeft, applied: classic.just(md, replicas(3))},
 		{name: "a scale-up does not", live: oneLeft, applied: classic.just(md, replicas(4)), want: warning, says: "4 Machines, but ResourceQuota cap, which allows 6 of count/" + counted},
 		{name: "a full quota does not trouble a cluster at rest", live: full, applied: classic},
@@ -146,6 +160,7 @@ func TestPaused(t *testing.T) {
 		{name: "the change ends the pause", live: held, applied: classic.with(md, replicas(3))},
 		{name: "a new Cluster is paused on purpose", applied: held},
 		{name: "a paused pool does not roll", live: classic, applied: classic.just(md, pause, workersAt("v1.34.4")), want: []string{"warning on " + md + " spec.template.spec.version"}},
+		{name: "nor does it restart", live: classic, applied: classic.just(md, pause, `spec: {rollout: {after: "2026-01-01T00:00:00Z"}}`), want: []string{"warning on " + md + " spec.rollout.after"}},
 		{name: "but it scales", live: classic, applied: classic.just(md, pause, replicas(3))},
 		{
 			name: "a topology's change is told once", live: heldTopology, applied: heldTopology.with(depot, topologyAt("v1.34.4")).with(depotMD, workersAt("v1.34.4")),

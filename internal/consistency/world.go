@@ -8,6 +8,8 @@ import (
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // world is the objects before and after a change, and what has been found in them so far.
@@ -47,7 +49,7 @@ func (w *world) neighbours(ctx context.Context) []Key {
 	found := sets.New[Key]()
 	for _, key := range w.changed {
 		object := w.after.written.byKey[key]
-		if object == nil && key.GroupKind != clusterKind && !isTemplate(key.GroupKind) {
+		if object == nil && key.GroupKind != clusterKind && !kinds.IsTemplate(key.Kind) {
 			found.Insert(w.dependants(ctx, key)...)
 			object, _ = w.before.Get(ctx, key) // It only leads to more neighbours.
 		}
@@ -69,20 +71,26 @@ func (w *world) neighbours(ctx context.Context) []Key {
 // dependants are the Clusters and MachinePools that refer to an object.
 func (w *world) dependants(ctx context.Context, key Key) []Key {
 	clusters, errClusters := w.after.Referrers(ctx, clusterKind, key)
-	pools, errPools := w.after.Referrers(ctx, machinePool.GroupKind(), key)
+	pools, errPools := w.after.Referrers(ctx, kinds.MachinePool.GroupKind(), key)
 	w.skip(ReferenceNotFound, cmp.Or(errClusters, errPools))
 	return keysOf(slices.Concat(clusters, pools))
 }
 
-// members are a Cluster, its control plane and its workers.
+// members are a Cluster, its workers, and its control plane unless that is another Cluster's.
 func (w *world) members(ctx context.Context, key Key) []Key {
 	members := append(w.workers(ctx, key), key)
-	if cluster, _ := w.after.Get(ctx, key); cluster != nil { // Judging the Cluster reports the error.
-		if ref := refAt(cluster, controlPlaneRef); ref.target.Name != "" {
-			members = append(members, ref.target)
+	cluster, _ := w.after.Get(ctx, key) // Judging the Cluster reports the error.
+	ref := refAt(cluster, controlPlaneRef)
+	if ref.target.Name == "" {
+		return members
+	}
+	// Judging the control plane reports these errors.
+	if controlPlane, _ := w.after.Get(ctx, ref.target); controlPlane != nil {
+		if own, err := clusterOf(ctx, w.after, controlPlane); err == nil && (own == nil || KeyOf(own) != key) {
+			return members
 		}
 	}
-	return members
+	return append(members, ref.target)
 }
 
 func (w *world) workers(ctx context.Context, cluster Key) []Key {

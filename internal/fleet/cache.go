@@ -54,7 +54,7 @@ func NewCache(ctx context.Context, c cache.Cache) (*Cache, error) {
 // Track starts to follow a kind of owner. Each event of its informer carries an [*Owner].
 func (c *Cache) Track(ctx context.Context, kind *kinds.Kind) error {
 	owners, err := newIndex(ctx, c.Cache, kind.GroupVersionKind, capi.New(kind.GroupVersionKind), func(owner *Owner) []capi.Ref {
-		return append(slices.Clip(owner.Templates), clusterRef(owner.Cluster))
+		return append(slices.Clip(owner.Templates), capi.ClusterRef(owner.Cluster))
 	})
 	if err == nil {
 		c.owners.Store(kind.GroupKind(), owners)
@@ -108,7 +108,7 @@ func (c *Cache) ofEveryKind(find func(*index[*Owner]) ([]*Owner, error)) (all []
 
 // Members are the owners that belong to a Cluster, its control plane first.
 func (c *Cache) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]*Owner, error) {
-	candidates, errCandidates := c.OwnersOf(ctx, cluster.Namespace, clusterRef(cluster.Name))
+	candidates, errCandidates := c.OwnersOf(ctx, cluster.Namespace, capi.ClusterRef(cluster.Name))
 	controlPlane, errControlPlane := c.Owner(ctx, cluster.Namespace, cluster.Spec.ControlPlaneRef)
 	if err := errors.Join(errCandidates, errControlPlane); err != nil {
 		return nil, err

@@ -7,11 +7,8 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/cluster-api/util/labels/format"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -58,7 +55,7 @@ func (l Live) OwnersOf(ctx context.Context, namespace string, template capi.Ref)
 	for _, kind := range kinds.All() {
 		for next, more := "", true; more; more = next != "" {
 			page := capi.NewList(kind.GroupVersionKind)
-			err := l.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next), client.MatchingLabelsSelector{Selector: standingAlone(kind)})
+			err := l.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next))
 			if l.ignoreOptional(kind, err) != nil {
 				return nil, err
 			}
@@ -118,26 +115,6 @@ func (l Live) ignoreOptional(kind *kinds.Kind, err error) error {
 		l.Unlisted(kind, err)
 	}
 	return nil
-}
-
-// standingAlone leaves out the objects that another owner has made, and labelled with its name.
-func standingAlone(kind *kinds.Kind) labels.Selector {
-	if kind.PartOf == nil {
-		return labels.Everything()
-	}
-	selector, _ := labels.Parse("!" + kind.PartOf.MachineLabel) // It is a constant.
-	return selector
-}
-
-// MachinesOf returns an owner's Machines, those that are being deleted included.
-func MachinesOf(ctx context.Context, reader client.Reader, owner *unstructured.Unstructured) ([]clusterv1.Machine, error) {
-	var machines clusterv1.MachineList
-	if label := capi.KindOf(owner).MachineLabel; label != "" {
-		err := reader.List(ctx, &machines, client.InNamespace(owner.GetNamespace()), client.MatchingLabels{label: format.MustFormatValue(owner.GetName())})
-		return machines.Items, err
-	}
-	err := reader.List(ctx, &machines, client.InNamespace(owner.GetNamespace()), client.MatchingLabels{clusterv1.ClusterNameLabel: capi.ClusterName(owner)})
-	return slices.DeleteFunc(machines.Items, func(machine clusterv1.Machine) bool { return !metav1.IsControlledBy(&machine, owner) }), err
 }
 
 // ignoreNotInstalled is for the error of a list: a management cluster need not have every kind that we know.

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet/membership"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -32,18 +33,15 @@ func claimOf(owner *unstructured.Unstructured) claim {
 	return claim{owner.GetNamespace(), capi.RefTo(owner), capi.ClusterName(owner)}
 }
 
-// clusterIn is the one rule for an owner's Cluster, and follows Cluster API's
-// controllers. The owner's own word comes first. A control plane that has not
-// been adopted belongs to the Cluster that names it: of several, the first by name.
+// clusterIn returns the owner's Cluster, or nil.
 func (c claim) clusterIn(ctx context.Context, source clusterSource) (*clusterv1.Cluster, error) {
-	if c.clusterName != "" {
-		return source.cluster(ctx, client.ObjectKey{Namespace: c.namespace, Name: c.clusterName})
-	}
-	clusters, err := source.clustersWithControlPlane(ctx, c.namespace, c.owner)
-	if len(clusters) == 0 {
-		return nil, err
-	}
-	return slices.MinFunc(clusters, func(a, b *clusterv1.Cluster) int { return cmp.Compare(a.Name, b.Name) }), nil
+	return membership.ClusterOf(c.clusterName,
+		func(name string) (*clusterv1.Cluster, error) {
+			return source.cluster(ctx, client.ObjectKey{Namespace: c.namespace, Name: name})
+		},
+		func() ([]*clusterv1.Cluster, error) {
+			return source.clustersWithControlPlane(ctx, c.namespace, c.owner)
+		})
 }
 
 // membersAmong is the one rule for a Cluster's members: the owners whose Cluster
@@ -76,10 +74,6 @@ func compareOwners(a, b capi.Ref) int {
 type reference struct {
 	namespace string
 	capi.Ref
-}
-
-func clusterRef(name string) capi.Ref {
-	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
 }
 
 // roleOf also knows a control plane whose CRD has just been removed.

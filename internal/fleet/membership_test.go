@@ -3,7 +3,9 @@ package fleet_test
 import (
 	"cmp"
 	"fmt"
+	"slices"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -13,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
@@ -23,13 +26,20 @@ func TestWhoBelongsToWhom(t *testing.T) {
 		c.Spec.ControlPlaneRef = capi.Ref{APIGroup: kinds.KubeadmControlPlane.Group, Kind: kinds.KubeadmControlPlane.Kind, Name: controlPlane}
 		return c
 	}
-	controlPlane := func(metadata string) *unstructured.Unstructured {
-		return object(t, kinds.KubeadmControlPlane, `metadata: {namespace: shop, name: cp, `+metadata+`}`)
+	madeIn := func(year int, c *clusterv1.Cluster) *clusterv1.Cluster {
+		c.CreationTimestamp = metav1.Date(year, time.January, 1, 0, 0, 0, 0, time.UTC)
+		return c
 	}
+	controlPlane := func(metadata string) *unstructured.Unstructured {
+		return object(t, kinds.KubeadmControlPlane, `{spec: {replicas: 1}, metadata: {namespace: shop, name: cp, `+metadata+`}}`)
+	}
+	// With this quota, the consistency rules have a finding on every owner, which says whose they take it to be.
+	quota := object(t, &kinds.Kind{GroupVersionKind: capi.Quota},
+		`{metadata: {namespace: shop, name: full}, spec: {hard: {count/machines.cluster.x-k8s.io: 0}}, status: {used: {count/machines.cluster.x-k8s.io: 0}}}`)
 	adoptedBy := func(name string) *unstructured.Unstructured {
 		return controlPlane(fmt.Sprintf(`labels: {cluster.x-k8s.io/cluster-name: %[1]s}, ownerReferences: [{kind: Cluster, name: %[1]s}]`, name))
 	}
-	pool := object(t, kinds.MachineDeployment, `{metadata: {namespace: shop, name: pool, labels: {cluster.x-k8s.io/cluster-name: b}}, spec: {clusterName: b}}`)
+	pool := object(t, kinds.MachineDeployment, `{metadata: {namespace: shop, name: pool, labels: {cluster.x-k8s.io/cluster-name: b}}, spec: {clusterName: b, replicas: 1}}`)
 
 	for _, test := range []struct {
 		name     string
@@ -40,7 +50,13 @@ func TestWhoBelongsToWhom(t *testing.T) {
 		{"a pool names its Cluster", []*clusterv1.Cluster{cluster("a", "cp"), cluster("b", "cp")}, pool, "b"},
 		{"a pool's Cluster is missing", []*clusterv1.Cluster{cluster("a", "cp")}, pool, ""},
 		{"a new control plane is named by its Cluster", []*clusterv1.Cluster{cluster("a", "other"), cluster("b", "cp")}, controlPlane(""), "b"},
-		{"of two that name it, the first has it", []*clusterv1.Cluster{cluster("b", "cp"), cluster("a", "cp")}, controlPlane(""), "a"},
+		{"of two that name it, the older has it", []*clusterv1.Cluster{madeIn(2026, cluster("a", "cp")), madeIn(2025, cluster("b", "cp"))}, controlPlane(""), "b"},
+		{"one that is not created yet comes last", []*clusterv1.Cluster{cluster("a", "cp"), madeIn(2025, cluster("b", "cp"))}, controlPlane(""), "b"},
+		{
+			"a topology's names its Cluster before that names it", []*clusterv1.Cluster{cluster("a", "other"), cluster("b", "")},
+			controlPlane(`labels: {cluster.x-k8s.io/cluster-name: b, topology.cluster.x-k8s.io/owned: ""}`), "b",
+		},
+		{"of two as old, the first by name has it", []*clusterv1.Cluster{cluster("b", "cp"), cluster("a", "cp")}, controlPlane(""), "a"},
 		{"once adopted, it stays with that one", []*clusterv1.Cluster{cluster("a", "cp"), cluster("b", "cp")}, adoptedBy("b"), "b"},
 		{"also when that one names another", []*clusterv1.Cluster{cluster("a", "cp"), cluster("b", "other")}, adoptedBy("b"), "b"},
 		{"and when that one is gone", []*clusterv1.Cluster{cluster("a", "cp")}, adoptedBy("b"), ""},
@@ -57,7 +73,21 @@ func TestWhoBelongsToWhom(t *testing.T) {
 			for _, found := range []*clusterv1.Cluster{fromLive, snapshot.ClusterOf(test.owner)} {
 				assert.Equal(t, test.want, cmp.Or(found, &clusterv1.Cluster{}).Name)
 			}
+			objects := []*unstructured.Unstructured{test.owner, quota}
 			for _, c := range test.clusters {
+				untyped, err := capi.Untyped(capi.Cluster, c)
+				require.NoError(t, err)
+				objects = append(objects, untyped)
+			}
+			isOnOwner := func(f consistency.Finding) bool { return f.Reason == consistency.OverQuota }
+			findings := consistency.Review(t.Context(), consistency.Change{Live: consistency.NewSet(objects...), Applied: objects[:1]}).Findings
+			require.True(t, slices.ContainsFunc(findings, isOnOwner))
+			assert.Equal(t, cmp.Or(test.want, capi.ClusterName(test.owner)), findings[slices.IndexFunc(findings, isOnOwner)].Cluster, "by the consistency rules")
+
+			for _, c := range test.clusters {
+				if c.Name != test.want {
+					assert.False(t, slices.ContainsFunc(consistency.Cluster(t.Context(), consistency.NewSet(objects...), "shop", c.Name).Findings, isOnOwner), "%s is blamed", c.Name)
+				}
 				members, err := live.Members(t.Context(), c)
 				require.NoError(t, err)
 				want := map[bool]int{true: 1}[c.Name == test.want]

@@ -11,6 +11,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -25,6 +26,9 @@ type Owner struct {
 	Templates []capi.Ref
 	// Admissible is its condition MachinesAdmissible, or nil.
 	Admissible *metav1.Condition
+	// IsPart is for an object that another owner controls, such as a MachineDeployment's MachineSet. Little is kept of it.
+	// No selector can leave these out: one whose owner was deleted with --cascade=orphan keeps that owner's label.
+	IsPart bool
 	// makesNoMachines is for an object that has the kind of an owner and is none: see capi.KindOf.
 	makesNoMachines bool
 	// stripped is the JSON of what Untyped returns.
@@ -37,12 +41,17 @@ func NewOwner(object *unstructured.Unstructured) *Owner {
 		ObjectMeta: metav1.ObjectMeta{
 			Namespace: object.GetNamespace(), Name: object.GetName(), UID: object.GetUID(),
 			ResourceVersion: object.GetResourceVersion(), Generation: object.GetGeneration(), DeletionTimestamp: object.GetDeletionTimestamp(),
-			Annotations: keptOf(object.GetAnnotations()),
+			Annotations: cachedAnnotationsOf(object.GetAnnotations()),
 		},
 		Cluster: capi.ClusterName(object), Templates: capi.TemplateRefs(object), makesNoMachines: capi.KindOf(object) == nil,
 		Admissible: meta.FindStatusCondition(capi.Conditions(object), preflight.ConditionType).DeepCopy(),
 	}
 	o.SetGroupVersionKind(object.GroupVersionKind())
+	if o.IsPart = kinds.Of(object.GroupVersionKind()).IsPart(object.GetOwnerReferences()); o.IsPart {
+		delete(object.Object, "spec")
+		delete(object.Object, "status")
+		object.SetLabels(nil)
+	}
 	stripOwner(object)
 	encoded, _ := json.Marshal(object.Object) // It was decoded from JSON.
 	o.stripped = encoded

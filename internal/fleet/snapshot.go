@@ -24,13 +24,13 @@ type Snapshot struct {
 func NewSnapshot(clusters []*clusterv1.Cluster, owners []*unstructured.Unstructured) *Snapshot {
 	s := &Snapshot{map[reference][]*clusterv1.Cluster{}, map[reference][]*unstructured.Unstructured{}}
 	for _, cluster := range clusters {
-		for _, ref := range []capi.Ref{clusterRef(cluster.Name), cluster.Spec.ControlPlaneRef} {
+		for _, ref := range []capi.Ref{capi.ClusterRef(cluster.Name), cluster.Spec.ControlPlaneRef} {
 			key := reference{cluster.Namespace, ref}
 			s.clusters[key] = append(s.clusters[key], cluster)
 		}
 	}
 	for _, owner := range owners {
-		for _, ref := range []capi.Ref{capi.RefTo(owner), clusterRef(capi.ClusterName(owner))} {
+		for _, ref := range []capi.Ref{capi.RefTo(owner), capi.ClusterRef(capi.ClusterName(owner))} {
 			key := reference{owner.GetNamespace(), ref}
 			s.owners[key] = append(s.owners[key], owner)
 		}
@@ -46,7 +46,7 @@ func (s *Snapshot) ClusterOf(owner *unstructured.Unstructured) *clusterv1.Cluste
 
 // Members returns the owners that belong to a Cluster, its control plane first.
 func (s *Snapshot) Members(cluster *clusterv1.Cluster) []*unstructured.Unstructured {
-	candidates := s.owners[reference{cluster.Namespace, clusterRef(cluster.Name)}]
+	candidates := s.owners[reference{cluster.Namespace, capi.ClusterRef(cluster.Name)}]
 	if ref := cluster.Spec.ControlPlaneRef; kinds.Preferred(ref.GroupKind()) != nil {
 		candidates = slices.Concat(candidates, s.owners[reference{cluster.Namespace, ref}])
 	}
@@ -55,7 +55,7 @@ func (s *Snapshot) Members(cluster *clusterv1.Cluster) []*unstructured.Unstructu
 }
 
 func (s *Snapshot) cluster(_ context.Context, key client.ObjectKey) (*clusterv1.Cluster, error) {
-	named := s.clusters[reference{key.Namespace, clusterRef(key.Name)}]
+	named := s.clusters[reference{key.Namespace, capi.ClusterRef(key.Name)}]
 	if i := slices.IndexFunc(named, func(cluster *clusterv1.Cluster) bool { return cluster.Name == key.Name }); i >= 0 {
 		return named[i], nil
 	}

@@ -23,11 +23,8 @@ import (
 func CacheOptions() cache.Options {
 	controlPlane, _ := labels.Parse(clusterv1.MachineControlPlaneLabel) // It is a constant.
 	return cache.Options{
-		DefaultTransform: Strip,
-		ByObject: map[client.Object]cache.ByObject{
-			&clusterv1.Machine{}:    {Label: controlPlane},
-			&clusterv1.MachineSet{}: {Label: standingAlone(kinds.MachineSet)},
-		},
+		DefaultTransform:            Strip,
+		ByObject:                    map[client.Object]cache.ByObject{&clusterv1.Machine{}: {Label: controlPlane}},
 		ReaderFailOnMissingInformer: true,
 	}
 }
@@ -48,7 +45,7 @@ func Strip(in any) (any, error) {
 	case *clusterv1.Machine:
 		stripMachine(object)
 	case *clusterv1.Cluster:
-		object.Spec.Topology = outline(object.Spec.Topology)
+		object.Spec.Topology = strippedTopology(object.Spec.Topology)
 		object.Status = clusterv1.ClusterStatus{
 			Conditions: only(object.Status.Conditions, preflight.ConditionType, consistency.ConditionType, convergence.ConditionType,
 				clusterv1.ClusterRemoteConnectionProbeCondition, clusterv1.ClusterControlPlaneInitializedCondition, clusterv1.PausedCondition,
@@ -91,12 +88,12 @@ func stripMachine(machine *clusterv1.Machine) {
 	machine.Spec, machine.Status = spec, status
 }
 
-// outline is what the consistency rules read of a topology.
-func outline(topology clusterv1.Topology) clusterv1.Topology {
+// strippedTopology is what the consistency rules read of a topology.
+func strippedTopology(topology clusterv1.Topology) clusterv1.Topology {
 	kept := clusterv1.Topology{ClassRef: topology.ClassRef, Version: topology.Version}
 	for _, pool := range topology.Workers.MachineDeployments {
 		kept.Workers.MachineDeployments = append(kept.Workers.MachineDeployments, clusterv1.MachineDeploymentTopology{
-			Name: pool.Name, FailureDomain: pool.FailureDomain, Metadata: clusterv1.ObjectMeta{Annotations: keptOf(pool.Metadata.Annotations)},
+			Name: pool.Name, FailureDomain: pool.FailureDomain, Metadata: clusterv1.ObjectMeta{Annotations: cachedAnnotationsOf(pool.Metadata.Annotations)},
 		})
 	}
 	for _, pool := range topology.Workers.MachinePools {
@@ -114,11 +111,11 @@ var keptAnnotations = []string{
 func stripMetadata(object metav1.Object) {
 	object.SetManagedFields(nil)
 	object.SetFinalizers(nil)
-	object.SetAnnotations(keptOf(object.GetAnnotations()))
+	object.SetAnnotations(cachedAnnotationsOf(object.GetAnnotations()))
 }
 
-// keptOf returns a new map, since one keeps its memory when keys are deleted.
-func keptOf(annotations map[string]string) (kept map[string]string) {
+// cachedAnnotationsOf returns a new map, since one keeps its memory when keys are deleted.
+func cachedAnnotationsOf(annotations map[string]string) (kept map[string]string) {
 	for key, value := range annotations {
 		if slices.Contains(keptAnnotations, key) {
 			kept = labels.Merge(kept, labels.Set{key: value})

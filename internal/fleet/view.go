@@ -14,14 +14,14 @@ import (
 	"github.com/capiguard/capiguard/internal/consistency"
 )
 
-// CachedView is a View that also serves the consistency rules. Cache is the one.
+// CachedView is a View that also serves the consistency rules. [Cache] implements it.
 type CachedView interface {
 	View
 	Objects(live client.Reader) consistency.Reader
 	FreshObjects(live client.Reader, maxReads int) consistency.Reader
 }
 
-// View answers questions about a fleet. Cache and Live are the two.
+// View answers questions about a fleet. [Cache] and [Live] implement it.
 type View interface {
 	client.Reader
 	// ClusterOf returns an owner's Cluster, or nil.

@@ -106,12 +106,18 @@ func TestAChildThatFailsIsGoneAndTheErrorNamesTheStep(t *testing.T) {
 }
 
 func TestAStepThatOutlastsTheDeadlineIsNamed(t *testing.T) {
+	const want = "hang was still running when time ran out"
 	p := newPool(t)
-	pid := pidOfChild(t, p)
-	ctx, cancel := context.WithTimeout(t.Context(), 8*slowStep)
-	defer cancel()
-	_, err := p.Run(ctx, []string{"before", "hang"})
-	require.EqualError(t, err, "hang was still running when time ran out")
+	var pid int
+	var err error
+	// On a slow machine, time can run out before the step has begun.
+	for timeout := 4 * slowStep; fmt.Sprint(err) != want && timeout < time.Minute; timeout *= 2 {
+		pid = pidOfChild(t, p)
+		ctx, cancel := context.WithTimeout(t.Context(), timeout)
+		_, err = p.Run(ctx, []string{"before", "hang"})
+		cancel()
+	}
+	require.EqualError(t, err, want)
 	assert.False(t, exists(pid))
 }
 

@@ -1,8 +1,6 @@
 package kinds
 
 import (
-	"strings"
-
 	"k8s.io/apimachinery/pkg/runtime/schema"
 )
 
@@ -27,7 +25,7 @@ func WithHistory(kind schema.GroupVersionKind) *Kind {
 	case core && kind.Kind == "ClusterClass":
 		k.Content = Content{Path: "spec"}
 	case IsTemplate(kind.Kind):
-		k.Content = Content{Path: "spec.template", Cloned: strings.HasSuffix(kind.Kind, "MachineTemplate") || strings.HasSuffix(kind.Kind, "ConfigTemplate")}
+		k.Content = Content{Path: "spec.template", Cloned: IsMachineTemplate(kind.Kind)}
 	default:
 		return Of(kind)
 	}

@@ -14,8 +14,8 @@ const ControlPlaneGroup = "controlplane.cluster.x-k8s.io"
 
 const bootstrapGroup = "bootstrap.cluster.x-k8s.io"
 
-// ReferencePlaces are where control planes name their infrastructure template. A CRD's contract label does not tell which it is.
-var ReferencePlaces = []Path{"spec.machineTemplate.spec.infrastructureRef", "spec.machineTemplate.infrastructureRef", "spec.infrastructureTemplate"}
+// InfrastructureRefPaths are where control planes name their infrastructure template. A CRD's contract label does not tell which it is.
+var InfrastructureRefPaths = []Path{"spec.machineTemplate.spec.infrastructureRef", "spec.machineTemplate.infrastructureRef", "spec.infrastructureTemplate"}
 
 // knownControlPlanes add to the contract what we know of a kind, in any API version. Each has a file.
 var knownControlPlanes = map[string]func(*Kind){
@@ -49,6 +49,14 @@ func ControlPlaneByContract(kind schema.GroupVersionKind) *Kind {
 	return k
 }
 
+// ControlPlaneOf describes a kind of control plane in any API version, added or not. It is nil for any other kind.
+func ControlPlaneOf(kind schema.GroupKind) *Kind {
+	if added := Preferred(kind); added != nil && added.Role == ControlPlane {
+		return added
+	}
+	return ControlPlaneByContract(kind.WithVersion(""))
+}
+
 // FollowsContract reports whether the description comes from [ControlPlaneByContract].
 func (k *Kind) FollowsContract() bool { return k.Role == ControlPlane && k.InfrastructureRef == "" }
 
@@ -58,16 +66,13 @@ func (k *Kind) InfrastructureRefIn(owner map[string]any) Path {
 	if !k.FollowsContract() {
 		return k.InfrastructureRef
 	}
-	for _, place := range ReferencePlaces {
+	for _, place := range InfrastructureRefPaths {
 		if name, _ := place.Child("name").In(owner).(string); name != "" {
 			return place
 		}
 	}
 	return ""
 }
-
-// IsTemplate goes by the name of a kind, as Cluster API does.
-func IsTemplate(kind string) bool { return strings.HasSuffix(kind, "Template") }
 
 // KnownControlPlanes describes those that have a file, in no API version.
 func KnownControlPlanes() (all []*Kind) {

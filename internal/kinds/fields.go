@@ -51,6 +51,9 @@ const (
 	Rolls
 	// NeverRolls is for an exception below a field that rolls.
 	NeverRolls
+	// RollsSome is for the fields whose effect depends on each Machine, such as on the age of its certificates.
+	// A history sees no Machine, and calls such a change InPlace. Check counts the Machines.
+	RollsSome
 	// NewMachinesOnly fields are read when a Machine is made, and reach none that exists.
 	NewMachinesOnly
 	// ZeroIsUnset is for a number that some clients send as 0, and others leave out.
@@ -72,9 +75,9 @@ func (k *Kind) Has(names []string, trait Trait) bool {
 	return slices.ContainsFunc(k.With(trait), func(path Path) bool { return path.Covers(names) })
 }
 
-// Differ reports whether two decoded objects of this kind's shape differ in a field that has a trait.
-func (k *Kind) Differ(a, b map[string]any, trait Trait) bool {
-	return slices.ContainsFunc(k.With(trait), func(path Path) bool { return !reflect.DeepEqual(path.In(a), path.In(b)) })
+// MayRoll reports whether two decoded owners differ in a field that [RollsSome] Machines.
+func (k *Kind) MayRoll(a, b map[string]any) bool {
+	return slices.ContainsFunc(k.With(RollsSome), func(path Path) bool { return !reflect.DeepEqual(path.In(a), path.In(b)) })
 }
 
 // Setting is a field with one of some values.

@@ -2,7 +2,8 @@
 // Shared code reads these descriptions and never asks which kind it has, and
 // the webhook rules, match conditions and RBAC are generated from them.
 //
-// It holds data only, so that the history package stays light.
+// It imports no client, so that the history package stays light. The list of kinds
+// belongs to the process: history's public functions take only an object's JSON.
 package kinds
 
 import (
@@ -125,6 +126,16 @@ type Topology struct {
 	Fields map[Path]Path
 }
 
+// PoolsIn returns the items of Entry in a decoded Cluster. It is empty for a kind whose entry is no list.
+func (t Topology) PoolsIn(cluster map[string]any) (pools []map[string]any) {
+	items, _ := Path("spec.topology").Child(t.Entry).In(cluster).([]any)
+	for _, item := range items {
+		pool, _ := item.(map[string]any)
+		pools = append(pools, pool)
+	}
+	return pools
+}
+
 var known struct {
 	sync.RWMutex
 	kinds []*Kind
@@ -161,7 +172,7 @@ func Of(kind schema.GroupVersionKind) *Kind {
 	if added := find(func(k *Kind) bool { return k.GroupVersionKind == kind }); added != nil {
 		return added
 	}
-	if added := Preferred(kind.GroupKind()); added != nil && !added.FollowsContract() {
+	if IsBuiltin(kind.GroupKind()) {
 		return nil
 	}
 	return ControlPlaneByContract(kind)
@@ -182,6 +193,12 @@ func find(matches func(*Kind) bool) *Kind {
 
 // Builtin returns those of [All] that have a file here and a fixed API version. An install names them, and covers the rest by their group.
 func Builtin() []*Kind { return slices.DeleteFunc(All(), (*Kind).FollowsContract) }
+
+// IsBuiltin reports whether a kind is among [Builtin].
+func IsBuiltin(kind schema.GroupKind) bool {
+	added := Preferred(kind)
+	return added != nil && !added.FollowsContract()
+}
 
 // Remove forgets a kind that was found at run time.
 func Remove(kind schema.GroupKind) {

@@ -25,11 +25,13 @@ var KubeadmControlPlane = Add(Kind{
 	Fields: []Field{
 		// Only some changes to it roll Machines: history/kubeadm.go tells which.
 		{"spec.kubeadmConfigSpec", Secret | Cloned},
+		// Only the Machine that ran kubeadm init is compared with it.
+		{"spec.kubeadmConfigSpec.initConfiguration", RollsSome},
 		{"spec.machineNaming", Tracked | Cloned},
 		{"spec.machineTemplate", Tracked | Cloned},
 		{"spec.machineTemplate.spec.infrastructureRef", Rolls},
 		{"spec.remediation", Tracked},
-		{"spec.rollout.before", Tracked},
+		{"spec.rollout.before", Tracked | RollsSome},
 		{"spec.rollout.strategy", Tracked},
 		{"spec.version", Tracked | Cloned | Rolls},
 	},

@@ -1,12 +1,12 @@
 package policy
 
 import (
-	"context"
 	"errors"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -18,16 +18,29 @@ type Findings struct {
 	// Before probes some of the clones as they are without the write. It is nil
 	// for a new owner, and is called only if the decision depends on it.
 	Before func([]preflight.Role) preflight.Result
-	// Published is the stored owner's MachinesAdmissible, or nil if that is not [Current].
+	// Published is the stored owner's MachinesAdmissible, or nil if that is not [capi.Current].
 	Published *metav1.Condition
 }
 
+// Check gives the verdicts on a subject's clones. It is the caller's, since this package makes no API call.
+type Check func(preflight.Subject) preflight.Result
+
 // Probing returns a [Findings.Before] that has check probe a subject.
-func Probing(ctx context.Context, check func(context.Context, preflight.Subject) preflight.Result, before preflight.Subject) func([]preflight.Role) preflight.Result {
+func Probing(check Check, before preflight.Subject) func([]preflight.Role) preflight.Result {
 	return func(roles []preflight.Role) preflight.Result {
 		before.Roles = roles
-		return check(ctx, before)
+		return check(before)
 	}
+}
+
+// Decide says what the verdicts on one owner's clones do to the write. Before is that owner without the write, or nil.
+// A creation is compared with nothing: a faulty template is no repair of a missing one.
+func (w Write) Decide(after preflight.Result, before *preflight.Subject, check Check) Decision {
+	findings := Findings{After: after, Excuse: w.Excuse()}
+	if w.Old != nil && before != nil {
+		findings.Published, findings.Before = capi.Current(before.Owner, preflight.ConditionType), Probing(check, *before)
+	}
+	return Decide(findings)
 }
 
 // Unrendered returns the [Findings.Before] of a topology that could not be rendered.

@@ -19,14 +19,14 @@ type GitOpsTool struct {
 	Managers []string
 	// TrackingKeys are the labels and annotations that it puts on what it applies.
 	TrackingKeys []string
-	// suspendKey is the annotation that has it leave an object alone, with the value "disabled".
-	suspendKey string
+	// suspends reports whether an object tells it to leave the object alone. It may be nil.
+	suspends func(metav1.Object) bool
 }
 
 // GitOpsTools are those that we know without being told.
 var GitOpsTools = []GitOpsTool{
 	{
-		Name: "Flux", Managers: []string{"kustomize-controller", "helm-controller"}, suspendKey: "kustomize.toolkit.fluxcd.io/reconcile",
+		Name: "Flux", Managers: []string{"kustomize-controller", "helm-controller"}, suspends: suspendsFlux,
 		TrackingKeys: []string{
 			"kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace",
 		},
@@ -41,7 +41,33 @@ var GitOpsTools = []GitOpsTool{
 func (t GitOpsTool) Reverts(object metav1.Object) bool {
 	tracked := slices.ContainsFunc(t.TrackingKeys, func(key string) bool { return object.GetLabels()[key]+object.GetAnnotations()[key] != "" })
 	applied := slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return slices.Contains(t.Managers, entry.Manager) })
-	return (tracked || applied) && !strings.EqualFold(object.GetAnnotations()[t.suspendKey], "disabled")
+	return (tracked || applied) && (t.suspends == nil || !t.suspends(object))
+}
+
+// KeptFromPruning reports whether Flux or Argo CD leaves an object in place when Git no longer has it.
+func KeptFromPruning(object metav1.Object) bool {
+	return suspendsFlux(object) || tellsFlux(object, "prune", "disabled") || tellsArgoCD(object, "Prune=false")
+}
+
+// ForcesReplacement reports whether Flux or Argo CD deletes an object and creates it anew, if it cannot be updated.
+func ForcesReplacement(object metav1.Object) bool {
+	return tellsFlux(object, "force", "enabled") || tellsArgoCD(object, "Force=true")
+}
+
+// IsFluxLabel reports whether Flux puts a label on what it applies, or reads it there.
+func IsFluxLabel(key string) bool { return strings.Contains(key, ".toolkit.fluxcd.io/") }
+
+func suspendsFlux(object metav1.Object) bool { return tellsFlux(object, "reconcile", "disabled") }
+
+// tellsFlux reads a setting as Flux does, from a label or an annotation.
+func tellsFlux(object metav1.Object, setting, value string) bool {
+	key := "kustomize.toolkit.fluxcd.io/" + setting
+	return strings.EqualFold(object.GetAnnotations()[key], value) || strings.EqualFold(object.GetLabels()[key], value)
+}
+
+func tellsArgoCD(object metav1.Object, syncOption string) bool {
+	options := strings.Split(object.GetAnnotations()["argocd.argoproj.io/sync-options"], ",")
+	return slices.ContainsFunc(options, func(option string) bool { return strings.TrimSpace(option) == syncOption })
 }
 
 // Exempt reports whether a write under a field manager passes without being

@@ -6,32 +6,12 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 )
-
-// Current returns an object's condition if that is about its present spec, or else nil.
-func Current(object *unstructured.Unstructured, conditionType string) *metav1.Condition {
-	return CurrentOf(object, capi.Conditions(object), conditionType)
-}
-
-// CurrentOf is Current for an object whose conditions are at hand.
-func CurrentOf(object metav1.Object, conditions []metav1.Condition, conditionType string) *metav1.Condition {
-	condition := meta.FindStatusCondition(conditions, conditionType)
-	if condition == nil || condition.ObservedGeneration != object.GetGeneration() {
-		return nil
-	}
-	return condition
-}
-
-// SameSpec reports whether a verdict on one reading of an object holds for another.
-func SameSpec(a, b metav1.Object) bool {
-	return a.GetUID() == b.GetUID() && a.GetGeneration() == b.GetGeneration()
-}
 
 // DisagreedFor is the least time for which an owner's counters, if they differ
 // from its Machines, have done so. A caller who watches the owner gives the time

@@ -127,7 +127,7 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 		m.AddWebhook(path)
 	}
 	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
-		Live: live, Cache: cache, Checker: checker("background", 0, 2*admissionTimeout), OwnersPerSecond: o.backgroundRate, RulesOutrunRate: !o.rateIsSet,
+		Live: live, Cache: cache, Checker: checker("background", 0, 2*admissionTimeout), OwnersPerSecond: o.backgroundRate, UnthrottledAfterPolicyChange: !o.rateIsSet,
 		ServerTime: serverClock.Now, Publisher: conditions.NewPublisher(live, m),
 	}))
 }

@@ -22,7 +22,7 @@ var machinesOf = map[string]int{"cp": 3, "workers": 9, "batch": 5, "edge": 3}
 // runningConditions are the types that Cluster API reports as True on a Machine that runs.
 var runningConditions = []string{"Available", "Ready", "UpToDate", "BootstrapConfigReady", "InfrastructureReady", "NodeHealthy", "NodeReady"}
 
-// addMachines gives a subject's owners their Machines, with the status of running ones. Its Cluster is paused, so that stays.
+// addMachines gives a subject's owners their MachineSets and Machines, with the status of running ones. Its Cluster is paused, so that stays.
 func (b *bench) addMachines(ctx context.Context, s subject) error {
 	for name, count := range machinesOf {
 		owner := s.pool(name)
@@ -31,6 +31,11 @@ func (b *bench) addMachines(ctx context.Context, s subject) error {
 		}
 		if err := b.Client.Get(ctx, client.ObjectKeyFromObject(owner), owner); err != nil {
 			return err
+		}
+		if capi.KindOf(owner).Role == kinds.Workers {
+			if err := b.Client.Create(ctx, setOf(owner)); err != nil {
+				return err
+			}
 		}
 		for i := range count {
 			machine := machineOf(owner, fmt.Sprint(owner.GetName(), "-", i))
@@ -53,6 +58,19 @@ func (b *bench) addMachines(ctx context.Context, s subject) error {
 			return !meta.IsStatusConditionTrue(m.Status.Conditions, clusterv1.PausedCondition)
 		}), err
 	})
+}
+
+// setOf has the annotations of its pool, history and all, as Cluster API's own would.
+func setOf(pool *unstructured.Unstructured) *unstructured.Unstructured {
+	set := capi.New(capi.MachineSet)
+	set.SetNamespace(pool.GetNamespace())
+	set.SetName(pool.GetName() + "-set")
+	set.SetLabels(map[string]string{clusterv1.MachineDeploymentNameLabel: pool.GetName()})
+	set.SetAnnotations(pool.GetAnnotations())
+	set.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(pool, pool.GroupVersionKind())})
+	spec := pool.Object["spec"].(map[string]any)
+	set.Object["spec"] = map[string]any{"clusterName": spec["clusterName"], "replicas": spec["replicas"], "selector": spec["selector"], "template": spec["template"]}
+	return set
 }
 
 func machineOf(owner *unstructured.Unstructured, name string) *clusterv1.Machine {

@@ -3,14 +3,18 @@ package integration
 import (
 	"fmt"
 	"math/rand/v2"
+	"slices"
 	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -20,6 +24,9 @@ type ownerState struct {
 	// reason is that of MachinesAdmissible.
 	reason string
 }
+
+// noReservation makes a template whose clones the AWS provider denies.
+const noReservation = `spec: {template: {spec: {marketType: CapacityBlock}}}`
 
 var ownerStates = []ownerState{
 	{"sound", "shop", preflight.ReasonAdmitted},
@@ -31,7 +38,7 @@ var ownerStates = []ownerState{
 }
 
 func (o ownerState) patchFor(owner id) string {
-	field := map[id]string{md: "template", kcp: "machineTemplate"}[owner]
+	field := map[id]string{md: "template", bare: "template", kcp: "machineTemplate"}[owner]
 	return fmt.Sprintf(`spec: {%s: {metadata: {labels: {cost-center: %s}}, spec: {infrastructureRef: {name: %s}}}}`, field, o.costCenter, o.template)
 }
 
@@ -62,18 +69,18 @@ func TestTheWebhookTheConditionCheckStatusAndUndoAgree(t *testing.T) {
 	for range 16 {
 		// An undo to a template that is gone is refused for that alone, so the last state is never the first.
 		first, second := random.IntN(len(ownerStates)-1), max(0, random.IntN(len(ownerStates)+3)-3)
-		owner, earlier, now, excuse := []id{md, kcp}[random.IntN(2)], ownerStates[first], ownerStates[second], excuses[random.IntN(len(excuses))]
+		owner, earlier, now, excuse := []id{md, kcp, bare}[random.IntN(3)], ownerStates[first], ownerStates[second], excuses[random.IntN(len(excuses))]
 		if earlier == now {
 			now = ownerStates[second+1]
 		}
 
 		t.Run(fmt.Sprintf("%s went from %v to %v, with %s", owner.name, earlier, now, excuse.name), func(t *testing.T) {
-			s := parallel(t)
+			s, objects := parallel(t), append(shop(), bareSet())
 			// With no AWSCluster no Machine is ever made, so each owner needs one.
 			s.givenDespite(append(manifests{
 				copyOf(mdTemplate, "sound"), copyOf(mdTemplate, "forbidden-key", badKey),
-				copyOf(mdTemplate, "no-reservation", `spec: {template: {spec: {marketType: CapacityBlock}}}`),
-			}, shop().with(owner, earlier.patchFor(owner)).without(awsCluster)...))
+				copyOf(mdTemplate, "no-reservation", noReservation),
+			}, objects.with(owner, earlier.patchFor(owner)).without(awsCluster)...))
 			s.edit(owner, now.patchFor(owner), client.FieldOwner(capi.TopologyManager)).allowed()
 			if excuse.set != nil {
 				excuse.set(s, owner)
@@ -98,10 +105,64 @@ func TestTheWebhookTheConditionCheckStatusAndUndoAgree(t *testing.T) {
 			assert.Equal(t, refused, written.err != nil, "the webhook: %v", written.err)
 			assert.Equal(t, earlier.denied(), strings.Contains(fmt.Sprint(written.err, written.warnings), "is denied"))
 
-			file := s.kubectl(manifests{patched(shop().get(owner), earlier.patchFor(owner))}, "capiguard", "check")
+			file := s.kubectl(manifests{patched(objects.get(owner), earlier.patchFor(owner))}, "capiguard", "check")
 			assert.Equal(t, earlier.denied(), strings.Contains(file.stdout, "is denied"), file.stdout)
 			undone := s.plugin("undo " + short).exits(map[bool]int{true: 1, false: 0}[refused])
 			assert.Equal(t, earlier.denied(), strings.Contains(undone.stderr, "is denied"), undone.stderr)
 		})
 	}
+}
+
+// Check calls each of these an error whatever the mode, and must say so exactly when the webhook would let it through.
+func TestTheWebhookAndCheckAgreeOnWhatExcusesEachKindOfWrite(t *testing.T) {
+	long(t)
+	s := parallel(t).givenClass(topology().get(class))
+	s.given(shop().with(md, pointMD("missing")).only(cluster, configTemplate, mdTemplate, md))
+	pausedDepot := topology().with(depot, evenTopology, pausedCluster).get(depot)
+	agree := func(object *unstructured.Unstructured, wantRefusal bool) {
+		t.Helper()
+		written := s.create(object.DeepCopy(), client.DryRunAll).inTime()
+		assert.Equal(t, wantRefusal, written.err != nil, "the webhook on %s: %s", capi.Title(object), written.told())
+		assert.Equal(t, !wantRefusal, s.isExcusedByCheck(object), "check on %s", capi.Title(object))
+	}
+	faulty := manifests{copyOf(mdTemplate, "missing", noReservation), copyOf(md, "copy", runawaySelector), topology().with(depot, evenTopology).get(depot)}
+
+	for _, object := range faulty {
+		agree(object, true)
+		agree(patched(object, mode("warn")), false)
+	}
+	s.edit(cluster, pausedCluster).allowed()
+	for _, object := range append(faulty[:2:2], pausedDepot) {
+		agree(object, false)
+	}
+	s.edit(cluster, `spec: {paused: false}`).allowed()
+	s.label("capiguard.io/preflight", "warn")
+	for _, object := range faulty {
+		agree(object, false)
+	}
+}
+
+func TestARunningControlPlaneExcusesItsTemplateForEveryOwnerOfIt(t *testing.T) {
+	long(t)
+	s := parallel(t)
+	s.given(shop().with(md, pointMD(kcpTemplate.name)))
+	s.eventually("the control plane has a Machine", func(c *assert.CollectT) {
+		assert.NotEmpty(c, s.list(capi.Machine, client.HasLabels{clusterv1.MachineControlPlaneLabel}))
+	})
+	s.remove(kcpTemplate)
+
+	faulty := shop().with(kcpTemplate, badKey).get(kcpTemplate)
+	s.create(faulty.DeepCopy(), client.DryRunAll).warned("MachineDeployment shop-workers could not create machines", "KubeadmControlPlane shop-cp has Machines")
+	assert.True(t, s.isExcusedByCheck(faulty))
+}
+
+// isExcusedByCheck reports whether check, which must find an error, has an excuse for each.
+func (s *sandbox) isExcusedByCheck(object *unstructured.Unstructured) bool {
+	s.t.Helper()
+	for _, checked := range s.check(manifests{object}, "-o", "json").exits(1).report().Objects {
+		if slices.ContainsFunc(checked.Findings, func(f report.Finding) bool { return f.Severity == report.Error && f.Excuse == "" }) {
+			return false
+		}
+	}
+	return true
 }

@@ -44,11 +44,17 @@ spec:
                   items: {type: object, required: [type], properties: {type: {type: string}}, x-kubernetes-preserve-unknown-fields: true}
 `
 
-// installWithKind builds capiguard with one more file in internal/kinds, and puts that server and
+// toyPoolCRD is that of a kind of workers.
+var toyPoolCRD = strings.NewReplacer("controlplane.cluster.x-k8s.io", "toys.example.com", "ControlPlane", "Pool", "controlplanes", "pools").Replace(toyCRD)
+
+// installWithKinds builds capiguard with more files in internal/kinds, and puts that server and
 // its generated configuration in place of the usual until the test ends. It returns the plugin.
-func (s *sandbox) installWithKind(file string) (plugin string) {
+func (s *sandbox) installWithKinds(files ...string) (plugin string) {
 	dir := s.t.TempDir()
-	overlay := map[string]map[string]string{"Replace": {filepath.Join(env.Root, "internal", "kinds", filepath.Base(file)): must(filepath.Abs(file))}}
+	overlay := map[string]map[string]string{"Replace": {}}
+	for _, file := range files {
+		overlay["Replace"][filepath.Join(env.Root, "internal", "kinds", filepath.Base(file))] = must(filepath.Abs(file))
+	}
 	require.NoError(s.t, os.WriteFile(filepath.Join(dir, "overlay.json"), must(json.Marshal(overlay)), 0o600))
 	build := s.command("go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-ldflags=-s -w", "-o", dir, "./cmd/...", "./hack/generate")
 	build.Dir = env.Root
@@ -79,9 +85,11 @@ func (s *sandbox) installWithKind(file string) (plugin string) {
 func TestAKindThatIsAddedInOneFileGetsEverything(t *testing.T) {
 	long(t)
 	s := alone(t)
-	s.clusterWide(parse(toyCRD))
-	s.kubectl(nil, "wait", "--for=condition=Established", "crd/"+parse(toyCRD)[0].GetName()).exits(0)
-	program := s.installWithKind("testdata/toycontrolplane.go")
+	for _, crd := range []manifests{parse(toyCRD), parse(toyPoolCRD)} {
+		s.clusterWide(crd)
+		s.kubectl(nil, "wait", "--for=condition=Established", "crd/"+crd[0].GetName()).exits(0)
+	}
+	program := s.installWithKinds("testdata/toycontrolplane.go", "testdata/toypool.go")
 	plugin := func(input manifests, line string) run {
 		cmd := s.command(program, append(strings.Fields(line), "--namespace", s.ns)...)
 		cmd.Stdin = strings.NewReader(input.String())
@@ -116,10 +124,23 @@ func TestAKindThatIsAddedInOneFileGetsEverything(t *testing.T) {
 	plugin(manifests{patched(object, `spec: {release: v1.34.5}`)}, "check -f -").exits(0, "Admitted   ToyControlPlane", "rolls out")
 	plugin(nil, "check toy/shop-cp").exits(0, "Admitted   ToyControlPlane")
 
+	// A kind of workers gets the same, and the consistency rules find the version of each.
+	poolObject := patched(object, `{apiVersion: toys.example.com/v1, kind: ToyPool, metadata: {name: toys, labels: {cluster.x-k8s.io/cluster-name: shop}}, spec: {cluster: shop}}`)
+	pool := id{poolObject.GroupVersionKind(), poolObject.GetName()}
+	s.create(patched(poolObject, forbidden)).refused("ToyPool toys could not create machines")
+	asWorkers := s.policy("machines", `!('cluster.x-k8s.io/control-plane' in object.metadata.labels) || !('toys.example.com/pool' in object.metadata.labels)`, "a worker is labelled as a control plane")
+	s.create(poolObject).silent()
+	s.await(pool, admissible, "True", "Admitted")
+	asWorkers.lift()
+	s.edit(pool, `spec: {release: v1.35.0}`).warned("VersionSkew: ToyPool toys is at v1.35.0 and the control plane at v1.34.4")
+	plugin(nil, "undo toypool/toys").exits(0, "rolled back")
+	assert.Equal(t, []string{"3 Rollout", "2 Rollout", "1 Initial"}, s.revisions(pool))
+	plugin(manifests{patched(poolObject, forbidden)}, "check -f -").exits(1, "Denied     ToyPool")
+
 	// Status.
 	plugin(nil, "status toy/shop-cp").exits(1, "Bootstrapping")
 	s.policy("awsmachines", "false", "no machines today")
-	plugin(nil, "status cluster/shop").exits(1, "toy/shop-cp", "Blocked", "no machines today")
+	plugin(nil, "status cluster/shop").exits(1, "toy/shop-cp", "toypool/toys", "Blocked", "no machines today")
 	assert.Contains(t, s.await(toy, convergence.ConditionType, "False", "Blocked").Message, "0 of 3 desired machines ready")
 	s.await(cluster, admissible, "False", "InfrastructureDenied")
 }

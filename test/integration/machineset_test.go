@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
@@ -36,6 +37,28 @@ func TestABareMachineSetGetsPreflightHistoryAndTheCondition(t *testing.T) {
 	s.eventually("the pool has a set", func(c *assert.CollectT) { made = s.ofPool(anyMachineSet, md.name); assert.NotEmpty(c, made) })
 	assert.Zero(t, conditionOf(&made[0], admissible), "a pool's own set is not judged")
 	s.plugin("history ms/"+made[0].GetName()).exits(2, "belongs to a MachineDeployment")
+}
+
+func TestASetThatOutlivesItsMachineDeploymentIsAnOwnerToAll(t *testing.T) {
+	long(t)
+	s := parallel(t)
+	s.given(workersInCluster())
+	var made []unstructured.Unstructured
+	s.eventually("the pool has a set", func(c *assert.CollectT) { made = s.ofPool(anyMachineSet, md.name); assert.NotEmpty(c, made) })
+	orphan := id{capi.MachineSet, made[0].GetName()}
+
+	// As the garbage collector does for kubectl delete --cascade=orphan. The set keeps the pool's label.
+	s.edit(md, annotated(clusterv1.PausedAnnotation, "")).allowed()
+	s.await(md, clusterv1.PausedCondition, "True", clusterv1.PausedReason)
+	s.edit(md, `metadata: {finalizers: null}`).allowed()
+	s.edit(orphan, `metadata: {ownerReferences: null}`).allowed()
+	s.remove(md)
+
+	s.await(orphan, admissible, "True", "Admitted")
+	s.plugin("check ms/"+orphan.name).exits(0, "Admitted   MachineSet")
+	s.remove(mdTemplate)
+	s.create(shop().with(mdTemplate, badKey).get(mdTemplate)).refused("MachineSet " + orphan.name + " could not create machines")
+	assert.Contains(t, s.await(cluster, admissible, "False", "TemplateRefused").Message, orphan.name)
 }
 
 func TestTheTemplatesOfATopologysMachinePoolMustExist(t *testing.T) {

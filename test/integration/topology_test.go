@@ -183,8 +183,10 @@ func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
 		}
 		return admission.Allowed("")
 	}})
-	s.editClass(doubled).warned("would break 1 Cluster",
-		"2 of its 3 Clusters could be checked: the AWSMachine cloned from AWSMachineTemplate standard-machine was not checked: no answer came in time")
+	s.awaitWarning("would break 1 Cluster: "+s.ns+"/fast. 2 of its 3 Clusters could be checked: "+
+		"the AWSMachine cloned from AWSMachineTemplate standard-machine was not checked: no answer came in time",
+		func() *outcome { return s.editClass(doubled, client.DryRunAll) })
+	require.NoError(t, s.editClass(doubled).err)
 }
 
 func TestAClassWithExternalPatchesIsSilentAtAdmissionAndExplainedByCheck(t *testing.T) {

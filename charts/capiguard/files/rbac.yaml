@@ -67,7 +67,6 @@ rules:
 - apiGroups:
   - cluster.x-k8s.io
   resources:
-  - machinedeployments
   - machinehealthchecks
   verbs:
   - create
@@ -165,6 +164,12 @@ rules:
   - get
   - list
   - watch
+- apiGroups:
+  - cluster.x-k8s.io
+  resources:
+  - machinedeployments
+  verbs:
+  - create
 - apiGroups:
   - cluster.x-k8s.io
   resources:

@@ -62,9 +62,9 @@ webhooks:
       path: /history/others
   failurePolicy: Ignore
   matchConditions:
-  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
-      ''MachineDeployment'')'
-    name: has-no-machine-deployment
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in
+      [''MachineDeployment''])'
+    name: is-part-of-no-owner
   - expression: |-
       !request.kind.kind.endsWith('Template') ||
       !object.metadata.?labels[?'topology.cluster.x-k8s.io/owned'].hasValue()
@@ -189,6 +189,8 @@ webhooks:
       object.?spec.?machineNaming != oldObject.?spec.?machineNaming ||
       object.?spec.?machineTemplate != oldObject.?spec.?machineTemplate ||
       object.?spec.?replicas != oldObject.?spec.?replicas ||
+      object.?spec.?rollout.?after != oldObject.?spec.?rollout.?after ||
+      object.?spec.?rollout.?strategy != oldObject.?spec.?rollout.?strategy ||
       object.?spec.?selector != oldObject.?spec.?selector ||
       object.?spec.?template != oldObject.?spec.?template ||
       object.?spec.?version != oldObject.?spec.?version
@@ -313,9 +315,9 @@ webhooks:
       request.kind.group == 'controlplane.cluster.x-k8s.io' && !(request.kind.kind in ['KubeadmControlPlane', 'MachineDeployment']) &&
       (object.?spec.?machineTemplate.?spec.?infrastructureRef.hasValue() || object.?spec.?machineTemplate.?infrastructureRef.hasValue() || object.?spec.?infrastructureTemplate.hasValue())
     name: is-an-owner
-  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind ==
-      ''MachineDeployment'')'
-    name: has-no-machine-deployment
+  - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in
+      [''MachineDeployment''])'
+    name: is-part-of-no-owner
   - expression: |-
       oldObject == null ||
       object.?spec != oldObject.?spec

@@ -19,7 +19,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi/convert"
 )
 
-// applied is the function of that name, unless the input replaces the live objects.
+// applied returns an object as it is stored after file is applied to live. With Replace, file takes the place of live.
 func (n *namespace) applied(ctx context.Context, file, live *unstructured.Unstructured) *unstructured.Unstructured {
 	if n.Replace && live != nil && n.input[capi.RefTo(file)] != nil {
 		return withIdentityOf(live, file.DeepCopy())

@@ -5,9 +5,7 @@ import (
 	"maps"
 	"reflect"
 	"slices"
-	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -17,6 +15,7 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/policy"
 )
 
 // documents are by the object that they describe. Input may hold one twice.
@@ -134,23 +133,12 @@ func (r *Run) reachedBy(ctx context.Context, changed sets.Set[objectKey], g grap
 
 // isKeptFromPruning looks at the live object too, as Flux and Argo CD do.
 func (r *Run) isKeptFromPruning(ctx context.Context, key objectKey, written *unstructured.Unstructured) bool {
-	if optsOutOfPruning(written) {
+	if policy.KeptFromPruning(written) {
 		return true
 	}
 	if !key.inClusterAPI() && key != namespaceKey(key.namespace) {
 		return false
 	}
 	live := capi.Metadata(written.GroupVersionKind())
-	return r.Client.Get(ctx, client.ObjectKey{Namespace: key.namespace, Name: key.Name}, live) == nil && optsOutOfPruning(live)
-}
-
-func optsOutOfPruning(object metav1.Object) bool {
-	for _, key := range []string{"kustomize.toolkit.fluxcd.io/prune", "kustomize.toolkit.fluxcd.io/reconcile"} {
-		if strings.EqualFold(object.GetAnnotations()[key], "disabled") || strings.EqualFold(object.GetLabels()[key], "disabled") {
-			return true
-		}
-	}
-	return slices.ContainsFunc(strings.Split(object.GetAnnotations()["argocd.argoproj.io/sync-options"], ","), func(option string) bool {
-		return strings.TrimSpace(option) == "Prune=false"
-	})
+	return r.Client.Get(ctx, client.ObjectKey{Namespace: key.namespace, Name: key.Name}, live) == nil && policy.KeptFromPruning(live)
 }

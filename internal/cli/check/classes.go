@@ -12,6 +12,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -46,10 +47,10 @@ func (w *world) findTopologies(ctx context.Context) {
 			continue
 		}
 		n := w.namespace(cluster.Namespace)
-		if n.input[clusterRef(cluster.Name)] != nil {
+		if n.input[capi.ClusterRef(cluster.Name)] != nil {
 			continue
 		}
-		if used[key] = true; w.Reach.Has(n.name, clusterRef(cluster.Name)) {
+		if used[key] = true; w.Reach.Has(n.name, capi.ClusterRef(cluster.Name)) {
 			n.topologies[cluster.Name] = changedClasses[key]
 		}
 	}
@@ -64,7 +65,7 @@ func (w *world) findTopologies(ctx context.Context) {
 func (n *namespace) findChangedClasses(ctx context.Context, changedClasses map[client.ObjectKey]*inputObject) {
 	var classes clusterv1.ClusterClassList
 	for ref := range n.input {
-		if isTemplate(ref.Kind) {
+		if kinds.IsTemplate(ref.Kind) {
 			n.cannotList("ClusterClasses", n.Client.List(ctx, &classes, client.InNamespace(n.name)))
 			break
 		}
@@ -136,10 +137,6 @@ func (w *world) inputClass(cluster *clusterv1.Cluster) *inputObject {
 	}
 	key := cluster.GetClassKey()
 	return w.namespace(key.Namespace).input[classRef(key.Name)]
-}
-
-func clusterRef(name string) capi.Ref {
-	return capi.Ref{APIGroup: capi.Cluster.Group, Kind: capi.Cluster.Kind, Name: name}
 }
 
 func classRef(name string) capi.Ref {

@@ -18,13 +18,13 @@ func (n *namespace) deletes(ref capi.Ref) bool {
 // deletesOwner also counts an owner that goes with its Cluster.
 func (n *namespace) deletesOwner(owner *unstructured.Unstructured) bool {
 	cluster := n.before.ClusterOf(owner)
-	return n.deletes(capi.RefTo(owner)) || cluster != nil && n.deletes(clusterRef(cluster.Name))
+	return n.deletes(capi.RefTo(owner)) || cluster != nil && n.deletes(capi.ClusterRef(cluster.Name))
 }
 
 // deletionJob lists what the change deletes in the namespace.
 func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 	for name, cluster := range n.liveClusters {
-		if n.deletes(clusterRef(name)) && cluster.GetDeletionTimestamp() == nil {
+		if n.deletes(capi.ClusterRef(name)) && cluster.GetDeletionTimestamp() == nil {
 			rows = append(rows, n.deletionOf(cluster))
 		}
 	}
@@ -34,7 +34,7 @@ func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 		}
 	}
 	for ref, in := range n.deleted {
-		if !isForClusterAPI(in) || ref == clusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil {
+		if !isForClusterAPI(in) || ref == capi.ClusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil {
 			continue
 		}
 		// One that cannot be read is taken to be there, as its manifest says.

@@ -15,6 +15,7 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -59,7 +60,7 @@ func (n *namespace) tryInput(ctx context.Context, in *inputObject) (preflight.Fi
 		}
 	}
 	answer, stored := n.try(ctx, via, updateOf(creation, live, n.applied(ctx, asWritten(creation.Object), live)))
-	if answer.Verdict == preflight.Denied && forcesReplacement(in.Unstructured) && (isTemplate(in.GetKind()) || strings.Contains(answer.Detail, "immutable")) {
+	if answer.Verdict == preflight.Denied && policy.ForcesReplacement(in.Unstructured) && (kinds.IsTemplate(in.GetKind()) || strings.Contains(answer.Detail, "immutable")) {
 		return n.try(ctx, via, creation)
 	}
 	return answer, stored
@@ -132,14 +133,6 @@ func hasUnknownFields(ctx context.Context, sent, read *unstructured.Unstructured
 	return err != nil || !holds(back.Object, sent.Object)
 }
 
-// forcesReplacement reports whether Flux or Argo CD would delete an object and create it anew, if it cannot be updated.
-func forcesReplacement(object *unstructured.Unstructured) bool {
-	const fluxKey = "kustomize.toolkit.fluxcd.io/force"
-	annotations := object.GetAnnotations()
-	return strings.EqualFold(cmp.Or(annotations[fluxKey], object.GetLabels()[fluxKey]), "enabled") ||
-		strings.Contains(annotations["argocd.argoproj.io/sync-options"], "Force=true")
-}
-
 // noteAnswer adds to a row what the dry run of its object showed. Silencer is the object whose annotation can silence Rejected.
 func (n *namespace) noteAnswer(r *row, answer preflight.Finding, v versions, silencer metav1.Object) {
 	what := "it"
@@ -152,7 +145,7 @@ func (n *namespace) noteAnswer(r *row, answer preflight.Finding, v versions, sil
 		n.skip(report.SkippedRight, "dry runs of the input: "+answer.Detail)
 	case answer.Cause == preflight.AboutCaller, answer.Cause == preflight.Ignored:
 		n.skip(report.SkippedDryRun, r.Title()+": "+answer.Detail)
-	case answer.Cause == preflight.KindNotInstalled && isMachineTemplate(r.key.Kind): // The probe of its clone says so.
+	case answer.Cause == preflight.KindNotInstalled && kinds.IsMachineTemplate(r.key.Kind): // The probe of its clone says so.
 	case answer.Verdict == preflight.Unchecked:
 		r.add(report.Finding{Severity: report.Unchecked, Reason: string(answer.Cause), Location: r.Location, Message: "the dry run of " + what + " gave no verdict: " + answer.Detail})
 	default:

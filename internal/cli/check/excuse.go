@@ -2,32 +2,41 @@ package check
 
 import (
 	"context"
-	"strings"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
-	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-const excused = "; an apply would only draw a warning, because "
+// cloneDenials are the reasons of the findings on a clone that is denied.
+var cloneDenials = []string{preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied}
 
-// IsExcused reports whether an error is a denial that the webhook would let by.
-func IsExcused(f report.Finding) bool { return strings.Contains(f.Message, excused) }
-
-// noteExcuse says of each denial that the webhook would not refuse the write. It stays an error: no Machine will be made.
-func noteExcuse(o *report.Object, excuse string) {
-	for i, f := range o.Findings {
-		switch f.Reason {
-		case preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied:
-			if excuse != "" {
-				o.Findings[i].Message += excused + excuse
-			}
+// noteExcuse says of a row's errors with some reasons that the webhook would not refuse the write. They stay errors: the excuse mends nothing.
+func (r *row) noteExcuse(excuse string, reasons ...string) {
+	for i, f := range r.Findings {
+		if excuse != "" && slices.Contains(reasons, f.Reason) {
+			r.Findings[i].Excuse = excuse
+			r.Findings[i].Message += "; an apply would only draw a warning, because " + excuse
 		}
 	}
+}
+
+// noteExcuseOfRule is noteExcuse for a rule that refuses a write: that of in, which may be nil.
+func (n *namespace) noteExcuseOfRule(ctx context.Context, r *row, in *inputObject, rule consistency.Reason) {
+	if in == nil || !slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Reason == string(rule) }) {
+		return
+	}
+	write := policy.Write{Object: in.after, Old: in.before, Cluster: n.clusters[in.GetName()]}
+	if isOwner(in.after) {
+		write.Cluster = n.after.ClusterOf(in.after)
+	}
+	r.noteExcuse(n.Prober.WithModes(ctx, write, n.anySubject()).Excuse(), string(rule))
 }
 
 // excuseOfOwner is why the webhook would allow the write that leads to a denial: that of the owner, or else of its template.
@@ -43,11 +52,20 @@ func (n *namespace) excuseOfOwner(ctx context.Context, in *inputObject, live *un
 			return ""
 		}
 		write.Object, write.Old, write.Owner = template.after, template.before, live
-		if machines, _ := n.machinesOf(ctx, live); capi.KindOf(live).Role == kinds.ControlPlane && len(machines) > 0 {
-			write.RunningControlPlane = capi.Title(live)
+		if write.Old == nil {
+			write.RunningControlPlane, _ = fleet.RunningControlPlane(ctx, n.Client, n.liveOwnersOf(denied[0].Template)) // Without the right to list Machines, no excuse is claimed.
 		}
 	}
 	return n.Prober.Decide(ctx, write, subject, n.liveSubject(live), result).Excuse
+}
+
+func (n *namespace) liveOwnersOf(template capi.Ref) (owners []*fleet.Owner) {
+	for _, owner := range n.liveOwners {
+		if slices.Contains(capi.TemplateRefs(owner), template) {
+			owners = append(owners, fleet.NewOwner(owner.DeepCopy()))
+		}
+	}
+	return owners
 }
 
 // excuseOfPart is why the webhook would allow the write of a Cluster in spite of a denial in its topology.

@@ -13,7 +13,6 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // staleByKubeadm finds the Machines that a change to kubeadmConfigSpec, or the age of their certificates, makes out of date.
@@ -30,12 +29,6 @@ func staleByKubeadm(live, next *unstructured.Unstructured, machines collections.
 	return func(machine *clusterv1.Machine) bool {
 		return machine.Name == first && rollout.first || machine.Name != first && rollout.joined || expiring(machine)
 	}, nil
-}
-
-// dependsOnMachines reports whether a field can replace Machines where a history
-// sees no rollout: by their certificates, or by which of them came first.
-func dependsOnMachines(field string) bool {
-	return field == "spec.rollout.before.certificatesExpiryDays" || kinds.KubeadmControlPlane.InlineBootstrap.Covers(splitPath(field))
 }
 
 // kubeadmRollout says which Machines a change to kubeadmConfigSpec makes out of date.
@@ -55,7 +48,7 @@ func compareKubeadm(live, next *unstructured.Unstructured) (kubeadmRollout, erro
 	var errs []error
 	// A history looks at joinConfiguration only, so that is where each side goes.
 	differ := func(from, to any) bool {
-		difference, err := compare(joiningWith(live, before, from), joiningWith(live, after, to))
+		difference, err := capi.Compare(joiningWith(live, before, from), joiningWith(live, after, to))
 		errs = append(errs, err)
 		return difference.Effect == history.Rollout
 	}

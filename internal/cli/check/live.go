@@ -65,7 +65,7 @@ func (n *namespace) liveJobs() (jobs []job) {
 			jobs = append(jobs, n.ownerJob(nil, object))
 		case cluster == nil:
 		case len(n.before.Members(cluster)) > 0:
-			if ref := cluster.Spec.ControlPlaneRef; ref.IsDefined() && ref.GroupKind() != kinds.KubeadmControlPlane.GroupKind() && n.liveOwners[ref] == nil {
+			if ref := cluster.Spec.ControlPlaneRef; ref.IsDefined() && !kinds.IsBuiltin(ref.GroupKind()) && n.liveOwners[ref] == nil {
 				n.skip(report.SkippedClones, ref.Kind+" "+ref.Name)
 			}
 		case cluster.Spec.Topology.IsDefined():

@@ -29,22 +29,20 @@ func (n *namespace) labelledFor(owner *unstructured.Unstructured) []client.ListO
 
 // outOfDate counts the Machines that will not match next. A rollout that is
 // taken back halfway leaves those alone that it had not reached.
-func (n *namespace) outOfDate(ctx context.Context, live, next *unstructured.Unstructured, effect history.Effect) (int, error) {
+func (n *namespace) outOfDate(ctx context.Context, live, next *unstructured.Unstructured, difference history.Difference) (int, error) {
 	machines, err := n.machinesOf(ctx, live)
 	if err != nil {
 		return 0, err
 	}
-	var stale collections.Func
+	stale := n.staleByContract(ctx, live, next, difference)
 	switch capi.KindOf(next).Cloner {
 	case kinds.ByMachineSet:
 		stale, err = n.staleByMachineSet(ctx, next)
 	case kinds.ByKubeadm:
-		stale, err = staleByKubeadm(live, next, machines, capi.IsV111(ctx, n.Client))
-		stale = collections.Or(stale, n.staleByContract(ctx, live, next, effect))
-	case kinds.ByContract:
-		stale = n.staleByContract(ctx, live, next, effect)
-	case kinds.AsMachineSet:
-		return 0, nil
+		var byConfig collections.Func
+		byConfig, err = staleByKubeadm(live, next, machines, capi.IsV111(ctx, n.Client))
+		stale = collections.Or(stale, byConfig)
+	case kinds.ByContract, kinds.AsMachineSet:
 	}
 	if err != nil {
 		return 0, err
@@ -54,15 +52,14 @@ func (n *namespace) outOfDate(ctx context.Context, live, next *unstructured.Unst
 
 // staleByContract compares what a Machine shows of its owner: the version and
 // the template. A change to any other field that rolls makes all of them stale.
-func (n *namespace) staleByContract(ctx context.Context, live, next *unstructured.Unstructured, effect history.Effect) collections.Func {
-	kind := capi.KindOf(next)
-	others := *kind
-	others.Fields = slices.DeleteFunc(slices.Clone(kind.Fields), func(f kinds.Field) bool {
-		return f.Path == kind.KubernetesVersion || f.Path == kind.InfrastructureRefIn(next.Object)
-	})
-	all, after := others.Differ(live.Object, next.Object, kinds.Rolls), rolloutAfter(next)
+func (n *namespace) staleByContract(ctx context.Context, live, next *unstructured.Unstructured, difference history.Difference) collections.Func {
+	kind, after := capi.KindOf(next), rolloutAfter(next)
+	all := slices.ContainsFunc(difference.AlsoChanged, func(field string) bool { return kind.Rolls(splitPath(field), next.Object) }) ||
+		slices.ContainsFunc(difference.Changes, func(c history.Change) bool {
+			return c.Effect == history.Rollout && !kind.KubernetesVersion.Covers(c.Path) && !kind.InfrastructureRefIn(next.Object).Covers(c.Path)
+		})
 	return func(machine *clusterv1.Machine) bool {
-		return effect == history.Rollout && (all || !capi.SameVersion(machine.Spec.Version, capi.KubernetesVersion(next)) ||
+		return difference.Effect == history.Rollout && (all || !capi.SameVersion(machine.Spec.Version, capi.KubernetesVersion(next)) ||
 			machine.CreationTimestamp.Time.Before(after) || n.clonedFromAnother(ctx, machine, live, next))
 	}
 }
@@ -91,7 +88,7 @@ func (n *namespace) staleByMachineSet(ctx context.Context, next *unstructured.Un
 		return nil, err
 	}
 	current := slices.DeleteFunc(sets.Items, func(set unstructured.Unstructured) bool {
-		return set.GetCreationTimestamp().Time.Before(rolloutAfter(next)) || capi.KindOf(next).Differ(set.Object, next.Object, kinds.Rolls)
+		return set.GetCreationTimestamp().Time.Before(rolloutAfter(next)) || capi.IsOutdated(&set, next)
 	})
 	return func(machine *clusterv1.Machine) bool {
 		return !slices.ContainsFunc(current, func(set unstructured.Unstructured) bool {

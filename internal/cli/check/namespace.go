@@ -14,6 +14,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // namespace is one part of the world.
@@ -79,7 +80,7 @@ func (n *namespace) inputJobs() []job {
 	}
 	for ref, in := range n.input {
 		if n.judges(in) && !isOwner(in.Unstructured) {
-			jobs = append(jobs, n.objectJob(in, isMachineTemplate(ref.Kind) && !used.Has(ref) && n.placeholders[ref] == nil))
+			jobs = append(jobs, n.objectJob(in, kinds.IsMachineTemplate(ref.Kind) && !used.Has(ref) && n.placeholders[ref] == nil))
 		}
 	}
 	return jobs
@@ -97,13 +98,13 @@ func (n *namespace) load(ctx context.Context) {
 	var liveClusters []*clusterv1.Cluster
 	for name, object := range n.liveClusters {
 		if cluster := typedCluster(object); cluster != nil {
-			if liveClusters = append(liveClusters, cluster); !n.deletes(clusterRef(name)) {
+			if liveClusters = append(liveClusters, cluster); !n.deletes(capi.ClusterRef(name)) {
 				n.clusters[name] = cluster
 			}
 		}
 	}
 	for ref, in := range n.input {
-		if ref == clusterRef(ref.Name) {
+		if ref == capi.ClusterRef(ref.Name) {
 			n.clusters[ref.Name] = typedCluster(n.versionsOf(ctx, in.Unstructured).after)
 		}
 	}

@@ -85,7 +85,7 @@ func (w *world) addDeleted(document *manifest.Document) {
 func (w *world) noteIfNotServed(in *inputObject) bool {
 	kind := in.GroupVersionKind().GroupKind()
 	hasOwnerKind := slices.ContainsFunc(kinds.All(), func(known *kinds.Kind) bool { return known.Kind == kind.Kind })
-	if convert.Knows(kind) || isTemplate(kind.Kind) || !inClusterAPIGroup(in) && !hasOwnerKind {
+	if convert.Knows(kind) || kinds.IsTemplate(kind.Kind) || !inClusterAPIGroup(in) && !hasOwnerKind {
 		return false
 	}
 	if _, err := w.Client.RESTMapper().RESTMapping(kind); !meta.IsNoMatchError(err) {
@@ -104,16 +104,9 @@ func isOwner(object *unstructured.Unstructured) bool {
 	return kind != nil && (kind.FollowsContract() || kind == kinds.Preferred(kind.GroupKind()))
 }
 
-func isTemplate(kind string) bool { return strings.HasSuffix(kind, clusterv1.TemplateSuffix) }
-
-func isMachineTemplate(kind string) bool {
-	_, ok := preflight.RoleOf(kind)
-	return ok
-}
-
 // isForClusterAPI reports whether an object belongs to Cluster API or to one of its providers, as far as its kind tells.
 func isForClusterAPI(in *inputObject) bool {
-	return inClusterAPIGroup(in) || isMachineTemplate(in.GetKind()) || isOwner(in.Unstructured)
+	return inClusterAPIGroup(in) || kinds.IsMachineTemplate(in.GetKind()) || isOwner(in.Unstructured)
 }
 
 // inClusterAPIGroup leaves out clusterctl's group, whose files only look like objects.

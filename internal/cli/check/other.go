@@ -61,7 +61,7 @@ func changeOf(v versions) *report.Change {
 
 func (n *namespace) comesWithCluster(in *inputObject) bool {
 	ref := capi.RefTo(in.Unstructured)
-	return isTemplate(ref.Kind) || ref == clusterRef(ref.Name) || ref == classRef(ref.Name) || n.infrastructure.Has(ref)
+	return kinds.IsTemplate(ref.Kind) || ref == capi.ClusterRef(ref.Name) || ref == classRef(ref.Name) || n.infrastructure.Has(ref)
 }
 
 // noteUnusedTemplate probes a template that no owner refers to. As at

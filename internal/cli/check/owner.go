@@ -42,7 +42,7 @@ func (n *namespace) ownerJob(in *inputObject, live *unstructured.Unstructured) j
 			return nil // It was deleted a moment ago.
 		}
 		n.noteClones(ctx, r, owner, result)
-		noteExcuse(&r.Object, n.excuseOfOwner(ctx, in, live, subject, result))
+		r.noteExcuse(n.excuseOfOwner(ctx, in, live, subject, result), cloneDenials...)
 		if in == nil {
 			return []*row{r}
 		}

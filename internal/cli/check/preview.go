@@ -3,7 +3,6 @@ package check
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 
@@ -45,11 +44,12 @@ func (n *namespace) preview(ctx context.Context, r *row, written *unstructured.U
 }
 
 func (n *namespace) previewUpdate(ctx context.Context, r *row, live, next *unstructured.Unstructured) {
-	difference, err := compare(live, next)
+	difference, err := capi.Compare(live, next)
 	if err != nil {
 		r.leftUnchecked(err, notPreviewed)
 		return
 	}
+	kind := capi.KindOf(next)
 	change := &report.Change{Effect: cmp.Or(report.Effect(difference.Effect), report.None)}
 	for _, changed := range difference.Changes {
 		change.Fields = append(change.Fields, changed.Field())
@@ -58,14 +58,13 @@ func (n *namespace) previewUpdate(ctx context.Context, r *row, live, next *unstr
 	if from, to := replicasOf(live), replicasOf(next); from != to {
 		change.Scale = &report.Scale{From: from, To: to}
 	}
-	if difference.Effect == history.Rollout || slices.ContainsFunc(change.Fields, dependsOnMachines) {
-		if count, err := n.outOfDate(ctx, live, next, difference.Effect); err != nil {
+	if difference.Effect == history.Rollout || kind.MayRoll(live.Object, next.Object) {
+		if count, err := n.outOfDate(ctx, live, next, difference); err != nil {
 			r.leftUnchecked(err, "its Machines were not counted")
 		} else if count > 0 || difference.Effect == history.Rollout {
 			change.Effect, change.Machines = report.Rollout, &count
 		}
 	}
-	kind := capi.KindOf(next)
 	if change.Effect != report.None {
 		change.Values = slices.DeleteFunc(differingValues("spec", live.Object["spec"], next.Object["spec"]), func(value report.Value) bool {
 			return value.Field == string(kind.Replicas) || value.To == `"`+rotatedName+`"`
@@ -134,11 +133,4 @@ func (r *row) leftUnchecked(err error, consequence string) {
 	finding := uncheckedBy(err, consequence)
 	finding.Location = r.Location
 	r.Findings = append(r.Findings, finding) // The verdict is about the clones, and stands.
-}
-
-func compare(live, next *unstructured.Unstructured) (history.Difference, error) {
-	before, errBefore := live.MarshalJSON()
-	after, errAfter := next.MarshalJSON()
-	difference, err := history.Compare(before, after)
-	return difference, errors.Join(errBefore, errAfter, err)
 }

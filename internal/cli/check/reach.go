@@ -10,6 +10,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // objectKey identifies an object, whatever its API version.
@@ -35,12 +36,12 @@ func (r *Run) keyOf(object *unstructured.Unstructured) objectKey {
 
 // inClusterAPI reports whether the kind is one of Cluster API's or, by its group or its name, a provider's.
 func (k objectKey) inClusterAPI() bool {
-	return strings.HasSuffix(k.APIGroup, clusterv1.GroupVersion.Group) || isMachineTemplate(k.Kind)
+	return strings.HasSuffix(k.APIGroup, clusterv1.GroupVersion.Group) || kinds.IsMachineTemplate(k.Kind)
 }
 
 // isShared reports whether many Clusters may use the object.
 func (k objectKey) isShared() bool {
-	return k.GroupKind() == capi.ClusterClass.GroupKind() || strings.HasSuffix(k.Kind, clusterv1.TemplateSuffix)
+	return k.GroupKind() == capi.ClusterClass.GroupKind() || kinds.IsTemplate(k.Kind)
 }
 
 // Reach is the objects, in the input or live, on which a change has a bearing. A nil Reach has every object.
@@ -102,9 +103,7 @@ func partners(key objectKey, object *unstructured.Unstructured) []objectKey {
 func referencesIn(value any, namespace string) (keys []objectKey) {
 	switch value := value.(type) {
 	case map[string]any:
-		field := func(name string) string { text, _ := value[name].(string); return text }
-		group := cmp.Or(field("apiGroup"), schema.FromAPIVersionAndKind(field("apiVersion"), "").Group)
-		if ref := (capi.Ref{APIGroup: group, Kind: field("kind"), Name: field("name")}); group != "" && ref.Kind != "" && ref.Name != "" {
+		if ref := capi.RefIn(value); ref.APIGroup != "" && ref.Kind != "" && ref.Name != "" {
 			return []objectKey{{namespace, ref}}
 		}
 		for _, member := range value {

@@ -46,6 +46,7 @@ func (t *topology) renderedRows(ctx context.Context, rendering preflight.Renderi
 	for _, rendered := range rendering.Objects {
 		o := objects[capi.RefTo(rendered.Unstructured)]
 		t.noteAnswer(o.row, t.tryRendered(ctx, o), o.versions, t.cluster)
+		t.noteExcuseOfRule(ctx, o.row, t.input, consistency.Rejected)
 		if !o.minor {
 			continue
 		}
@@ -71,7 +72,7 @@ func (t *topology) probePart(ctx context.Context, r *row, part preflight.Part) {
 		}
 	}
 	if t.input != nil {
-		noteExcuse(&r.Object, t.excuseOfPart(ctx, t.input, part, result))
+		r.noteExcuse(t.excuseOfPart(ctx, t.input, part, result), cloneDenials...)
 	}
 }
 
@@ -109,7 +110,7 @@ func (t *topology) tryRendered(ctx context.Context, o renderedObject) preflight.
 	case o.readErr != nil:
 		return failed(o.readErr)
 	case o.before == nil:
-	case isTemplate(next.GetKind()):
+	case kinds.IsTemplate(next.GetKind()):
 		if !specDiffers(next, o.before) {
 			return admitted
 		}

@@ -34,7 +34,13 @@ func (w *world) reviewChange(ctx context.Context, rows []*row) []*row {
 			}
 		}
 	}
-	return w.addFindings(rows, consistency.Review(ctx, change))
+	rows = w.addFindings(rows, consistency.Review(ctx, change))
+	for _, r := range rows {
+		if r.source != nil && r.rendered == nil {
+			w.namespace(r.Namespace).noteExcuseOfRule(ctx, r, r.source, consistency.SelectorRunaway)
+		}
+	}
+	return rows
 }
 
 // addFindings puts each finding on the row of its object, and adds a row for a live object that has none.

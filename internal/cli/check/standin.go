@@ -16,6 +16,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -44,7 +45,7 @@ func (n *namespace) futureLabels() map[string]string {
 func ownLabels(all map[string]string) map[string]string {
 	own := maps.Clone(all)
 	maps.DeleteFunc(own, func(key, _ string) bool {
-		return key == corev1.LabelMetadataName || strings.Contains(key, ".toolkit.fluxcd.io/")
+		return key == corev1.LabelMetadataName || policy.IsFluxLabel(key)
 	})
 	return own
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"strconv"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	coreadmission "sigs.k8s.io/cluster-api/core/webhooks/admission"
 
@@ -22,7 +23,8 @@ const reasonNoOwners = "NoOwners"
 // about it: the Cluster itself, or else what changes its class. It is nil in a live check.
 func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject) job {
 	return func(ctx context.Context) []*row {
-		t := &topology{namespace: n, cluster: cluster, source: source, input: n.input[clusterRef(cluster.Name)]}
+		t := &topology{namespace: n, cluster: cluster, source: source, input: n.input[capi.ClusterRef(cluster.Name)]}
+		t.untyped, _ = capi.Untyped(capi.Cluster, cluster) // Cluster API's own types always convert.
 		for _, pool := range cluster.Spec.Topology.Workers.MachinePools {
 			n.skip(report.SkippedClones, "the MachinePool "+pool.Name+" of Cluster "+cluster.Name)
 		}
@@ -46,8 +48,9 @@ func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject)
 // topology is the check of one Cluster that has one.
 type topology struct {
 	*namespace
-	// cluster is as it will be, and input is its manifest, or nil.
+	// cluster and untyped are as it will be, and input is its manifest, or nil.
 	cluster       *clusterv1.Cluster
+	untyped       *unstructured.Unstructured
 	input, source *inputObject
 }
 
@@ -161,7 +164,7 @@ func (t *topology) entryOf(kind *kinds.Kind, pool string) kinds.Path {
 	if pool == "" {
 		return entry
 	}
-	i := slices.IndexFunc(t.cluster.Spec.Topology.Workers.MachineDeployments, func(listed clusterv1.MachineDeploymentTopology) bool { return listed.Name == pool })
+	i := slices.IndexFunc(kind.Topology.PoolsIn(t.untyped.Object), func(listed map[string]any) bool { return listed["name"] == pool })
 	if i < 0 {
 		return ""
 	}

@@ -82,7 +82,7 @@ func (n *namespace) withInputValidators(via client.Writer, in *inputObject) clie
 func (w *world) changesUser(class *inputObject, name string) bool {
 	return slices.ContainsFunc(w.sorted(), func(n *namespace) bool {
 		live := typedCluster(n.liveClusters[name])
-		return live != nil && live.GetClassKey() == client.ObjectKeyFromObject(class) && (n.input[clusterRef(name)] != nil || n.clusters[name] == nil)
+		return live != nil && live.GetClassKey() == client.ObjectKeyFromObject(class) && (n.input[capi.ClusterRef(name)] != nil || n.clusters[name] == nil)
 	})
 }
 

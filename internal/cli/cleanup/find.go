@@ -49,8 +49,8 @@ func Kinds(served discovery.DiscoveryInterface) ([]schema.GroupVersionKind, erro
 	return append(all, templates...), nil
 }
 
-// IsLater reports whether the first release left a kind alone, so that a caller may lack the rights for it.
-func IsLater(kind schema.GroupVersionKind) bool {
+// AddedAfterFirstRelease reports whether the first release left a kind alone, so that a caller may lack the rights for it.
+func AddedAfterFirstRelease(kind schema.GroupVersionKind) bool {
 	owner := kinds.Of(kind)
 	return kind != capi.Cluster && (owner == nil || owner.FollowsContract())
 }

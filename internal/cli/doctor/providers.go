@@ -19,6 +19,7 @@ import (
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/kinds"
 
 	"github.com/capiguard/capiguard/internal/install/shipped"
 )
@@ -43,7 +44,7 @@ func (d doctor) templateKinds(ctx context.Context, customResources []schema.Grou
 		if !strings.HasSuffix(resource.Resource, "templates") {
 			continue
 		}
-		if kind, err := d.client.RESTMapper().KindFor(resource.WithVersion("")); err == nil && isTemplate(kind.Kind) {
+		if kind, err := d.client.RESTMapper().KindFor(resource.WithVersion("")); err == nil && kinds.IsMachineTemplate(kind.Kind) {
 			candidates.Insert(kind.GroupKind())
 		} else if !meta.IsNoMatchError(err) {
 			problem = cmp.Or(problem, err)
@@ -87,7 +88,7 @@ func (d doctor) checkProviders(ctx context.Context, server ping.Server, template
 				shipped.Allow([]string{"get", "list", "watch"}, group, capi.Resource(kind.Kind)), shipped.Allow([]string{"create"}, group, capi.Resource(clone)))
 			clones = append(clones, clone)
 			// A webhook that is absent has failed a check of its own.
-			if err == nil && absent == "" && isTemplate(kind.Kind) && !e.matches(kind) {
+			if err == nil && absent == "" && kinds.IsMachineTemplate(kind.Kind) && !e.matches(kind) {
 				unseen = append(unseen, kind.Kind)
 			}
 		}

@@ -13,21 +13,16 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/ping"
-	"github.com/capiguard/capiguard/preflight"
+	"github.com/capiguard/capiguard/internal/kinds"
 
 	"github.com/capiguard/capiguard/internal/install/shipped"
 )
-
-func isTemplate(kind string) bool {
-	_, ok := preflight.RoleOf(kind)
-	return ok
-}
 
 // sees reports whether a webhook should be called for the creation of a kind.
 func sees(w shipped.Webhook, kind schema.GroupKind) bool {
 	// A template may be in a group that was added to the shipped ones.
 	if w.Name == shipped.TemplateWebhook {
-		return isTemplate(kind.Kind)
+		return kinds.IsMachineTemplate(kind.Kind)
 	}
 	return slices.ContainsFunc(w.Rules, func(rule admissionv1.Rule) bool {
 		return slices.Contains(rule.APIGroups, kind.Group) && slices.Contains(rule.Resources, capi.Resource(kind.Kind))

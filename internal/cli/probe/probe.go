@@ -67,7 +67,7 @@ func (p *Prober) CheckStored(ctx context.Context, subject preflight.Subject) (*u
 		case err != nil:
 			_, why := preflight.Explain(err)
 			return subject.Owner, unconfirmed(result, "its owner could not be read again: "+why)
-		case policy.SameSpec(subject.Owner, newer):
+		case capi.SameSpec(subject.Owner, newer):
 			return subject.Owner, result
 		case rereads == maxRereads:
 			return newer, unconfirmed(result, "its owner kept changing")
@@ -96,17 +96,19 @@ func (p *Prober) Decide(ctx context.Context, write policy.Write, subject preflig
 	if after.Verdict() != preflight.Denied {
 		return policy.Decision{}
 	}
+	return p.WithModes(ctx, write, &subject).Decide(after, before, func(s preflight.Subject) preflight.Result { return p.Check(ctx, s) })
+}
+
+// WithModes gives a write the namespace's labels and the server's mode. The server is asked through nearby, which may be nil.
+func (p *Prober) WithModes(ctx context.Context, write policy.Write, nearby *preflight.Subject) policy.Write {
 	// The server would read a label that the caller may not. The write itself then tells.
 	namespace := capi.Metadata(capi.Namespace)
 	_ = p.reader.Get(ctx, client.ObjectKey{Name: write.Object.GetNamespace()}, namespace)
 	write.NamespaceLabels = namespace.Labels
-	if server := p.askServer(ctx, subject); server != nil {
-		write.ServerMode = policy.Mode(server.Mode)
+	if nearby != nil {
+		if server := p.askServer(ctx, *nearby); server != nil {
+			write.ServerMode = policy.Mode(server.Mode)
+		}
 	}
-
-	findings := policy.Findings{After: after, Excuse: write.Excuse()}
-	if before != nil {
-		findings.Published, findings.Before = policy.Current(before.Owner, preflight.ConditionType), policy.Probing(ctx, p.Check, *before)
-	}
-	return policy.Decide(findings)
+	return write
 }

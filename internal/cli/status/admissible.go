@@ -10,6 +10,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -49,7 +50,7 @@ func (s *Surveyor) admissible(ctx context.Context, found *objects, cluster *clus
 		return owner, &condition
 	}
 	why := result.With(preflight.Unchecked)[0].Detail
-	published := policy.Current(owner, preflight.ConditionType)
+	published := capi.Current(owner, preflight.ConditionType)
 	if published == nil || hasTemplates && convergence.LacksTemplate(published) {
 		found.cannotSee("whether machines can be created: " + why)
 		return owner, nil

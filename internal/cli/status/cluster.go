@@ -21,7 +21,7 @@ import (
 
 func (s *Surveyor) judgeCluster(ctx context.Context, found *objects, m *members, whole bool) (Cluster, error) {
 	c := Cluster{Namespace: m.Namespace, Name: m.Name, State: State{Status: metav1.ConditionTrue, Reason: convergence.Converged}, Owners: []Owner{}}
-	j := &judging{Surveyor: s, found: found, members: m, standing: s.standingOf(ctx, found, m)}
+	j := &clusterJudge{Surveyor: s, found: found, members: m, standing: s.standingOf(ctx, found, m)}
 	for _, object := range m.owners {
 		o, err := j.owner(ctx, object)
 		if err != nil {
@@ -44,15 +44,15 @@ func (s *Surveyor) judgeCluster(ctx context.Context, found *objects, m *members,
 		c.State = j.clusterState(ctx, j.inconsistent(j.standing.Errors[0]))
 	}
 	if whole && m.cluster != nil && c.Reason == convergence.Converged {
-		if reason, cause := pending(found, m); cause != "" {
+		if reason, cause := clusterObstacle(found, m); cause != "" {
 			c.State = j.clusterState(ctx, convergence.Verdict{Reason: reason, Cause: cause})
 		}
 	}
 	return c, nil
 }
 
-// judging is the work on one cluster.
-type judging struct {
+// clusterJudge works out the status of one cluster.
+type clusterJudge struct {
 	*Surveyor
 	*members
 	found    *objects
@@ -62,7 +62,7 @@ type judging struct {
 }
 
 // inconsistent quotes the refusal of a topology, which the finding leaves out.
-func (j *judging) inconsistent(f consistency.Finding) convergence.Verdict {
+func (j *clusterJudge) inconsistent(f consistency.Finding) convergence.Verdict {
 	cause := f.String()
 	if f.Reason == consistency.Rejected && j.cluster != nil {
 		if reconciled := meta.FindStatusCondition(j.cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition); reconciled != nil {
@@ -73,7 +73,7 @@ func (j *judging) inconsistent(f consistency.Finding) convergence.Verdict {
 }
 
 // clusterState is for a verdict on the Cluster itself, for which any part's progress counts.
-func (j *judging) clusterState(ctx context.Context, v convergence.Verdict) State {
+func (j *clusterJudge) clusterState(ctx context.Context, v convergence.Verdict) State {
 	object := capi.New(capi.Cluster)
 	if v.Since = j.progress; j.cluster != nil {
 		object, _ = capi.Untyped(capi.Cluster, j.cluster) // Cluster API's own types always convert.
@@ -98,13 +98,13 @@ func (s *Surveyor) standingOf(ctx context.Context, found *objects, m *members) p
 	return policy.StandingOf(report.Findings, m.cluster, s.ServerTime())
 }
 
-// pending finds what stands in a Cluster's way and shows on none of its owners.
-func pending(found *objects, m *members) (convergence.Reason, string) {
+// clusterObstacle finds what stands in a Cluster's way and shows on none of its owners.
+func clusterObstacle(found *objects, m *members) (convergence.Reason, string) {
 	cluster := m.cluster
 	ref := cluster.Spec.ControlPlaneRef
 	counted := slices.ContainsFunc(m.owners, func(owner *unstructured.Unstructured) bool { return capi.RefTo(owner) == ref })
-	builtin := slices.ContainsFunc(kinds.Builtin(), func(kind *kinds.Kind) bool { return kind.GroupKind() == ref.GroupKind() })
-	topology := policy.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
+	builtin := kinds.IsBuiltin(ref.GroupKind())
+	topology := capi.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
 	switch {
 	case cluster.DeletionTimestamp != nil:
 		return convergence.Deleting, "it is being deleted"

@@ -22,7 +22,7 @@ import (
 )
 
 // wayBack offers an undo if a revision touched the cause. It is zero if none did.
-func (j *judging) wayBack(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) step {
+func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) step {
 	switch v.Root.Obstacle {
 	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped, convergence.AwaitsDeletion, convergence.AwaitsControlPlane:
 		return step{}
@@ -53,7 +53,7 @@ func (j *judging) wayBack(ctx context.Context, v convergence.Verdict, object *un
 }
 
 // suspects are the objects that people edit to change an owner or a Cluster.
-func (j *judging) suspects(ctx context.Context, object *unstructured.Unstructured) (all []*timeline.Object) {
+func (j *clusterJudge) suspects(ctx context.Context, object *unstructured.Unstructured) (all []*timeline.Object) {
 	if capi.TopologyOwned(object) && j.cluster != nil {
 		object, _ = capi.Untyped(capi.Cluster, j.cluster) // Cluster API's own types always convert.
 	}

@@ -17,7 +17,7 @@ import (
 )
 
 // editedSince notes the Machines that were made from other content than their template has now. Cluster API calls them up to date.
-func (j *judging) editedSince(ctx context.Context, owner *unstructured.Unstructured, templates []*unstructured.Unstructured, machines []clusterv1.Machine) (notes []string) {
+func (j *clusterJudge) editedSince(ctx context.Context, owner *unstructured.Unstructured, templates []*unstructured.Unstructured, machines []clusterv1.Machine) (notes []string) {
 	for _, template := range templates {
 		if template.GetGeneration() <= 1 || capi.TopologyOwned(template) {
 			continue

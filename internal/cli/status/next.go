@@ -28,7 +28,7 @@ func isOnItsWay(reason convergence.Reason) bool {
 type step struct{ advice, command string }
 
 // stateOf adds the time and the next step to a verdict on an owner or a Cluster.
-func (j *judging) stateOf(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) State {
+func (j *clusterJudge) stateOf(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) State {
 	state := State{Status: v.Reason.Status(), Reason: v.Reason, Cause: text.Line(v.Cause)}
 	if v.Reason == convergence.Converged {
 		return state

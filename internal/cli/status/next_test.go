@@ -30,7 +30,7 @@ func TestEveryNextStepIsACommandAndNoneWaitsForWhatHasStalled(t *testing.T) {
 
 func TestAStateStallsTenMinutesAfterItsLastProgress(t *testing.T) {
 	now := time.Now()
-	j := &judging{Surveyor: &Surveyor{ServerTime: func() time.Time { return now }}, members: &members{}}
+	j := &clusterJudge{Surveyor: &Surveyor{ServerTime: func() time.Time { return now }}, members: &members{}}
 	stateAfter := func(d time.Duration) State {
 		return j.stateOf(t.Context(), convergence.Verdict{Reason: convergence.Scaling, Since: now.Add(-d)}, capi.New(capi.Cluster))
 	}

@@ -23,7 +23,7 @@ import (
 )
 
 // evidence is what has been read for the whole survey.
-func (j *judging) evidence(owner *unstructured.Unstructured) convergence.Evidence {
+func (j *clusterJudge) evidence(owner *unstructured.Unstructured) convergence.Evidence {
 	e := convergence.Evidence{
 		Cluster: j.cluster, Machines: j.found.machines[identityOf(owner)], MachineSets: j.found.sets[identityOf(owner)], ExpiredLeases: j.found.expired,
 		Now: j.ServerTime(), HealthChecks: j.found.healthChecks[j.identity()], HealthChecksRead: j.found.healthChecks != nil,
@@ -38,7 +38,7 @@ func (j *judging) evidence(owner *unstructured.Unstructured) convergence.Evidenc
 	return e
 }
 
-func (j *judging) owner(ctx context.Context, owner *unstructured.Unstructured) (Owner, error) {
+func (j *clusterJudge) owner(ctx context.Context, owner *unstructured.Unstructured) (Owner, error) {
 	e := j.evidence(owner)
 	// Probes are sent only where they can change the verdict.
 	ifDenied := e
@@ -61,7 +61,7 @@ func (j *judging) owner(ctx context.Context, owner *unstructured.Unstructured) (
 const maxTrailed = 100
 
 // followTrail adds to the evidence what tells why Machines are held up, and the objects that more names.
-func (j *judging) followTrail(ctx context.Context, e *convergence.Evidence, more ...capi.Ref) {
+func (j *clusterJudge) followTrail(ctx context.Context, e *convergence.Evidence, more ...capi.Ref) {
 	var unread error
 	if e.Objects, unread = fleet.ReadAll(ctx, j.Client, j.Namespace, append(fleet.TrailOf(j.cluster, e.Machines, maxTrailed), more...)); unread != nil {
 		_, why := preflight.Explain(unread)
@@ -80,7 +80,7 @@ func (j *judging) followTrail(ctx context.Context, e *convergence.Evidence, more
 	}
 }
 
-func (j *judging) row(ctx context.Context, object *unstructured.Unstructured, role kinds.Role, verdict convergence.Verdict) Owner {
+func (j *clusterJudge) row(ctx context.Context, object *unstructured.Unstructured, role kinds.Role, verdict convergence.Verdict) Owner {
 	if role == kinds.ControlPlane {
 		j.controlPlaneProgress = verdict.Since
 	} else if verdict.Reason == convergence.Bootstrapping || verdict.Root.Obstacle == convergence.AwaitsControlPlane {
@@ -95,7 +95,7 @@ func (j *judging) row(ctx context.Context, object *unstructured.Unstructured, ro
 }
 
 // controlPlaneMachinesProgress serves a survey of one pool, which has not judged the control plane.
-func (j *judging) controlPlaneMachinesProgress() (progress time.Time) {
+func (j *clusterJudge) controlPlaneMachinesProgress() (progress time.Time) {
 	if j.cluster == nil {
 		return progress
 	}

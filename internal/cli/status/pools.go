@@ -14,7 +14,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-func (j *judging) pool(ctx context.Context, pool *clusterv1.MachinePool) Owner {
+func (j *clusterJudge) pool(ctx context.Context, pool *clusterv1.MachinePool) Owner {
 	object, _ := capi.Untyped(capi.MachinePool, pool) // Cluster API's own types always convert.
 	e := j.evidence(object)
 	verdict := convergence.Pool(pool, e)
@@ -30,32 +30,37 @@ func (j *judging) pool(ctx context.Context, pool *clusterv1.MachinePool) Owner {
 }
 
 // missingPools are those that the Cluster's topology lists and has not made.
-func (j *judging) missingPools(ctx context.Context) (rows []Owner) {
-	add := func(kind, name string, replicas *int32) {
+func (j *clusterJudge) missingPools(ctx context.Context) (rows []Owner) {
+	add := func(kind, name string, replicas int32) {
 		verdict := convergence.Verdict{Reason: convergence.Scaling, Cause: "the topology has not made it yet"}
-		if reason, cause := pending(j.found, j.members); reason.Status() == metav1.ConditionUnknown || reason == convergence.Deleting {
+		if reason, cause := clusterObstacle(j.found, j.members); reason.Status() == metav1.ConditionUnknown || reason == convergence.Deleting {
 			verdict.Reason, verdict.Cause = reason, verdict.Cause+"; "+cause
 		} else if reason == convergence.RollingOut {
 			verdict.Cause += "; " + cause
 		}
 		rows = append(rows, Owner{
 			Kind: kind, Name: name, Short: "pool " + name, Role: kinds.Workers,
-			Counts: convergence.Counts{Desired: ptr.Deref(replicas, 1)}, State: j.clusterState(ctx, verdict),
+			Counts: convergence.Counts{Desired: replicas}, State: j.clusterState(ctx, verdict),
 		})
 	}
-	workers := j.cluster.Spec.Topology.Workers
-	for _, pool := range workers.MachineDeployments {
-		if !slices.ContainsFunc(j.owners, func(owner *unstructured.Unstructured) bool {
-			return owner.GetLabels()[kinds.MachineDeployment.Topology.NameLabel] == pool.Name
-		}) {
-			add(kinds.MachineDeployment.Kind, pool.Name, pool.Replicas)
+	cluster, _ := capi.Untyped(capi.Cluster, j.cluster) // Cluster API's own types always convert.
+	for _, kind := range kinds.All() {
+		for _, pool := range kind.Topology.PoolsIn(cluster.Object) {
+			name, _ := pool["name"].(string)
+			replicas, isSet := pool["replicas"].(int64)
+			if !isSet {
+				replicas = 1
+			}
+			if !slices.ContainsFunc(j.owners, func(owner *unstructured.Unstructured) bool { return owner.GetLabels()[kind.Topology.NameLabel] == name }) {
+				add(kind.Kind, name, int32(replicas))
+			}
 		}
 	}
-	for _, pool := range workers.MachinePools {
+	for _, pool := range j.cluster.Spec.Topology.Workers.MachinePools {
 		if j.found.pools != nil && !slices.ContainsFunc(j.found.pools[j.identity()], func(made clusterv1.MachinePool) bool {
 			return made.Labels[clusterv1.ClusterTopologyMachinePoolNameLabel] == pool.Name
 		}) {
-			add(capi.MachinePool.Kind, pool.Name, pool.Replicas)
+			add(capi.MachinePool.Kind, pool.Name, ptr.Deref(pool.Replicas, 1))
 		}
 	}
 	return rows

@@ -47,7 +47,7 @@ func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
 		t.Run(c.name, func(t *testing.T) {
 			m := &members{cluster: &clusterv1.Cluster{}}
 			require.NoError(t, yaml.UnmarshalStrict([]byte("{"+c.cluster+"}"), m.cluster))
-			reason, cause := pending(&objects{expired: c.expired}, m)
+			reason, cause := clusterObstacle(&objects{expired: c.expired}, m)
 			assert.Equal(t, c.reason, reason)
 			assert.Contains(t, cause, c.cause)
 		})

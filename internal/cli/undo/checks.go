@@ -60,7 +60,7 @@ func (p *planner) checkClones(ctx context.Context) error {
 
 	write := policy.Write{Object: p.After, Old: p.Before, Cluster: p.cluster}
 	decision := p.prober.Decide(ctx, write, subject, &preflight.Subject{Owner: p.owner, Cluster: p.cluster}, result)
-	if decision.Refuses() && p.isExcusedOutOfSight(ctx) {
+	if decision.Refuses() && p.webhookAdmitsDryRun(ctx) {
 		decision.Excuse = "a dry run of this undo is admitted, and you may not read the namespace or the Cluster to see why"
 	}
 	switch {
@@ -72,8 +72,8 @@ func (p *planner) checkClones(ctx context.Context) error {
 	return nil
 }
 
-// isExcusedOutOfSight asks the webhook itself, for a caller who cannot see the namespace's mode or the Cluster's pause.
-func (p *planner) isExcusedOutOfSight(ctx context.Context) bool {
+// webhookAdmitsDryRun asks the webhook itself, for a caller who cannot see the namespace's mode or the Cluster's pause.
+func (p *planner) webhookAdmitsDryRun(ctx context.Context) bool {
 	errNamespace := p.client.Get(ctx, client.ObjectKey{Name: p.owner.GetNamespace()}, capi.Metadata(capi.Namespace))
 	if !apierrors.IsForbidden(errNamespace) && !apierrors.IsForbidden(p.errCluster) {
 		return false

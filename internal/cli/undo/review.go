@@ -56,7 +56,7 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 			}
 			switch {
 			case f.Reason == string(consistency.TemplateEdited), f.Reason == check.ReasonNothingToCheck:
-			case f.Severity == report.Error && !force && !check.IsExcused(f) && !hasFinding(present, object, f):
+			case f.Severity == report.Error && !force && f.Excuse == "" && !hasFinding(present, object, f):
 				errs = append(errs, message)
 			default:
 				r.Warnings = append(r.Warnings, message)

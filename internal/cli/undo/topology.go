@@ -42,7 +42,7 @@ func (p *planner) routeThroughTopology(ctx context.Context) error {
 		return nil
 	}
 	before, class := capi.New(capi.Cluster), capi.New(capi.ClusterClass)
-	if err := p.client.Get(ctx, client.ObjectKey{Namespace: p.owner.GetNamespace(), Name: p.owner.GetLabels()[clusterv1.ClusterNameLabel]}, before); err != nil {
+	if err := p.client.Get(ctx, client.ObjectKey{Namespace: p.owner.GetNamespace(), Name: capi.ClusterName(p.owner)}, before); err != nil {
 		return err
 	}
 	cluster, err := capi.Typed[clusterv1.Cluster](before)
@@ -83,7 +83,7 @@ func (p *planner) refuseThroughTopology(reasons []string) error {
 		hint = ". --in-place-only leaves out what replaces machines"
 	}
 	return refuse("%s is managed by the topology of Cluster %s, and %s%s",
-		capi.Short(p.owner), p.owner.GetLabels()[clusterv1.ClusterNameLabel], strings.Join(reasons, "; "), hint)
+		capi.Short(p.owner), capi.ClusterName(p.owner), strings.Join(reasons, "; "), hint)
 }
 
 // setByTopology reports whether the topology controller has a say in a change.

@@ -45,8 +45,16 @@ func mayChangeHistory(owners []*kinds.Kind) admissionv1.MatchCondition {
 	)
 }
 
+// standsAlone is [kinds.Kind.IsPart], negated, for some kinds that can be part of another owner.
+func standsAlone(parts []*kinds.Kind) admissionv1.MatchCondition {
+	wholes := sets.New[string]()
+	for _, kind := range parts {
+		wholes.Insert(kind.PartOf.Kind)
+	}
+	return anyOf("is-part-of-no-owner", "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in "+celList(sets.List(wholes)...)+")")
+}
+
 var (
-	standsAlone = anyOf("has-no-machine-deployment", "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind == '"+kinds.MachineDeployment.Kind+"')")
 	// The topology controller copies a class's template with its annotations, and would put back any change to those.
 	isNoCopy = anyOf("is-no-topologys-template",
 		"!request.kind.kind.endsWith('Template')", "!object.metadata.?labels[?'"+clusterv1.ClusterTopologyOwnedLabel+"'].hasValue()")
@@ -66,7 +74,7 @@ func isOtherControlPlane(owners []*kinds.Kind) string {
 	for _, kind := range owners {
 		names = append(names, kind.Kind)
 	}
-	for _, place := range kinds.ReferencePlaces {
+	for _, place := range kinds.InfrastructureRefPaths {
 		places = append(places, "object.?"+strings.Join(place.Names(), ".?")+".hasValue()")
 	}
 	return fmt.Sprintf("request.kind.group == '%s' && !(request.kind.kind in %s) &&\n(%s)", kinds.ControlPlaneGroup, celList(names...), strings.Join(places, " || "))

@@ -40,7 +40,7 @@ func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 		Allow(read, core, "clusterclasses", "clusters", "machinehealthchecks", "machinepools"),
 		Allow(follow, core, "machines"),
 		// To dry-run what a topology renders.
-		Allow(create, core, "machinedeployments", "machinehealthchecks"),
+		Allow(create, core, "machinehealthchecks"),
 		// Any control plane, and the template for one that a class names.
 		Allow(slices.Concat(create, read), kinds.ControlPlaneGroup, "*"),
 		Allow([]string{"patch"}, kinds.ControlPlaneGroup, "*/status"),
@@ -60,6 +60,9 @@ func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 	}
 	for _, kind := range owners {
 		rules = append(rules, Allow(read, kind.Group, kind.Resource))
+		if kind.Topology.NameLabel != "" { // A topology renders its pools.
+			rules = append(rules, Allow(create, kind.Group, kind.Resource))
+		}
 	}
 	leases := kinds.Leases(slices.Concat(owners, kinds.KnownControlPlanes()))
 	rules = append(rules, named(Allow(follow, "coordination.k8s.io", "leases"), slices.Sorted(slices.Values(leases))...))
@@ -86,4 +89,32 @@ func NamespaceRights() []rbacv1.PolicyRule {
 		Allow(create, "coordination.k8s.io", "leases"),
 		named(Allow([]string{"get", "update"}, "coordination.k8s.io", "leases"), install.Name),
 	}
+}
+
+// CIRole is the name of the role that has [CIRights].
+const CIRole = "capiguard-check"
+
+// CIRights are what "kubectl capiguard check" needs. [DryRunRules] hold the writes to dry runs, for [CIGroups] and no others.
+func CIRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
+	core, bootstrap := clusterv1.GroupVersion.Group, ProviderGroups[0]
+	look, try := []string{"get", "list"}, []string{"create", "get", "list", "patch"}
+	rules := []rbacv1.PolicyRule{
+		Allow(look, "", "namespaces", "resourcequotas"),
+		Allow([]string{"get"}, "apiextensions.k8s.io", "customresourcedefinitions"),
+		Allow(look, "admissionregistration.k8s.io", "mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingwebhookconfigurations"),
+		Allow(try, core, "clusterclasses", "clusters", "machinedrainrules", "machinehealthchecks", "machinepools"),
+		Allow([]string{"create", "list"}, core, "machines"),
+		Allow(try, "addons.cluster.x-k8s.io", "clusterresourcesets"),
+		{Verbs: try, APIGroups: []string{kinds.ControlPlaneGroup, ProviderGroups[1]}, Resources: []string{"*"}},
+		Allow(create, bootstrap, "*"),
+		// Templates only: a KubeadmConfig holds a token that joins a node to its cluster, and even a dry-run patch returns the object.
+		Allow([]string{"get", "list", "patch"}, bootstrap,
+			"eksconfigtemplates", "k0sworkerconfigtemplates", "kthreesconfigtemplates", "kubeadmconfigtemplates", "rke2configtemplates", "talosconfigtemplates"),
+	}
+	for _, kind := range owners {
+		if kind.Group != kinds.ControlPlaneGroup {
+			rules = append(rules, Allow(try, kind.Group, kind.Resource))
+		}
+	}
+	return rules
 }

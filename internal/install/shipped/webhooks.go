@@ -73,7 +73,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, "clusterclasses", "clusters"),
 			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"), ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
 		Conditions: []admissionv1.MatchCondition{
-			standsAlone, isNoCopy, anyOf("has-a-topology-if-a-cluster", "request.kind.kind != 'Cluster'", "object.?spec.?topology.hasValue()"), mayChangeOtherHistory,
+			standsAlone(parts), isNoCopy, anyOf("has-a-topology-if-a-cluster", "request.kind.kind != 'Cluster'", "object.?spec.?topology.hasValue()"), mayChangeOtherHistory,
 		},
 	}, {
 		// Each of these is recorded in the version that it is written in.
@@ -88,7 +88,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Name: "others.preflight.capiguard.io", Path: "/preflight/others", HasNoCanary: true,
 		Rules: append(ownerRules(parts, kinds.Cloned), anyIn(kinds.ControlPlaneGroup)),
 		Conditions: []admissionv1.MatchCondition{
-			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)), standsAlone, createsOrChanges("changes-the-spec", "spec"),
+			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)), standsAlone(parts), createsOrChanges("changes-the-spec", "spec"),
 		},
 	}, {
 		Name: "consistency.capiguard.io", Path: "/consistency", HasNoCanary: true,
@@ -141,7 +141,7 @@ func ownerRules(owners []*kinds.Kind, trait kinds.Trait) (rules []admissionv1.Ru
 func judgedFields(owners []*kinds.Kind) []kinds.Path {
 	paths := sets.New[kinds.Path]()
 	for _, kind := range owners {
-		paths.Insert(kind.With(kinds.Cloned)...).Insert(kind.Replicas, kind.Selector)
+		paths.Insert(kind.With(kinds.Cloned)...).Insert(kind.Replicas, kind.Selector, kind.RolloutAfter, kind.RolloutStrategy)
 	}
 	return sets.List(paths.Delete(""))
 }

@@ -22,8 +22,8 @@ type Publisher struct {
 
 	mu     sync.Mutex
 	judged map[subject]judgement
-	// held are the conditions of the objects that cannot take one, and listeners hear of each change to those.
-	held      map[subject]metav1.Condition
+	// inMemory are the conditions of the objects that cannot take one, and listeners hear of each change to those.
+	inMemory  map[subject]metav1.Condition
 	listeners []func(Target)
 }
 
@@ -39,7 +39,7 @@ type judgement struct {
 
 // NewPublisher returns a Publisher that writes through c.
 func NewPublisher(c client.Client, m *metrics.Metrics) *Publisher {
-	return &Publisher{client: c, events: newEvents(c), metrics: m, judged: map[subject]judgement{}, held: map[subject]metav1.Condition{}}
+	return &Publisher{client: c, events: newEvents(c), metrics: m, judged: map[subject]judgement{}, inMemory: map[subject]metav1.Condition{}}
 }
 
 // Publish applies a condition unless the target has it already: each write
@@ -48,7 +48,7 @@ func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1
 	var err error
 	s := subject{target.Kind.Kind, condition.Type, client.ObjectKeyFromObject(target.Object)}
 	if stamped, changed := stamp(target, condition); target.isAtomic() {
-		p.hold(s, target, stamped)
+		p.keepInMemory(s, target, stamped)
 	} else if changed {
 		err = Apply(ctx, p.client, target, condition)
 	}
@@ -89,7 +89,7 @@ func (p *Publisher) remember(s subject, now judgement) {
 		delete(p.judged, s)
 	}
 	if now.status == "" {
-		delete(p.held, s)
+		delete(p.inMemory, s)
 	}
 	if now.status != "" {
 		p.metrics.Conditions.WithLabelValues(s.kind, s.condition, string(now.status), now.reason).Inc()
@@ -97,11 +97,11 @@ func (p *Publisher) remember(s subject, now judgement) {
 	}
 }
 
-func (p *Publisher) hold(s subject, target Target, condition metav1.Condition) {
+func (p *Publisher) keepInMemory(s subject, target Target, condition metav1.Condition) {
 	p.mu.Lock()
-	before, listeners := p.held[s], p.listeners
+	before, listeners := p.inMemory[s], p.listeners
 	condition.LastTransitionTime = metav1.Time{}
-	p.held[s] = condition
+	p.inMemory[s] = condition
 	p.mu.Unlock()
 	if before != condition {
 		for _, listener := range listeners {
@@ -110,18 +110,18 @@ func (p *Publisher) hold(s subject, target Target, condition metav1.Condition) {
 	}
 }
 
-// Held is the latest condition of an object that cannot take one, or nil. Its Cluster carries that.
-func (p *Publisher) Held(kind string, key client.ObjectKey, conditionType string) *metav1.Condition {
+// InMemory is the latest condition of an object that cannot take one, or nil. Its Cluster carries that.
+func (p *Publisher) InMemory(kind string, key client.ObjectKey, conditionType string) *metav1.Condition {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if condition, held := p.held[subject{kind, conditionType, key}]; held {
+	if condition, found := p.inMemory[subject{kind, conditionType, key}]; found {
 		return &condition
 	}
 	return nil
 }
 
-// OnHeld calls listener whenever what [Publisher.Held] returns for an object changes.
-func (p *Publisher) OnHeld(listener func(Target)) {
+// OnInMemoryChange calls listener whenever what [Publisher.InMemory] returns for an object changes.
+func (p *Publisher) OnInMemoryChange(listener func(Target)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.listeners = append(p.listeners, listener)

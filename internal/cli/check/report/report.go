@@ -27,6 +27,8 @@ type Finding struct {
 	Message  string   `json:"message"`
 	// Location is nil for a live object.
 	Location *manifest.Location `json:"location,omitempty"`
+	// Excuse is why the webhook would let the write through in spite of this error, or "".
+	Excuse string `json:"excuse,omitempty"`
 }
 
 // Object is one thing that was checked.

@@ -21,26 +21,26 @@ const (
 	// A template's owners are probed in batches that grow from firstBatch to lastBatch.
 	// Most faults show in any owner, so the first batch finds them as fast as one probe would.
 	firstBatch, lastBatch = 3, 24
-	// trialTime is how long further batches are started for, which leaves the last one time to end.
-	trialTime = 2500 * time.Millisecond
+	// templateTime is how long further batches are started for, which leaves the last one time to end.
+	templateTime = 2500 * time.Millisecond
 	// maxNamedOwners and maxSentences keep the answer on a template with many owners readable.
 	maxNamedOwners, maxSentences = 3, 3
 )
 
-// trial probes a template as each of its owners would clone it.
-type trial struct {
+// templateCheck probes a template as each of its owners would clone it.
+type templateCheck struct {
 	*guard
 	write
-	end  time.Time
-	uses []use
+	end     time.Time
+	results []ownerResult
 	// untried counts the owners that were left out.
 	untried int
 	// sawRefusal says that admission said no to some clone, even if that proved nothing.
 	sawRefusal bool
 }
 
-// use is a template as one owner would clone it.
-type use struct {
+// ownerResult is the verdict on the clone that one owner would make of a template.
+type ownerResult struct {
 	// owner is nil if it turned out not to refer to the template.
 	owner    *unstructured.Unstructured
 	result   preflight.Result
@@ -48,25 +48,25 @@ type use struct {
 	err      error
 }
 
-func (g *guard) newTrial(w write) *trial {
-	return &trial{guard: g, write: w, end: time.Now().Add(trialTime)}
+func (g *guard) newTemplateCheck(w write) *templateCheck {
+	return &templateCheck{guard: g, write: w, end: time.Now().Add(templateTime)}
 }
 
-func (t *trial) refuses() bool {
-	return slices.ContainsFunc(t.uses, func(u use) bool { return u.decision.Refuses() })
+func (t *templateCheck) refuses() bool {
+	return slices.ContainsFunc(t.results, func(u ownerResult) bool { return u.decision.Refuses() })
 }
 
 // try probes for the owners that it has not seen, until one refuses the write or time runs out.
-func (t *trial) try(ctx context.Context, owners []*fleet.Owner) {
-	running := sync.OnceValues(func() (string, error) { return t.runningControlPlane(ctx, owners) })
+func (t *templateCheck) try(ctx context.Context, owners []*fleet.Owner) {
+	running := sync.OnceValues(func() (string, error) { return fleet.RunningControlPlane(ctx, t.Live, owners) })
 	seen := map[capi.Ref]bool{}
-	for _, u := range t.uses {
+	for _, u := range t.results {
 		seen[capi.RefTo(u.owner)] = true
 	}
 	waiting := slices.DeleteFunc(slices.Clone(owners), func(owner *fleet.Owner) bool { return owner.DeletionTimestamp != nil || seen[owner.Ref()] })
 
 	for size := firstBatch; len(waiting) > 0 && !t.refuses() && (size == firstBatch || time.Now().Before(t.end)); size = min(2*size, lastBatch) {
-		batch := make([]use, min(size, len(waiting)))
+		batch := make([]ownerResult, min(size, len(waiting)))
 		inParallel(len(batch), func(i int) {
 			batch[i].owner = waiting[i].Untyped()
 			batch[i].err = recovering(func() error { return t.tryOne(ctx, &batch[i], running) })
@@ -75,11 +75,11 @@ func (t *trial) try(ctx context.Context, owners []*fleet.Owner) {
 		for _, u := range batch {
 			t.sawRefusal = t.sawRefusal || slices.ContainsFunc(u.result, preflight.Finding.Refused)
 			if u.owner != nil {
-				t.uses = append(t.uses, u)
+				t.results = append(t.results, u)
 			}
 		}
 		// Once the user is warned of a denial, only an owner that could make it a refusal is worth the wait.
-		if i := slices.IndexFunc(batch, func(u use) bool { return u.decision.Excuse != "" }); i >= 0 {
+		if i := slices.IndexFunc(batch, func(u ownerResult) bool { return u.decision.Excuse != "" }); i >= 0 {
 			before := len(waiting)
 			waiting = slices.DeleteFunc(waiting, func(owner *fleet.Owner) bool { return t.seemsExcused(ctx, owner.Untyped(), running) })
 			t.untried += before - len(waiting)
@@ -88,8 +88,8 @@ func (t *trial) try(ctx context.Context, owners []*fleet.Owner) {
 	t.untried += len(waiting)
 }
 
-// seemsExcused goes by the cache.
-func (t *trial) seemsExcused(ctx context.Context, owner *unstructured.Unstructured, running func() (string, error)) bool {
+// seemsExcused reports whether the cached objects excuse a denial for an owner.
+func (t *templateCheck) seemsExcused(ctx context.Context, owner *unstructured.Unstructured, running func() (string, error)) bool {
 	w := t.Write
 	w.Owner = owner
 	w.Cluster, _ = t.Cache.ClusterOf(ctx, owner)
@@ -99,7 +99,7 @@ func (t *trial) seemsExcused(ctx context.Context, owner *unstructured.Unstructur
 	return w.Excuse() != ""
 }
 
-func (t *trial) tryOne(ctx context.Context, u *use, running func() (string, error)) (err error) {
+func (t *templateCheck) tryOne(ctx context.Context, u *ownerResult, running func() (string, error)) (err error) {
 	subject := preflight.UseOf(t.Object, u.owner)
 	if subject.Cluster, err = t.clusterOf(ctx, u.owner); err != nil {
 		return err
@@ -108,7 +108,7 @@ func (t *trial) tryOne(ctx context.Context, u *use, running func() (string, erro
 		return nil
 	}
 
-	// Bad news rests on the owner as it is now.
+	// The cache may be behind, so the owner is read again before a refusal.
 	stored := capi.New(u.owner.GroupVersionKind())
 	if err := t.Live.Get(ctx, client.ObjectKeyFromObject(u.owner), stored); client.IgnoreNotFound(err) != nil {
 		return fmt.Errorf("reading %s: %w", capi.Title(u.owner), err)
@@ -117,7 +117,7 @@ func (t *trial) tryOne(ctx context.Context, u *use, running func() (string, erro
 		u.owner = nil
 		return nil
 	}
-	if subject.Owner = stored; !policy.SameSpec(stored, u.owner) {
+	if subject.Owner = stored; !capi.SameSpec(stored, u.owner) {
 		u.result = t.Checker.Check(ctx, subject)
 	}
 	u.owner = stored
@@ -125,7 +125,6 @@ func (t *trial) tryOne(ctx context.Context, u *use, running func() (string, erro
 	w, before := t.Write, &subject
 	w.Owner, before.Templates = stored, []*unstructured.Unstructured{w.Old}
 	if w.Old == nil {
-		before = nil
 		if w.RunningControlPlane, err = running(); err != nil {
 			return err
 		}
@@ -134,12 +133,12 @@ func (t *trial) tryOne(ctx context.Context, u *use, running func() (string, erro
 	return err
 }
 
-// answer names a few of the owners that fare alike, and counts the rest. A
+// answer names a few of the owners that have the same verdict and excuse, and counts the rest. A
 // failure for one owner spoils the answer only if no other refuses the write.
-func (t *trial) answer() (a answer, _ error) {
+func (t *templateCheck) answer() (a answer, _ error) {
 	var outcomes []string
-	byOutcome := map[string][]use{}
-	for _, u := range t.uses {
+	byOutcome := map[string][]ownerResult{}
+	for _, u := range t.results {
 		if u.err != nil && !t.refuses() {
 			return a, u.err
 		}
@@ -172,15 +171,4 @@ func firstFew(sentences []string, noun string) []string {
 		return append(sentences[:maxSentences], "The findings on "+text.Count(more, "further "+noun)+" are left out")
 	}
 	return sentences
-}
-
-// inParallel calls do for each number below n, all at once.
-func inParallel(n int, do func(i int)) {
-	var group sync.WaitGroup
-	for i := range n {
-		group.Go(func() {
-			_ = recovering(func() error { do(i); return nil }) // It has logged the panic.
-		})
-	}
-	group.Wait()
 }

@@ -18,15 +18,15 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// reach is what a policy or a webhook applies to. Most have nothing to do with
+// admissionMatch is what a policy or a webhook applies to. Most have nothing to do with
 // Machines, and must not set off probes of a whole fleet.
-type reach struct {
+type admissionMatch struct {
 	rules      []admissionv1.RuleWithOperations
 	namespaces []*metav1.LabelSelector
 }
 
-func policyReach(policy *admissionv1.ValidatingAdmissionPolicy) reach {
-	var r reach
+func policyMatch(policy *admissionv1.ValidatingAdmissionPolicy) admissionMatch {
+	var r admissionMatch
 	if match := policy.Spec.MatchConstraints; match != nil {
 		r.namespaces = append(r.namespaces, match.NamespaceSelector)
 		for _, rule := range match.ResourceRules {
@@ -36,42 +36,42 @@ func policyReach(policy *admissionv1.ValidatingAdmissionPolicy) reach {
 	return r
 }
 
-func (a *admissible) reachOf(ctx context.Context, object client.Object) ([]reach, error) {
-	var reaches []reach
+func (a *admissible) matchesOf(ctx context.Context, object client.Object) ([]admissionMatch, error) {
+	var matches []admissionMatch
 	switch object := object.(type) {
 	case *admissionv1.ValidatingAdmissionPolicy:
-		reaches = append(reaches, policyReach(object))
+		matches = append(matches, policyMatch(object))
 	case *admissionv1.ValidatingAdmissionPolicyBinding:
 		// If the policy is missing, its own arrival or removal is the change.
 		policy := &admissionv1.ValidatingAdmissionPolicy{}
 		if err := a.Cache.Get(ctx, client.ObjectKey{Name: object.Spec.PolicyName}, policy); err != nil {
 			return nil, client.IgnoreNotFound(err)
 		}
-		r := policyReach(policy)
+		r := policyMatch(policy)
 		if match := object.Spec.MatchResources; match != nil {
 			r.namespaces = append(r.namespaces, match.NamespaceSelector)
 		}
-		reaches = append(reaches, r)
+		matches = append(matches, r)
 	case *admissionv1.ValidatingWebhookConfiguration:
 		for _, webhook := range object.Webhooks {
-			// The rules of ours take in the clones, and its match condition leaves them out again.
+			// capiguard's own webhooks are skipped: their rules match clones, but their match conditions exclude them.
 			if !strings.HasSuffix(webhook.Name, ".capiguard.io") {
-				reaches = append(reaches, reach{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
+				matches = append(matches, admissionMatch{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
 			}
 		}
 	case *admissionv1.MutatingWebhookConfiguration:
 		for _, webhook := range object.Webhooks {
 			if !strings.HasSuffix(webhook.Name, ".capiguard.io") {
-				reaches = append(reaches, reach{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
+				matches = append(matches, admissionMatch{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
 			}
 		}
 	}
-	return reaches, nil
+	return matches, nil
 }
 
 // subjectTo returns the owners whose clones a policy, a binding or a webhook configuration may judge.
 func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fleet.Owner, error) {
-	reaches, err := a.reachOf(ctx, object)
+	matches, err := a.matchesOf(ctx, object)
 	if err != nil {
 		return nil, err
 	}
@@ -83,23 +83,23 @@ func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fl
 	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
 		namespace := capi.Metadata(capi.Namespace)
 		if a.Cache.Get(ctx, client.ObjectKey{Name: owner.GetNamespace()}, namespace) != nil {
-			a.scopes.widen(keyOf(owner))
+			a.probeScopes.markAllClones(keyOf(owner))
 			return false
 		}
 		covered := slices.DeleteFunc(clonesOf(owner), func(clone schema.GroupResource) bool {
-			return !slices.ContainsFunc(reaches, func(r reach) bool { return r.covers([]schema.GroupResource{clone}, namespace.Labels) })
+			return !slices.ContainsFunc(matches, func(r admissionMatch) bool { return r.covers([]schema.GroupResource{clone}, namespace.Labels) })
 		})
 		// The infrastructure machine comes first among the templates' clones, and is the one that can be made from the cache.
 		if len(covered) == 1 && len(owner.Templates) > 0 && covered[0] == cloneOf(owner.Templates[0]) {
-			a.scopes.narrow(keyOf(owner))
+			a.probeScopes.markInfrastructureOnly(keyOf(owner))
 		} else if len(covered) > 0 {
-			a.scopes.widen(keyOf(owner))
+			a.probeScopes.markAllClones(keyOf(owner))
 		}
 		return len(covered) == 0
 	}), err
 }
 
-func (r reach) covers(clones []schema.GroupResource, namespace labels.Set) bool {
+func (r admissionMatch) covers(clones []schema.GroupResource, namespace labels.Set) bool {
 	for _, selector := range r.namespaces {
 		if parsed, err := metav1.LabelSelectorAsSelector(selector); selector != nil && err == nil && !parsed.Matches(namespace) {
 			return false

@@ -15,15 +15,15 @@ import (
 
 func TestCovers(t *testing.T) {
 	const core, infra = "cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"
-	on := func(operation admissionv1.OperationType, group string, resources ...string) reach {
-		return reach{rules: []admissionv1.RuleWithOperations{{
+	on := func(operation admissionv1.OperationType, group string, resources ...string) admissionMatch {
+		return admissionMatch{rules: []admissionv1.RuleWithOperations{{
 			Operations: []admissionv1.OperationType{operation},
 			Rule:       admissionv1.Rule{APIGroups: []string{group}, Resources: resources},
 		}}}
 	}
 	machines := on("CREATE", core, "machines")
-	within := func(selectors ...*metav1.LabelSelector) reach {
-		return reach{rules: machines.rules, namespaces: selectors}
+	within := func(selectors ...*metav1.LabelSelector) admissionMatch {
+		return admissionMatch{rules: machines.rules, namespaces: selectors}
 	}
 	houseRules := func(value string) *metav1.LabelSelector {
 		return &metav1.LabelSelector{MatchLabels: map[string]string{"house-rules": value}}
@@ -32,17 +32,17 @@ func TestCovers(t *testing.T) {
 
 	pool.SetGroupVersionKind(kinds.MachineDeployment.GroupVersionKind)
 	for _, test := range []struct {
-		name  string
-		reach reach
-		want  bool
+		name           string
+		admissionMatch admissionMatch
+		want           bool
 	}{
 		{"a rule on Machines does", machines, true},
 		{"a rule on the provider's machines does", on("CREATE", infra, "awsclusters", "awsmachines"), true},
 		{"wildcards do", on("*", "*", "*"), true},
 		{"a rule on every subresource of Machines does", on("CREATE", core, "machines/*"), true},
 		{"a rule on every resource and subresource does", on("CREATE", core, "*/*"), true},
-		{"one rule of several is enough", reach{rules: append(on("CREATE", "", "pods").rules, machines.rules...)}, true},
-		{"no rules do not", reach{}, false},
+		{"one rule of several is enough", admissionMatch{rules: append(on("CREATE", "", "pods").rules, machines.rules...)}, true},
+		{"no rules do not", admissionMatch{}, false},
 		{"a rule on updates does not", on("UPDATE", core, "machines"), false},
 		{"a rule on a subresource does not", on("*", core, "machines/status", "*/scale"), false},
 		{"a rule on templates does not", on("CREATE", infra, "awsmachinetemplates"), false},
@@ -56,7 +56,7 @@ func TestCovers(t *testing.T) {
 		{"a binding narrows its policy", within(houseRules("on"), houseRules("off")), false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			assert.Equal(t, test.want, test.reach.covers(clonesOf(pool), labels.Set{"house-rules": "on"}))
+			assert.Equal(t, test.want, test.admissionMatch.covers(clonesOf(pool), labels.Set{"house-rules": "on"}))
 		})
 	}
 }

@@ -5,29 +5,29 @@ import (
 	"sync"
 )
 
-// places caps the probes in flight. In a burst, the infrastructure machines of all
+// probeSlots caps the probes in flight. In a burst, the infrastructure machines of all
 // checks go first, then their bootstrap configs, then their Machines. Most faults are in
 // a template, so when time runs out it is sound owners that are left Unchecked.
-type places struct {
+type probeSlots struct {
 	mu   sync.Mutex
 	free int
 	// queues has one for each rank, in the order of arrival.
-	queues [3][]*place
+	queues [3][]*slot
 }
 
-type place struct {
-	of *places
+type slot struct {
+	of *probeSlots
 	// granted is closed when it is this one's turn.
 	granted chan struct{}
-	// withdrawn is guarded by the mutex of places.
+	// withdrawn is guarded by the mutex of probeSlots.
 	withdrawn bool
 }
 
 var rankOf = map[Role]int{Infrastructure: 0, Bootstrap: 1, Init: 1, Machine: 2}
 
 // ask joins the queue, and does not wait.
-func (p *places) ask(role Role) *place {
-	asked := &place{of: p, granted: make(chan struct{})}
+func (p *probeSlots) ask(role Role) *slot {
+	asked := &slot{of: p, granted: make(chan struct{})}
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.free > 0 {
@@ -39,8 +39,8 @@ func (p *places) ask(role Role) *place {
 	return asked
 }
 
-// await reports whether the place was granted before ctx ended. If so, it must be released.
-func (a *place) await(ctx context.Context) bool {
+// await reports whether the slot was granted before ctx ended. If so, it must be released.
+func (a *slot) await(ctx context.Context) bool {
 	select {
 	case <-a.granted:
 	case <-ctx.Done():
@@ -56,7 +56,7 @@ func (a *place) await(ctx context.Context) bool {
 	}
 }
 
-func (p *places) release() {
+func (p *probeSlots) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	for rank := range p.queues {

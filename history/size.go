@@ -34,10 +34,10 @@ func (o *object) otherAnnotationsSize() (size int) {
 	return size
 }
 
-// room is how long the history can be before this write, or a later one, may fail.
+// budget is how long the history can be before this write, or a later one, may fail.
 // Conversion to v1beta1 puts a copy of spec and status into an annotation that
 // we are never shown.
-func (r *recording) room() int {
+func (r *recording) budget() int {
 	free, copied := annotationsLimit-r.object.otherAnnotationsSize(), len(r.object.Spec)+max(len(r.object.Status), len(r.stored.Status))
 	switch {
 	case r.object.kind.IsOwner():
@@ -82,8 +82,8 @@ func (l layout) size(revisions int) int {
 }
 
 // cutTo drops the oldest revisions until the history fits, which may leave none.
-func (l layout) cutTo(room int) layout {
-	for n := len(l.revisions); n > 0 && l.size(n) > min(l.limit, room); n = len(l.revisions) {
+func (l layout) cutTo(budget int) layout {
+	for n := len(l.revisions); n > 0 && l.size(n) > min(l.limit, budget); n = len(l.revisions) {
 		oldest := l.revisions[n-1]
 		l.revisions = l.revisions[: n-1 : n-1]
 		// An undo needs the revision that it goes back to, but not that one's own prior values.
@@ -108,19 +108,19 @@ func (l layout) String() string {
 }
 
 func (r *recording) revisionsThatFit(h *History) int {
-	return len(layOut(*h).cutTo(r.room()).revisions)
+	return len(layOut(*h).cutTo(r.budget()).revisions)
 }
 
 // keep leaves the stored history byte for byte, unless it arrives too long or the object has grown into its room.
 func (r *recording) keep(h *History) {
-	if len(r.text) > min(layOut(*h).limit, r.room()) {
+	if len(r.text) > min(layOut(*h).limit, r.budget()) {
 		r.store(h)
 	}
 }
 
 // store makes as much of a history as fits the annotation's value, and warns of the rest.
 func (r *recording) store(h *History) {
-	fitted := layOut(*h).cutTo(r.room())
+	fitted := layOut(*h).cutTo(r.budget())
 	r.text = fitted.String()
 	switch kept, all := len(fitted.revisions), len(h.rawRevisions); kept {
 	case all:
@@ -134,14 +134,14 @@ func (r *recording) store(h *History) {
 // shortage says which limit a history is up against, and what makes room.
 func (r *recording) shortage(h *History) string {
 	l := layOut(*h)
-	if r.room() >= min(l.limit, l.size(len(l.revisions))) || l.size(undoable) > maxSize {
+	if r.budget() >= min(l.limit, l.size(len(l.revisions))) || l.size(undoable) > maxSize {
 		cause := fmt.Sprintf("the tracked fields and their earlier values outgrow the %d KiB of a history; keep large values out of %s", l.limit>>10, cmp.Or(r.object.kind.MachineTemplate, r.object.kind.Content.Path))
 		if r.Keep > DefaultKeep {
 			cause += ", or lower the server's --keep-revisions"
 		}
 		return cause
 	}
-	cause := fmt.Sprintf("the object leaves only %d bytes of Kubernetes' 256 KiB for annotations; ", r.room())
+	cause := fmt.Sprintf("the object leaves only %d bytes of Kubernetes' 256 KiB for annotations; ", r.budget())
 	if r.object.annotation(lastAppliedAnnotation) != "" {
 		// The API server goes on updating that annotation for kubectl's server-side applies, as long as it is there.
 		return cause + "remove " + lastAppliedAnnotation + " and apply with --server-side"
