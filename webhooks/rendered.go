@@ -3,7 +3,6 @@ package webhooks
 import (
 	"context"
 	"fmt"
-	"slices"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -23,7 +22,7 @@ func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excu
 		finding, _ := g.Checker.Try(ctx, client.WithFieldOwner(g.Client, policy.CheckManager), preflight.Write{Object: object.Unstructured, Cluster: w.Cluster})
 		return finding
 	}
-	changed := c.after.Changed(c.before)
+	changed := c.after.Changed(c.before.Rendering)
 	answers := make([]answer, len(changed))
 	inParallel(len(changed), func(i int) {
 		object := changed[i]
@@ -35,13 +34,8 @@ func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excu
 		if finding.Verdict != preflight.Denied {
 			return
 		}
-		findings := policy.Findings{After: preflight.Result{finding}, Excuse: excuse()}
-		if old := slices.IndexFunc(c.before.Objects, func(old preflight.Rendered) bool { return old.String() == object.String() }); old >= 0 {
-			findings.Before = func([]preflight.Role) preflight.Result { return preflight.Result{try(c.before.Objects[old])} }
-		} else if c.errBefore != nil {
-			findings.Before = policy.Unrendered(c.errBefore)
-		}
-		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", consistency.Rejected, subject, finding.Detail), policy.Decide(findings).Excuse)
+		decision := c.before.DecideObject(object, finding, excuse(), try)
+		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", consistency.Rejected, subject, finding.Detail), decision.Excuse)
 	})
 	for _, one := range answers {
 		a.add(one)

@@ -3,10 +3,7 @@ package webhooks
 import (
 	"context"
 	"fmt"
-	"slices"
 	"time"
-
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/policy"
@@ -21,9 +18,7 @@ const maxOldRender = 1500 * time.Millisecond
 // before the write. The first is probed for all of them.
 type partGroup struct {
 	preflight.Part
-	others int
-	// old is the part without the write, or nil if it is new.
-	old      *preflight.Part
+	others   int
 	result   preflight.Result
 	decision policy.Decision
 }
@@ -38,11 +33,8 @@ func (g partGroup) title(cluster string) string {
 
 // topologyChange is what a topology renders with a write, and without it.
 type topologyChange struct {
-	// before is empty for a new Cluster, or if errBefore says why it could not be rendered.
-	before, after preflight.Rendering
-	errBefore     error
-	// published is the stored Cluster's MachinesAdmissible, if that is current.
-	published *metav1.Condition
+	before policy.StoredTopology
+	after  preflight.Rendering
 }
 
 // renderChange takes nil for the previous topology of a new Cluster.
@@ -52,37 +44,31 @@ func (g *guard) renderChange(ctx context.Context, previous *preflight.Topology, 
 	}
 	ctx, cancel := context.WithTimeout(ctx, maxOldRender)
 	defer cancel()
-	c.before, c.errBefore = g.Checker.RenderAll(ctx, *previous)
-	c.published = capi.CurrentOf(previous.Cluster, previous.Cluster.Status.Conditions, preflight.ConditionType)
+	rendering, err := g.Checker.RenderAll(ctx, *previous)
+	c.before = policy.NewStoredTopology(previous.Cluster, rendering, err)
 	return c, nil
 }
 
 // probeParts probes the parts whose clones change. It asks for the write's excuse only on a denial.
 func (g *guard) probeParts(ctx context.Context, c topologyChange, excuse func() string) []partGroup {
-	groups := changedParts(c.before.Parts, c.after.Parts)
+	groups := changedParts(c.before, c.after.Parts)
 	inParallel(len(groups), func(i int) {
 		group := &groups[i]
 		if group.result = group.InClassTerms(g.Checker.Check(ctx, group.Subject)); group.result.Verdict() != preflight.Denied {
 			return
 		}
-		findings := policy.Findings{After: group.result, Excuse: excuse(), Published: c.published}
-		if c.errBefore != nil {
-			findings.Before = policy.Unrendered(c.errBefore)
-		} else if group.old != nil {
-			findings.Before = policy.Probing(g.check(ctx), group.old.Subject)
-		}
-		group.decision = policy.Decide(findings)
+		group.decision = c.before.DecidePart(group.Pool, group.result, excuse(), g.check(ctx))
 	})
 	return groups
 }
 
-func changedParts(before, after []preflight.Part) []partGroup {
+func changedParts(before policy.StoredTopology, after []preflight.Part) []partGroup {
 	var groups []partGroup
 	index := map[[2]string]int{}
 	for _, part := range after {
 		group, shapes := partGroup{Part: part}, [2]string{"", part.Shape()}
-		if i := slices.IndexFunc(before, func(old preflight.Part) bool { return old.Pool == part.Pool }); i >= 0 {
-			group.old, shapes[0] = &before[i], before[i].Shape()
+		if old := before.Part(part.Pool); old != nil {
+			shapes[0] = old.Shape()
 		}
 		if shapes[0] == shapes[1] {
 			continue

@@ -18,6 +18,7 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/probe"
 	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/cli/undo"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -196,7 +197,7 @@ func effectOnOwner(plan *undo.Plan) string {
 	switch {
 	case slices.ContainsFunc(plan.Changes, func(c history.Change) bool { return c.Effect == history.NewMachinesOnly }):
 		effect = "No machine will be replaced: only new ones get all of the change."
-	case !plan.Rollout() && capi.KindOf(plan.Object).MayRoll(plan.Object.Object, plan.Restored.Object):
+	case !plan.Rollout() && capi.KindOf(plan.Object).Differ(plan.Object.Object, plan.Restored.Object, kinds.RollsSome):
 		effect = "Some machines may be replaced: kubectl capiguard check counts them in what --dry-run -o yaml prints."
 	case !plan.Rollout():
 		effect = "No machine will be replaced: the change is made in place."

@@ -50,10 +50,12 @@ func item(list kinds.Path, index int) kinds.Path {
 
 // rollingFields are those by which changing an owner from stored to object replaces its Machines, as its history has it.
 func rollingFields(stored, object *unstructured.Unstructured) (fields []kinds.Path) {
-	if stored == nil || reflect.DeepEqual(stored.Object["spec"], object.Object["spec"]) {
+	// Most writes only scale, and are not worth the comparison.
+	kind := ownerKind(object)
+	if stored == nil || !kind.Differ(stored.Object, object.Object, kinds.Rolls|kinds.Secret) && valueAt[string](stored, kind.RolloutAfter) == valueAt[string](object, kind.RolloutAfter) {
 		return nil
 	}
-	difference, _ := capi.Compare(stored, object) // A kind with no history, such as a MachinePool, replaces none that we know of.
+	difference, _ := capi.Compare(stored, object) // Both were decoded from JSON.
 	if difference.Effect != history.Rollout {
 		return nil
 	}

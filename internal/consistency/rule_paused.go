@@ -41,7 +41,7 @@ func paused(ctx context.Context, s *subject) ([]Finding, error) {
 	case kind == nil:
 	case capi.TopologyOwned(s.object) && pausedObject == cluster && len(waitingFields) > 0:
 		return nil, nil // The Cluster has the finding.
-	case pausedObject == s.object && pause == string(kind.Paused):
+	case pausedObject == s.object && pause == string(kind.Paused) && stored != nil:
 		// A MachineDeployment with spec.paused still scales, and passes on what changes in place.
 		waitingFields = rollingFields(stored, s.object)
 	default:

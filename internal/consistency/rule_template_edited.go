@@ -31,8 +31,8 @@ func templateEdited(ctx context.Context, s *subject) ([]Finding, error) {
 	owners = slices.DeleteFunc(owners, func(owner *unstructured.Unstructured) bool {
 		old, err := s.before.Get(ctx, KeyOf(owner))
 		errs = errors.Join(errs, err)
-		// A new owner, and one that rolls in the same change, makes all its Machines from the edited template.
-		return old == nil || !slices.Contains(Targets(old), s.key) || rolls(old, owner) || Ignores(owner, TemplateEdited)
+		// A new owner, and one that rolls in the same change, makes all its Machines from the edited template. One that may roll gets the benefit of the doubt.
+		return old == nil || !slices.Contains(Targets(old), s.key) || rolls(old, owner) || ownerKind(owner).Differ(old.Object, owner.Object, kinds.RollsSome) || Ignores(owner, TemplateEdited)
 	})
 	if len(owners) == 0 {
 		return nil, errs

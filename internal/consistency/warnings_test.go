@@ -47,6 +47,7 @@ func TestTemplateEdited(t *testing.T) {
 			name: "its control plane changes, but does not roll", live: classic, want: []string{"warning on " + kcpTemplate + " spec.template.spec.instanceType"},
 			applied: resized.and(classic.just(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {dns: {imageTag: v1.12.0}}}}`)),
 		},
+		{name: "its first Machine may be replaced", live: classic, applied: resized.and(classic.just(kcp, `spec: {kubeadmConfigSpec: {initConfiguration: {skipPhases: [addon/kube-proxy]}}}`))},
 		{name: "its owner is new", live: classic.without(md), applied: edited.and(classic.just(md))},
 		{name: "nothing uses it", live: classic.without(md), applied: edited},
 		{name: "a class's template rolls its Clusters", live: classy, applied: classy.just(classTemplate, machines(`{preKubeadmCommands: [reboot]}`))},
@@ -161,6 +162,7 @@ func TestPaused(t *testing.T) {
 		{name: "a new Cluster is paused on purpose", applied: held},
 		{name: "a paused pool does not roll", live: classic, applied: classic.just(md, pause, workersAt("v1.34.4")), want: []string{"warning on " + md + " spec.template.spec.version"}},
 		{name: "nor does it restart", live: classic, applied: classic.just(md, pause, `spec: {rollout: {after: "2026-01-01T00:00:00Z"}}`), want: []string{"warning on " + md + " spec.rollout.after"}},
+		{name: "a new one makes no Machine", live: classic.without(md), applied: classic.just(md, pause), want: []string{"warning on " + md + " spec.template.metadata.labels.node.cluster.x-k8s.io/tier"}},
 		{name: "but it scales", live: classic, applied: classic.just(md, pause, replicas(3))},
 		{
 			name: "a topology's change is told once", live: heldTopology, applied: heldTopology.with(depot, topologyAt("v1.34.4")).with(depotMD, workersAt("v1.34.4")),

@@ -24,6 +24,7 @@ func CacheOptions() cache.Options {
 	controlPlane, _ := labels.Parse(clusterv1.MachineControlPlaneLabel) // It is a constant.
 	return cache.Options{
 		DefaultTransform:            Strip,
+		NewInformer:                 newInformer,
 		ByObject:                    map[client.Object]cache.ByObject{&clusterv1.Machine{}: {Label: controlPlane}},
 		ReaderFailOnMissingInformer: true,
 	}

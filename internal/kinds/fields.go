@@ -75,9 +75,9 @@ func (k *Kind) Has(names []string, trait Trait) bool {
 	return slices.ContainsFunc(k.With(trait), func(path Path) bool { return path.Covers(names) })
 }
 
-// MayRoll reports whether two decoded owners differ in a field that [RollsSome] Machines.
-func (k *Kind) MayRoll(a, b map[string]any) bool {
-	return slices.ContainsFunc(k.With(RollsSome), func(path Path) bool { return !reflect.DeepEqual(path.In(a), path.In(b)) })
+// Differ reports whether two decoded owners differ in a field that has a trait.
+func (k *Kind) Differ(a, b map[string]any, trait Trait) bool {
+	return slices.ContainsFunc(k.With(trait), func(path Path) bool { return !reflect.DeepEqual(path.In(a), path.In(b)) })
 }
 
 // Setting is a field with one of some values.

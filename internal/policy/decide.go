@@ -1,7 +1,6 @@
 package policy
 
 import (
-	"errors"
 	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -25,8 +24,8 @@ type Findings struct {
 // Check gives the verdicts on a subject's clones. It is the caller's, since this package makes no API call.
 type Check func(preflight.Subject) preflight.Result
 
-// Probing returns a [Findings.Before] that has check probe a subject.
-func Probing(check Check, before preflight.Subject) func([]preflight.Role) preflight.Result {
+// probing returns a [Findings.Before] that has check probe a subject.
+func probing(check Check, before preflight.Subject) func([]preflight.Role) preflight.Result {
 	return func(roles []preflight.Role) preflight.Result {
 		before.Roles = roles
 		return check(before)
@@ -38,25 +37,9 @@ func Probing(check Check, before preflight.Subject) func([]preflight.Role) prefl
 func (w Write) Decide(after preflight.Result, before *preflight.Subject, check Check) Decision {
 	findings := Findings{After: after, Excuse: w.Excuse()}
 	if w.Old != nil && before != nil {
-		findings.Published, findings.Before = capi.Current(before.Owner, preflight.ConditionType), Probing(check, *before)
+		findings.Published, findings.Before = capi.Current(before.Owner, preflight.ConditionType), probing(check, *before)
 	}
 	return Decide(findings)
-}
-
-// Unrendered returns the [Findings.Before] of a topology that could not be rendered.
-// If Cluster API could not render it either, it made no machines.
-func Unrendered(err error) func([]preflight.Role) preflight.Result {
-	f := preflight.Finding{Verdict: preflight.Unchecked}
-	f.Cause, f.Detail = preflight.Explain(err)
-	if errors.Is(err, preflight.ErrClassIncomplete) || errors.Is(err, preflight.ErrInvalidVariables) || errors.Is(err, preflight.ErrPatchFailed) {
-		f.Verdict = preflight.Denied
-	}
-	return func(roles []preflight.Role) (result preflight.Result) {
-		for _, f.Role = range roles {
-			result = append(result, f)
-		}
-		return result
-	}
 }
 
 // Decision is what the findings on one owner do to a write.

@@ -142,6 +142,23 @@ func TestTheWebhookAndCheckAgreeOnWhatExcusesEachKindOfWrite(t *testing.T) {
 	}
 }
 
+func TestTheWebhookAndCheckAgreeThatAFaultyTopologyMayChangeAgain(t *testing.T) {
+	long(t)
+	s := parallel(t).givenClass(topology().get(class))
+	for name, faults := range map[string][2]string{
+		"rejected": {evenTopology, `spec: {topology: {controlPlane: {replicas: 4}}}`},
+		"denied":   {throughput(50), throughput(60)},
+	} {
+		cluster := depot.named(name)
+		stored := patched(topology().get(depot), "metadata: {name: "+name+"}", faults[0])
+		s.create(patched(stored, mode("warn"))).allowed()
+		s.edit(cluster, `metadata: {annotations: {capiguard.io/preflight: null}}`).allowed()
+
+		s.edit(cluster, faults[1], client.DryRunAll).warned("it was not admitted before this change either")
+		assert.True(t, s.isExcusedByCheck(patched(stored, faults[1])), name)
+	}
+}
+
 func TestARunningControlPlaneExcusesItsTemplateForEveryOwnerOfIt(t *testing.T) {
 	long(t)
 	s := parallel(t)

@@ -27,16 +27,13 @@ func (r *row) noteExcuse(excuse string, reasons ...string) {
 	}
 }
 
-// noteExcuseOfRule is noteExcuse for a rule that refuses a write: that of in, which may be nil.
-func (n *namespace) noteExcuseOfRule(ctx context.Context, r *row, in *inputObject, rule consistency.Reason) {
-	if in == nil || !slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Reason == string(rule) }) {
-		return
+// noteExcuseOfRunaway is noteExcuse for the one consistency rule that refuses the write of an owner.
+func (n *namespace) noteExcuseOfRunaway(ctx context.Context, r *row) {
+	const reason = string(consistency.SelectorRunaway)
+	if in := r.source; in != nil && r.rendered == nil && slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Reason == reason }) {
+		write := policy.Write{Object: in.after, Old: in.before, Cluster: n.after.ClusterOf(in.after)}
+		r.noteExcuse(n.Prober.WithModes(ctx, write, n.anySubject()).Excuse(), reason)
 	}
-	write := policy.Write{Object: in.after, Old: in.before, Cluster: n.clusters[in.GetName()]}
-	if isOwner(in.after) {
-		write.Cluster = n.after.ClusterOf(in.after)
-	}
-	r.noteExcuse(n.Prober.WithModes(ctx, write, n.anySubject()).Excuse(), string(rule))
 }
 
 // excuseOfOwner is why the webhook would allow the write that leads to a denial: that of the owner, or else of its template.
@@ -68,10 +65,41 @@ func (n *namespace) liveOwnersOf(template capi.Ref) (owners []*fleet.Owner) {
 	return owners
 }
 
-// excuseOfPart is why the webhook would allow the write of a Cluster in spite of a denial in its topology.
-func (n *namespace) excuseOfPart(ctx context.Context, cluster *inputObject, part preflight.Part, result preflight.Result) string {
-	write := policy.Write{Object: cluster.after, Old: cluster.before, Cluster: n.clusters[cluster.GetName()]}
-	return n.Prober.Decide(ctx, write, part.Subject, n.liveSubject(part.Live), result).Excuse
+// excuseOfPart is why the webhook would allow the write of a Cluster in spite of a denial of one part's clones.
+func (t *topology) excuseOfPart(ctx context.Context, part preflight.Part, result preflight.Result) string {
+	if t.input == nil || result.Verdict() != preflight.Denied {
+		return ""
+	}
+	check := func(subject preflight.Subject) preflight.Result { return t.Prober.Check(ctx, subject) }
+	return t.storedTopology(ctx).DecidePart(part.Pool, result, t.excuseOfWrite(ctx, &part.Subject), check).Excuse
+}
+
+// excuseOfRendered is the same for the refusal of an object that the topology renders.
+func (t *topology) excuseOfRendered(ctx context.Context, object preflight.Rendered, answer preflight.Finding) string {
+	if t.input == nil || answer.Verdict != preflight.Denied {
+		return ""
+	}
+	try := func(old preflight.Rendered) preflight.Finding {
+		finding, _ := t.try(ctx, t.writer(), preflight.Write{Object: old.Unstructured, Cluster: t.cluster})
+		return finding
+	}
+	return t.storedTopology(ctx).DecideObject(object, answer, t.excuseOfWrite(ctx, t.anySubject()), try).Excuse
+}
+
+func (t *topology) excuseOfWrite(ctx context.Context, nearby *preflight.Subject) string {
+	return t.Prober.WithModes(ctx, policy.Write{Object: t.input.after, Old: t.input.before, Cluster: t.cluster}, nearby).Excuse()
+}
+
+// storedTopology renders the live Cluster with its live class, once.
+func (t *topology) storedTopology(ctx context.Context) policy.StoredTopology {
+	if t.withoutInput == nil {
+		t.withoutInput = &policy.StoredTopology{}
+		if live := typedCluster(t.input.before); live != nil && live.Spec.Topology.IsDefined() {
+			rendering, err := t.Prober.RenderAll(ctx, preflight.Topology{Cluster: live})
+			*t.withoutInput = policy.NewStoredTopology(live, rendering, err)
+		}
+	}
+	return *t.withoutInput
 }
 
 // liveSubject is an owner as it is without the input. It is nil for nil.

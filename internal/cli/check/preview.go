@@ -58,7 +58,7 @@ func (n *namespace) previewUpdate(ctx context.Context, r *row, live, next *unstr
 	if from, to := replicasOf(live), replicasOf(next); from != to {
 		change.Scale = &report.Scale{From: from, To: to}
 	}
-	if difference.Effect == history.Rollout || kind.MayRoll(live.Object, next.Object) {
+	if difference.Effect == history.Rollout || kind.Differ(live.Object, next.Object, kinds.RollsSome) {
 		if count, err := n.outOfDate(ctx, live, next, difference); err != nil {
 			r.leftUnchecked(err, "its Machines were not counted")
 		} else if count > 0 || difference.Effect == history.Rollout {

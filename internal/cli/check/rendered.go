@@ -45,8 +45,9 @@ func (t *topology) renderedRows(ctx context.Context, rendering preflight.Renderi
 	}
 	for _, rendered := range rendering.Objects {
 		o := objects[capi.RefTo(rendered.Unstructured)]
-		t.noteAnswer(o.row, t.tryRendered(ctx, o), o.versions, t.cluster)
-		t.noteExcuseOfRule(ctx, o.row, t.input, consistency.Rejected)
+		answer := t.tryRendered(ctx, o)
+		t.noteAnswer(o.row, answer, o.versions, t.cluster)
+		o.noteExcuse(t.excuseOfRendered(ctx, rendered, answer), string(consistency.Rejected))
 		if !o.minor {
 			continue
 		}
@@ -71,9 +72,7 @@ func (t *topology) probePart(ctx context.Context, r *row, part preflight.Part) {
 			r.add(finding)
 		}
 	}
-	if t.input != nil {
-		r.noteExcuse(t.excuseOfPart(ctx, t.input, part, result), cloneDenials...)
-	}
+	r.noteExcuse(t.excuseOfPart(ctx, part, result), cloneDenials...)
 }
 
 // previewPart says what the topology controller will do to an owner. It never

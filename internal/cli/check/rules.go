@@ -36,9 +36,7 @@ func (w *world) reviewChange(ctx context.Context, rows []*row) []*row {
 	}
 	rows = w.addFindings(rows, consistency.Review(ctx, change))
 	for _, r := range rows {
-		if r.source != nil && r.rendered == nil {
-			w.namespace(r.Namespace).noteExcuseOfRule(ctx, r, r.source, consistency.SelectorRunaway)
-		}
+		w.namespace(r.Namespace).noteExcuseOfRunaway(ctx, r)
 	}
 	return rows
 }

@@ -14,6 +14,7 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -52,6 +53,8 @@ type topology struct {
 	cluster       *clusterv1.Cluster
 	untyped       *unstructured.Unstructured
 	input, source *inputObject
+	// withoutInput is nil until a denial needs it.
+	withoutInput *policy.StoredTopology
 }
 
 // row starts one under the Cluster's title.

@@ -27,7 +27,7 @@ type Finding struct {
 	Message  string   `json:"message"`
 	// Location is nil for a live object.
 	Location *manifest.Location `json:"location,omitempty"`
-	// Excuse is why the webhook would let the write through in spite of this error, or "".
+	// Excuse is why the webhook would allow a write that this denial would otherwise refuse, or "".
 	Excuse string `json:"excuse,omitempty"`
 }
 
