@@ -131,7 +131,11 @@ func (r *reader) parseChunk(c *chunk) parsedChunk {
 		return parsedChunk{chunk: c, problem: new(c.withVariableHint(c.problem(err)))}
 	}
 	if kinds := topLevelKind.FindAllIndex(c.text, 2); len(kinds) > 1 {
-		return parsedChunk{chunk: c, problem: &Problem{c.atOffset(kinds[1][0]), `a second object starts with no line of "---" before it, so kubectl would drop one of the two`}}
+		at, cause := kinds[1][0], `a second object starts with no line of "---" before it`
+		if c.text[at] == '\r' {
+			cause = "its lines end with CR alone and not with LF or CRLF, which hides where a second object starts"
+		}
+		return parsedChunk{chunk: c, problem: &Problem{c.atOffset(at), cause + ", so kubectl would drop one of the two"}}
 	}
 	r.values[string(c.text)] = value
 	return parsedChunk{chunk: c, value: value}

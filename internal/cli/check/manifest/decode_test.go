@@ -92,7 +92,7 @@ var faults = map[string]struct {
 	"an object with no kind":         {"# a\napiVersion: v1\n", 2, "needs an apiVersion and a kind"},
 	"an item that is no object":      {"apiVersion: v1\nkind: List\nitems:\n- 1\n", 4, "needs an apiVersion and a kind"},
 	"two objects with no separator":  {template + pool, 9, "a second object starts"},
-	"lines that end with a CR alone": {strings.ReplaceAll(plain, "\n", "\r"), 1, "a second object starts"},
+	"lines that end with a CR alone": {strings.ReplaceAll(plain, "\n", "\r"), 1, "its lines end with CR alone"},
 }
 
 func TestAFaultIsReportedAtItsLineInTheFile(t *testing.T) {
