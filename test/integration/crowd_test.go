@@ -74,11 +74,19 @@ func TestABadTemplateThatManyOwnersShareIsRefusedAfterAFewProbes(t *testing.T) {
 	s.await(md.named("crowd-000"), admissible, "False", "TemplateRefused")
 }
 
+// slowAnswers counts the server's answers that took over a second.
+func (s *sandbox) slowAnswers() int {
+	const latency = "controller_runtime_webhook_latency_seconds"
+	prompt := s.metric(latency+"_bucket{", `le="1"`)
+	require.Positive(s.t, prompt, "the histogram has that bucket")
+	return int(s.metric(latency+"_count{") - prompt)
+}
+
 func TestConcurrentPatchesCostProbesInProportionToTheirNumber(t *testing.T) {
 	s := alone(t)
 	s.given(shop().only(cluster, awsCluster, configTemplate, mdTemplate, md))
 	const patches, clones = 25, 3
-	before, outcomes := s.admissionProbes(), make([]*outcome, patches)
+	before, slowBefore, outcomes := s.admissionProbes(), s.slowAnswers(), make([]*outcome, patches)
 	var group sync.WaitGroup
 	for i := range patches {
 		group.Go(func() {
@@ -90,8 +98,9 @@ func TestConcurrentPatchesCostProbesInProportionToTheirNumber(t *testing.T) {
 	for _, o := range outcomes {
 		o.silent()
 	}
-	probes := s.admissionProbes() - before
-	t.Logf("%d probes", probes)
+	// A patch waits a second for the one ahead of it, and is then probed after all.
+	probes, tiredOfWaiting := s.admissionProbes()-before, max(0, s.slowAnswers()-slowBefore)
+	t.Logf("%d probes, %d slow answers", probes, tiredOfWaiting)
 	assert.GreaterOrEqual(t, probes, patches*clones, "every patch that is stored has been probed")
-	assert.LessOrEqual(t, probes, 3*patches*clones, "the square would be %d", patches*patches/2*clones)
+	assert.LessOrEqual(t, probes, (3*patches+tiredOfWaiting)*clones, "the square would be %d", patches*patches/2*clones)
 }
