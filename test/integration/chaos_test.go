@@ -130,13 +130,16 @@ func TestChaos(t *testing.T) {
 	}()
 
 	t.Logf("seed %d, %d writes: %v", *chaosSeed, c.writes.Load(), c.counts)
+	if t.Failed() {
+		return // The run was cut short, so the counts say nothing.
+	}
 	expected := []string{"refused", "recorded", "passing denial", "runaway stopped", "rotation",
 		"recorded on a Cluster", "recorded on a ClusterClass", "recorded on a KubeadmConfigTemplate"}
 	if *chaosWrites > 0 {
 		expected = append(expected, "missed", "denied, and the condition followed")
 	}
 	for _, happened := range expected {
-		assert.Positive(t, c.counts[happened], "a run with nothing %s proves too little", happened)
+		assert.Positive(t, c.counts[happened], "a run that counts no %q proves too little", happened)
 	}
 }
 

@@ -1,7 +1,9 @@
 package integration
 
 import (
+	"context"
 	"runtime"
+	"strings"
 	"testing"
 	"time"
 
@@ -9,15 +11,19 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/wait"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// runaway is a patch that never ends. No stored Cluster may ever use one: Cluster API's own controller would run it.
+// runaway is a patch that cannot be rendered within our limits. No stored Cluster may ever use one: Cluster API's own controller would run it.
 type runaway struct{ template, words string }
 
 var runaways = []runaway{
 	{"{{ range until 100000 }}{{ range until 100000 }}{{ end }}{{ end }}", `the patch "extra" was still running when time ran out`},
-	{`{{ range until 100000 }}{{ range until 100000 }}{{ repeat 1000000 "x" }}{{ end }}{{ end }}`, `the patch "extra" needs more than 128 MiB of memory`},
+	// No system grants this much, so it fails before any page is filled.
+	{`{{ repeat 200000000000000 "x" }}`, `the patch "extra" needs more than 128 MiB of memory`},
+	// The machine's speed decides whether this meets the limit on memory or the deadline first.
+	{`{{ range until 100000 }}{{ range until 100000 }}{{ repeat 1000000 "x" }}{{ end }}{{ end }}`, `rendering was stopped: in ClusterClass standard, the patch "extra"`},
 }
 
 func (r runaway) class() *unstructured.Unstructured {
@@ -27,11 +33,14 @@ func (r runaway) class() *unstructured.Unstructured {
 // awaitWarning repeats a dry run, since on a busy machine time can run out before the patch has begun. It must never be refused.
 func (s *sandbox) awaitWarning(words string, dryRun func() *outcome) {
 	s.t.Helper()
-	s.eventually("a warning says that "+words, func(c *assert.CollectT) {
+	var told string
+	_ = wait.PollUntilContextTimeout(s.t.Context(), tick, patience, true, func(context.Context) (bool, error) {
 		o := dryRun()
-		assert.NoError(s.t, o.err) //nolint:testifylint // Only the test's own goroutine may stop it.
-		assert.Contains(c, o.told(), words)
+		require.NoError(s.t, o.err)
+		told = o.told()
+		return strings.Contains(told, words), nil
 	})
+	require.Contains(s.t, told, words)
 }
 
 // usageOf sums up a process and its live children.
