@@ -2,8 +2,11 @@ package check
 
 import (
 	"context"
+	"maps"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
@@ -15,9 +18,23 @@ func (n *namespace) deletes(ref capi.Ref) bool {
 	return n.deleted[ref] != nil || n.deletedNamespace != nil && n.input[ref] == nil
 }
 
-// deletesOwner also counts an owner that goes with its Cluster.
+// liveClusterOf returns the live Cluster that a live Cluster, owner or MachinePool belongs to. It is nil for any other object.
+func (n *namespace) liveClusterOf(live *unstructured.Unstructured) *clusterv1.Cluster {
+	switch {
+	case isOwner(live):
+		return n.before.ClusterOf(live)
+	case isMachinePool(live):
+		return typedCluster(n.liveClusters[clusterNameOfPool(live)])
+	case live.GroupVersionKind() == capi.Cluster:
+		return typedCluster(live)
+	default:
+		return nil
+	}
+}
+
+// deletesOwner also counts an owner or a MachinePool that goes with its Cluster.
 func (n *namespace) deletesOwner(owner *unstructured.Unstructured) bool {
-	cluster := n.before.ClusterOf(owner)
+	cluster := n.liveClusterOf(owner)
 	return n.deletes(capi.RefTo(owner)) || cluster != nil && n.deletes(capi.ClusterRef(cluster.Name))
 }
 
@@ -28,13 +45,17 @@ func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 			rows = append(rows, n.deletionOf(cluster))
 		}
 	}
-	for ref, owner := range n.liveOwners {
-		if n.deletesOwner(owner) && n.input[ref] == nil && owner.GetDeletionTimestamp() == nil {
+	owners := slices.Collect(maps.Values(n.liveOwners))
+	if len(n.deleted) > 0 || n.deletedNamespace != nil {
+		owners = append(owners, n.liveMachinePools(ctx)...)
+	}
+	for _, owner := range owners {
+		if n.deletesOwner(owner) && n.input[capi.RefTo(owner)] == nil && owner.GetDeletionTimestamp() == nil {
 			rows = append(rows, n.deletionOf(owner))
 		}
 	}
 	for ref, in := range n.deleted {
-		if !isForClusterAPI(in) || ref == capi.ClusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil {
+		if !isForClusterAPI(in) || ref == capi.ClusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil || isMachinePool(in.Unstructured) {
 			continue
 		}
 		// One that cannot be read is taken to be there, as its manifest says.
@@ -47,16 +68,25 @@ func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 
 func (n *namespace) deletionOf(live *unstructured.Unstructured) *row {
 	r := newRow(live, n.deleted[capi.RefTo(live)])
-	r.Change = &report.Change{Effect: report.Delete, Name: live.GetName()}
-	cluster := typedCluster(n.liveClusters[live.GetName()])
-	if isOwner(live) {
-		r.Change.Counts.Delete, cluster = machineCount(live), n.before.ClusterOf(live)
-	} else if live.GroupVersionKind() != capi.Cluster {
-		return r
-	}
+	r.Change = &report.Change{Effect: report.Delete, Name: live.GetName(), Counts: report.Counts{Delete: machinesLostWith(live)}}
+	cluster := n.liveClusterOf(live)
 	if cluster != nil {
 		r.Cluster = cluster.Name
 	}
-	r.Change.PausedBy = pausedBy(r.Change, live, cluster)
+	if cluster != nil || isOwner(live) {
+		r.Change.PausedBy = pausedBy(r.Change, live, cluster)
+	}
 	return r
+}
+
+// machinesLostWith counts the Machines of a live owner or MachinePool. It is 0 for any other object.
+func machinesLostWith(live *unstructured.Unstructured) int {
+	switch {
+	case isOwner(live):
+		return machineCount(live)
+	case isMachinePool(live):
+		return machinePoolSize(live)
+	default:
+		return 0
+	}
 }

@@ -23,6 +23,9 @@ func (n *namespace) objectJob(in *inputObject, unused bool) job {
 		if in.GroupVersionKind() == capi.Cluster {
 			r.Cluster = in.GetName()
 		}
+		if isMachinePool(in.Unstructured) && in.before != nil && kinds.MachinePool.Replicas.In(in.after.Object) != nil {
+			r.Change = withScale(r.Change, machinePoolReplicas(in.before), machinePoolReplicas(in.after))
+		}
 		if unused {
 			n.noteUnusedTemplate(ctx, r, in)
 		} else if in.answer.Verdict != preflight.Admitted {

@@ -29,14 +29,16 @@ func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject)
 		for _, pool := range cluster.Spec.Topology.Workers.MachinePools {
 			n.skip(report.SkippedClones, "the MachinePool "+pool.Name+" of Cluster "+cluster.Name)
 		}
+		// What leaves a topology goes whether or not the rest can be rendered.
+		rows := append(t.removedPools(), t.machinePoolRows(ctx)...)
 		if whole := t.row(""); t.noteMisfit(whole) {
-			return []*row{whole}
+			return append(rows, whole)
 		}
 		rendering, err := n.render(ctx, cluster)
 		if err != nil {
-			return []*row{t.unrendered(ctx, err)}
+			return append(rows, t.unrendered(ctx, err))
 		}
-		rows := append(t.renderedRows(ctx, rendering), t.removedPools()...)
+		rows = append(t.renderedRows(ctx, rendering), rows...)
 		if len(rendering.Parts) == 0 {
 			whole := t.row("")
 			n.skip(report.SkippedClones, "the control plane of Cluster "+cluster.Name)
