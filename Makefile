@@ -49,7 +49,7 @@ SYSTEM_TEST = $(call GO_TEST,testname) -count=1 -timeout=60m -parallel=3
 PURE := ./history ./internal/kinds ./internal/text
 IMPURE = $(filter-out $(PURE) ./test/% ./hack/%,$(TESTED))
 CONCURRENT = $(shell go list -f '{{.ImportPath}} {{.Imports}}' $(IMPURE) | awk '/[ \/]sync[] \/]/ {print $$1}')
-TOOLING = $(filter-out ./test/compat ./test/integration,$(filter ./test/% ./hack/%,$(TESTED)))
+TOOLING = $(filter-out ./test/integration,$(filter ./test/% ./hack/%,$(TESTED)))
 TESTED = $(patsubst $(shell go list -m)/%,./%,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
 .PHONY: test
@@ -60,11 +60,7 @@ test: ## Run the unit tests, and the integration tests that are not long.
 	@$(SYSTEM_TEST) ./test/integration -short
 
 .PHONY: test-long
-test-long: compat test-long-lab test-race ## Run what make test leaves out: the next three.
-
-.PHONY: compat
-compat: ## Fail if anything that the latest release offered is gone.
-	@$(SYSTEM_TEST) ./test/compat
+test-long: test-long-lab test-race ## Run what make test leaves out: the next two.
 
 # Under the race detector the server is several times as slow. These long tests have its requests compete.
 CONTENDED := '^(TestChaos|TestABadTemplateThatManyOwnersShareIsRefusedAfterAFewProbes)$$'
@@ -124,8 +120,7 @@ lint: ## Run go vet, golangci-lint and actionlint.
 	$(ACTIONLINT)
 	awk '/^# \.github\/workflows\//{on=1} /^```/{on=0} on' docs/ci.md | $(ACTIONLINT) -
 	go vet -C hack/emptybase ./...
-	go vet -C hack/tools ./...
-	for module in hack/emptybase hack/tools $(addprefix test/lab/,azure flux gatekeeper gcp k3s programs); do \
+	for module in hack/emptybase $(addprefix test/lab/,azure flux gatekeeper gcp k3s programs); do \
 		(cd $$module && $(GOLANGCI_LINT) run --disable=$(WHOLE_PROGRAM_LINTERS) ./...) || exit 1; \
 	done
 

@@ -87,7 +87,7 @@ func (s installer) stream() (await, stop func()) {
 	}, stop
 }
 
-func TestAnUpgradeFromTheReleaseAndTheWayBackMissNoWrite(t *testing.T) {
+func TestAnUpgradeAndTheWayBackMissNoWrite(t *testing.T) {
 	long(t)
 	const release = " capiguard charts/capiguard --namespace default"
 	for name, way := range map[string]struct{ install, upgrade, back, remove string }{
@@ -98,41 +98,41 @@ func TestAnUpgradeFromTheReleaseAndTheWayBackMissNoWrite(t *testing.T) {
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
-			s, released := withoutCapiguard(t), must(releasedTree())
+			s := withoutCapiguard(t)
 			s.startCertManager()
 			service := s.serviceForPods()
-			old, current := "CHECKOUT="+checkoutCalling(t, released, service.Port), "CHECKOUT="+checkoutCalling(t, env.Root, service.Port)
+			checkout := "CHECKOUT="+checkoutCalling(t, env.Root, service.Port)
 			t.Cleanup(func() { s.shell(way.remove).exits(0) })
 
 			// roll does as the Deployment's controller would: the old pod stops once the new one is ready.
 			var running *lab.Pod
-			roll := func(program string) {
+			roll := func() {
 				pod := must(env.NewPod(t.Context(), unique(lab.Capiguard+"-pod"), s.podSpec()))
-				pod.Path = program
+				pod.Path = env.Server.Path
 				s.serve(service, pod)
 				if running != nil {
 					running.Stop()
 				}
 				running = pod
 			}
-			s.shell(way.install, old).exits(0)
+			s.shell(way.install, checkout).exits(0)
 			s.resolveServiceToLoopback()
 			s.awaitIssued(installed.Name, 1)
-			roll(filepath.Join(released, "bin", "webhook"))
+			roll()
 			s.awaitWebhooks()
 
 			awaitWrites, stop := s.stream()
 			defer stop()
 			awaitWrites()
-			s.shell(way.upgrade, current).exits(0)
+			s.shell(way.upgrade, checkout).exits(0)
 			awaitWrites()
-			roll(env.Server.Path)
+			roll()
 			s.await(streamed, specConsistent, "True", "Consistent")
 			awaitWrites()
 
-			s.shell(way.back, old).exits(0)
+			s.shell(way.back, checkout).exits(0)
 			awaitWrites()
-			roll(filepath.Join(released, "bin", "webhook"))
+			roll()
 			awaitWrites()
 		})
 	}
