@@ -17,7 +17,7 @@ import (
 type Change struct {
 	// Path leads from the top of the object to the field.
 	Path []string `json:"path"`
-	// From and To are nil where the field is not set.
+	// From and To are nil where the field is not set. They hold a stand-in for each secret.
 	From   json.RawMessage `json:"from,omitempty"`
 	To     json.RawMessage `json:"to,omitempty"`
 	Effect Effect          `json:"effect"`
@@ -78,19 +78,10 @@ func compare(kind *kinds.Kind, from, to state) Difference {
 			d.Changes[i].Effect = NewMachinesOnly
 		}
 	}
-	alsoChanged := func(path kinds.Path, replacesMachines bool) {
-		d.AlsoChanged, rolls = append(d.AlsoChanged, string(path)), rolls || replacesMachines
-	}
-	if changed, replacesMachines := compareKubeadm(from, to); changed {
-		alsoChanged(kind.InlineBootstrap, replacesMachines)
-	}
-	for _, field := range kind.Fields {
-		if from.digests[string(field.Path)] != to.digests[string(field.Path)] {
-			alsoChanged(field.Path, kind.Rolls(field.Path.Names(), to.normalized))
-		}
-	}
-	if from.marks.RolloutAfter != to.marks.RolloutAfter {
-		alsoChanged(kind.RolloutAfter, to.marks.RolloutAfter != "")
+	changed, replacesMachines := compareBootstrap(kind, from, to)
+	d.AlsoChanged, rolls = changed, rolls || replacesMachines
+	if from.rolloutAfter != to.rolloutAfter {
+		d.AlsoChanged, rolls = append(d.AlsoChanged, string(kind.RolloutAfter)), rolls || to.rolloutAfter != ""
 	}
 	switch {
 	case rolls:

@@ -2,18 +2,15 @@ package history
 
 import (
 	"encoding/json"
-	"fmt"
 	"reflect"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/runtime"
-	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/capiguard/capiguard/internal/keyed"
 	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // listItem is an item of a keyed list, or with no name an object.
@@ -22,15 +19,9 @@ type listItem struct {
 	name string
 }
 
-// stateOfContent is the state of a decoded Cluster, ClusterClass or template.
-func stateOfContent(kind *kinds.Kind, object map[string]any) state {
-	s := stateOfKeyed(kind, storedForm(object, kind.Content.Path))
-	s.tracked = encode(s.normalized)
-	return s
-}
-
-// stateOfKeyed takes fields as they are stored. It keeps the replicas in tracked, where a removed pool has its own.
-func stateOfKeyed(kind *kinds.Kind, fields map[string]any) state {
+// stateOfContent takes the fields of a Cluster, a ClusterClass or a template as they are
+// stored. It keeps the replicas in tracked, where a removed pool has its own.
+func stateOfContent(kind *kinds.Kind, fields map[string]any) state {
 	s := state{normalized: only(fields, kind.Content.Path), replicas: map[listItem]any{}}
 	s.tracked = encode(s.normalized)
 	for _, path := range kind.Content.Scaled {
@@ -47,31 +38,6 @@ func stateOfKeyed(kind *kinds.Kind, fields map[string]any) state {
 		}
 	}
 	return s
-}
-
-// storedForm is some fields of a decoded object with their secrets concealed and their lists keyed.
-func storedForm(object map[string]any, paths ...kinds.Path) map[string]any {
-	return keyed.Encode(secrets.Conceal(only(object, paths...))).(map[string]any)
-}
-
-// only is an object with just some fields of another, which it shares.
-func only(object map[string]any, paths ...kinds.Path) map[string]any {
-	fields := map[string]any{"spec": map[string]any{}}
-	for _, path := range paths {
-		value, parent := path.In(object), fields
-		if value == nil {
-			continue
-		}
-		names := path.Names()
-		for _, name := range names[:len(names)-1] {
-			if parent[name] == nil {
-				parent[name] = map[string]any{}
-			}
-			parent = parent[name].(map[string]any)
-		}
-		parent[names[len(names)-1]] = value
-	}
-	return fields
 }
 
 // undoTarget is the state that undoing a change from s to next restores: s, with the
@@ -137,9 +103,6 @@ func keyedChanges(path []string, from, to any) (changes []Change) {
 
 // plain turns stored fields back into the shape that their object has.
 func plain(fields json.RawMessage) (json.RawMessage, error) {
-	var decoded any
-	if err := utiljson.Unmarshal(fields, &decoded); err != nil {
-		return nil, fmt.Errorf("%w: its fields: %w", ErrUnreadable, err)
-	}
-	return encode(keyed.Decode(decoded)), nil
+	object, err := decodeRecord(fields)
+	return encode(object), err
 }

@@ -6,7 +6,6 @@ import (
 	"path/filepath"
 	"strings"
 	"testing"
-	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -45,20 +44,10 @@ func template() owner {
 		"spec": {"template": {"spec": {"format": "cloud-config"}}}}`))
 }
 
-func stored(t *testing.T, name string) string {
+func stored(t testing.TB, name string) string {
 	data, err := os.ReadFile(filepath.Join("testdata", name+".json"))
 	require.NoError(t, err)
 	return strings.TrimSpace(string(data))
-}
-
-func editedCluster(t *testing.T) owner {
-	o := create(t, cluster(pool("a", 1, "web"), pool("b", 4, "web")))
-	o = update(t, o, o.pools(pool("a", 1, "batch"), pool("b", 5, "web")), after(time.Hour))
-	return update(t, o, o.pools(pool("a", 2, "batch")), by("ben"), after(2*time.Hour))
-}
-
-func TestRecordWritesFormat2ByteForByte(t *testing.T) {
-	assert.Equal(t, stored(t, "v2-cluster"), editedCluster(t).text())
 }
 
 func TestFormat2OpensWhole(t *testing.T) {
@@ -75,7 +64,7 @@ func TestFormat2OpensWhole(t *testing.T) {
 	assert.Equal(t, poolsPath+"[a].metadata.labels[tier]", changes[2][0].Field())
 	require.Len(t, changes[3], 1)
 	assert.Equal(t, poolsPath+"[b]", changes[3][0].Field())
-	assert.NotContains(t, o.text(), "hush")
+	assert.Equal(t, at(t, o, 1).json(poolsPath), at(t, update(t, o, o), 1).json(poolsPath), "and so it does once it is migrated")
 }
 
 func TestScalingATopologyIsNoRevision(t *testing.T) {

@@ -73,7 +73,8 @@ func TestReinvocationOnCreation(t *testing.T) {
 		"is not assumed of an old stamp":         after(time.Hour),
 	} {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, stamped.text(), create(t, defaulted, other).text())
+			assert.Equal(t, string(owner(stamped.text()).set("generation", "null")), string(canonical([]byte(create(t, defaulted, other).text()))),
+				"it is kept, but its generation vouches for nothing")
 		})
 	}
 }

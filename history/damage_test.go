@@ -58,7 +58,7 @@ func TestACounterThatIsNoUseStartsAtOne(t *testing.T) {
 
 func TestANewerFormatIsLeftAlone(t *testing.T) {
 	// It is longer than we would keep, and no shape that format 1 could open.
-	newer := md().annotate(history.RevisionAnnotation, "9").annotate(history.Annotation, `{"v":2,"revisions":"`+filler(20*kib)+`"}`)
+	newer := md().annotate(history.RevisionAnnotation, "9").annotate(history.Annotation, `{"v":4,"revisions":"`+filler(20*kib)+`"}`)
 
 	t.Run("a reader is told so", func(t *testing.T) {
 		_, err := history.Read(newer)
@@ -67,7 +67,7 @@ func TestANewerFormatIsLeftAlone(t *testing.T) {
 	t.Run("a change is not recorded, with a warning", func(t *testing.T) {
 		_, result := admit(t, newer, newer.tier("batch"))
 		assert.Equal(t, history.Result{Warnings: []string{
-			"this change is not recorded, because the history was written by a newer capiguard, in format 2",
+			"this change is not recorded, because the history was written by a newer capiguard, in format 4",
 		}}, result)
 	})
 	t.Run("any other write is silent", func(t *testing.T) {

@@ -171,6 +171,14 @@ func numbers(entries []history.Entry) []int64 {
 	return revisions
 }
 
+func withoutPriors(entries ...history.Entry) []history.Entry {
+	entries = slices.Clone(entries)
+	for i := range entries {
+		entries[i].Prior = nil
+	}
+	return entries
+}
+
 // at is the tracked fields of a revision.
 func at(t testing.TB, o owner, revision int64) owner {
 	t.Helper()

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"errors"
 	"time"
+
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // The annotations that hold a history.
@@ -12,7 +14,7 @@ const (
 	RevisionAnnotation = "capiguard.io/revision"
 	// Annotation is a [History], as one line of JSON.
 	Annotation = "capiguard.io/history"
-	// BootstrapAnnotation has the earlier values of an owner's inline bootstrap configuration. See [ReadWhole].
+	// BootstrapAnnotation holds a part of a history in an earlier format. [Read] opens it, and [Record] folds it into [Annotation].
 	BootstrapAnnotation = "capiguard.io/bootstrap-history"
 	// CauseAnnotation gives a revision its cause, if it changes in the same write.
 	CauseAnnotation = "kubernetes.io/change-cause"
@@ -22,8 +24,8 @@ const (
 const MaxRevisions = 256
 
 const (
-	// Owners keep the format that every release reads. The other kinds have keyed lists and digests.
-	ownerFormat, contentFormat = 1, 2
+	// format is the one that is written. released.go reads the earlier ones.
+	format = 3
 	// maxCurrent is the size from which a history does without a copy of the present values.
 	maxCurrent = 8 << 10
 	// maxRevision is the largest number that every JSON reader keeps exact.
@@ -60,7 +62,7 @@ const (
 
 // History is the content of [Annotation].
 type History struct {
-	// Version is the version of the format.
+	// Version is that of the format. [Read] gives a history of an earlier one in the present one.
 	Version int `json:"v"`
 	// Generation is the object's when the newest revision was recorded. While it
 	// still is, no change has got past the webhook. The webhook's match
@@ -68,34 +70,38 @@ type History struct {
 	Generation int64 `json:"generation,omitempty"`
 	// APIVersion is the version in which the fields are written.
 	APIVersion string `json:"apiVersion"`
-	// Kind is empty for a MachineDeployment and a KubeadmControlPlane, which APIVersion implies.
-	Kind string `json:"kind,omitempty"`
+	Kind       string `json:"kind"`
 	// Name tells an object that was moved from one that was copied.
 	Name string `json:"name"`
-	// Current is the tracked fields of the newest revision.
+	// Current is the tracked fields of the newest revision, with a stand-in for each secret.
 	Current json.RawMessage `json:"current,omitempty"`
 	// Digest is stored in place of Current for a large object, whose revisions are rebuilt from the object itself.
 	Digest string `json:"digest,omitempty"`
-	// Marks stand for the fields that make a revision but are not kept.
-	Marks Marks `json:"marks,omitzero"`
-	// Digests stand for the fields of other kinds that can hold secrets, by path.
-	Digests map[string]string `json:"digests,omitempty"`
+	// RolloutAfter is spec.rollout.after, which makes a revision and is not kept.
+	RolloutAfter string `json:"rolloutAfter,omitempty"`
+	// Salt goes into every seal: the slow hash that is stored in place of a secret.
+	Salt string `json:"salt,omitempty"`
+	// Seal covers all the secrets of the newest revision, so that one hash confirms that none has changed.
+	Seal string `json:"seal,omitempty"`
+	// Seals are those of the newest revision's secrets, if Digest is stored in place of Current.
+	Seals []string `json:"seals,omitempty"`
+	// Plain must not be shown.
+	Plain []PlainValue `json:"plain,omitempty"`
 	// Revisions are numbered without gaps, the newest first.
 	Revisions []Entry `json:"revisions"`
 
 	// rawRevisions are Revisions as JSON. They are written back as they were
 	// read, so that the fields that a later release has added survive.
 	rawRevisions []json.RawMessage
-}
-
-// Marks are enough to notice a change to a field that cannot be restored.
-type Marks struct {
-	// RolloutAfter is spec.rollout.after.
-	RolloutAfter string `json:"rolloutAfter,omitempty"`
-	// Kubeadm is a digest of a control plane's kubeadmConfigSpec, which can hold secrets.
-	Kubeadm string `json:"kubeadm,omitempty"`
-	// KubeadmRollout is a digest of the part of it that replaces Machines.
-	KubeadmRollout string `json:"kubeadmRollout,omitempty"`
+	// sealByDigest has the seals that are known for the object's secrets, and sealed the digests that Seal covers.
+	sealByDigest map[string]string
+	sealed       []string
+	// values are the secrets that a reader has found so far.
+	values secrets.Values
+	// migrated says that the history was stored in an earlier format.
+	migrated bool
+	// missed is a change to the bootstrap configuration that only the digests of an earlier format show.
+	missed Difference
 }
 
 // Entry is one revision.
@@ -114,12 +120,14 @@ type Entry struct {
 	Effect  Effect `json:"effect"`
 	// Unobserved marks a change, or several, made while the webhook was not called.
 	Unobserved bool `json:"unobserved,omitempty"`
-	// AlsoChanged names the changed fields that Prior does not hold.
+	// AlsoChanged names spec.rollout.after and the parts of an inline bootstrap configuration, if those changed.
 	AlsoChanged []string `json:"alsoChanged,omitempty"`
 	// Prior is the JSON merge patch from this revision to the one before.
 	Prior json.RawMessage `json:"prior,omitempty"`
 	// PriorLost says that there is no such patch, so that no earlier revision can be rebuilt.
 	PriorLost bool `json:"priorLost,omitempty"`
+	// BootstrapLost says that this revision's inline bootstrap configuration was not recorded.
+	BootstrapLost bool `json:"bootstrapLost,omitempty"`
 	// PriorAPIVersion is set if the revisions before this one are written in
 	// another API version, whose fields may not be those of the present one.
 	PriorAPIVersion string `json:"priorAPIVersion,omitempty"`

@@ -17,7 +17,7 @@ func FuzzRead(f *testing.F) {
 	f.Add(golden(f, "kubeadmcontrolplane"), true)
 	f.Add(strings.Replace(golden(f, "kubeadmcontrolplane"), `"prior":{"spec":{`, `"prior":{"spec":{"kubeadmConfigSpec":{"files":[]},`, 1), true)
 	for _, text := range []string{
-		"", "null", `{"v":2}`, `{"v":1e999}`, head,
+		"", "null", `{"v":4}`, stored(f, "v2-cluster"), create(f, kcp().password("a")).text(), `{"v":1e999}`, head,
 		head + `"current":{"spec":{"template":1e999}},"revisions":[{"revision":1}]}`,
 		head + `"current":{},"revisions":[{"revision":1}]}`,
 		head + `"current":{"spec":[null]},"revisions":[{"revision":9007199254740991}]}`,
@@ -51,7 +51,7 @@ func FuzzRead(f *testing.F) {
 			}
 			require.True(t, json.Valid(fields), "%s", fields)
 			rest := owner(fields)
-			for _, name := range tracked {
+			for _, name := range append(tracked, "kubeadmConfigSpec") {
 				rest = rest.set("spec."+name, "null")
 			}
 			require.JSONEq(t, `{"spec":{"rollout":{}}}`, string(rest))

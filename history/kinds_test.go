@@ -46,7 +46,7 @@ func TestAKindThatIsAddedGetsAHistory(t *testing.T) {
 			require.Equal(t, []int64{2, 1}, numbers(h.Revisions))
 			assert.Equal(t, test.effect, h.Revisions[0].Effect)
 			assert.Equal(t, test.alsoChanged, h.Revisions[0].AlsoChanged)
-			assert.JSONEq(t, `{"spec":{"machines":{"image":"a","size":1}}}`, string(must(h.At(1))))
+			assert.JSONEq(t, `{"spec":{"machines":{"image":"a","size":1}}}`, string(at(t, second, 1).set("spec.machines.token", "null")))
 			assert.NotContains(t, second.text(), "hunter2")
 			assert.Len(t, read(t, second).Revisions, 2, "a reader sees no further change")
 		})

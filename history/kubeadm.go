@@ -1,40 +1,35 @@
 package history
 
 import (
+	"reflect"
 	"slices"
 	"strings"
+
+	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// digestKubeadm fills in the digests of a kubeadmConfigSpec, and changes it on the way.
-//
-// A write through v1beta1 sorts every list of arguments, in the old object too.
-// So the digest of the whole is blind to their order, and the rollout digest,
-// like the control plane's controller, is not. That tells a reordering from
-// every other change.
-func (s *state) digestKubeadm(config any) {
-	spec, _ := config.(map[string]any)
-	if spec == nil {
-		spec = map[string]any{}
+// kubeadmConfigIn returns a copy of a decoded owner's kubeadmConfigSpec, without what is empty.
+func kubeadmConfigIn(kind *kinds.Kind, owner map[string]any) map[string]any {
+	config, isSet := kind.InlineBootstrap.In(owner).(map[string]any)
+	if !isSet {
+		return map[string]any{}
 	}
-	dropEmpty(spec)
-	s.kubeadmInOrder = digest(spec)
-	s.marks.Kubeadm = digest(sortedArgs(spec))
-	dropWhatRollsNothing(spec)
-	s.marks.KubeadmRollout = digest(spec)
+	config = runtime.DeepCopyJSON(config)
+	dropEmpty(config)
+	return config
 }
 
-// compareKubeadm reports whether the kubeadmConfigSpec has changed, and whether that replaces Machines.
-func compareKubeadm(from, to state) (changed, rolls bool) {
-	rolls = from.marks.KubeadmRollout != to.marks.KubeadmRollout
-	reordered := from.kubeadmInOrder != "" && to.kubeadmInOrder != "" && from.kubeadmInOrder != to.kubeadmInOrder
-	return rolls || reordered || from.marks.Kubeadm != to.marks.Kubeadm, rolls
+// onlyReordered reports whether two states differ in their bootstrap configuration by no more than the order of arguments.
+func onlyReordered(kind *kinds.Kind, a, b state) bool {
+	return kind.Cloner == kinds.ByKubeadm && a.bootstrap != nil && b.bootstrap != nil &&
+		reflect.DeepEqual(sortedArgs(kubeadmConfigIn(kind, a.bootstrap)), sortedArgs(kubeadmConfigIn(kind, b.bootstrap)))
 }
 
-// dropWhatRollsNothing leaves what Cluster API compares for a Machine that has
-// joined, in controlplane/kubeadm/pkg/filters.go.
-func dropWhatRollsNothing(spec map[string]any) {
+// partThatRolls cuts a kubeadmConfigSpec down to what Cluster API compares for a
+// Machine that has joined, in controlplane/kubeadm/pkg/filters.go.
+func partThatRolls(spec map[string]any) map[string]any {
 	for _, path := range []kinds.Path{
 		"initConfiguration",
 		"clusterConfiguration.controlPlaneEndpoint",
@@ -55,6 +50,7 @@ func dropWhatRollsNothing(spec map[string]any) {
 		}
 	}
 	dropEmpty(spec)
+	return spec
 }
 
 // dropEmpty removes what a round trip through Cluster API's types would.

@@ -3,6 +3,7 @@ package history
 import (
 	"encoding/json"
 	"fmt"
+	"maps"
 	"strconv"
 	"strings"
 
@@ -13,6 +14,7 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // object is what a history needs of a Kubernetes object.
@@ -32,6 +34,8 @@ type object struct {
 
 	kind  *kinds.Kind
 	state state
+	// secrets are the values that state leaves out.
+	secrets secrets.Values
 }
 
 // decodeStruct is several times as fast as encoding/json at passing over what it is not asked for, such as
@@ -53,8 +57,18 @@ func decodeObject(data []byte) (*object, error) {
 	if o.kind = kinds.WithHistory(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind)); o.kind == nil {
 		return nil, fmt.Errorf("no history is kept on the kind %q in %q", o.Kind, o.APIVersion)
 	}
-	o.state = stateOfSpec(o.kind, spec)
+	o.state, o.secrets = stateOfSpec(o.kind, spec)
 	return o, nil
+}
+
+// withBootstrap is a copy of an owner that has another inline bootstrap configuration.
+func (o *object) withBootstrap(bootstrap map[string]any) *object {
+	fields, _ := decodeRecord(o.state.tracked) // We encoded it.
+	maps.Copy(fields["spec"].(map[string]any), bootstrap["spec"].(map[string]any))
+	copied := *o
+	copied.state = stateOfFields(o.kind, fields)
+	copied.state.rolloutAfter = o.state.rolloutAfter
+	return &copied
 }
 
 func (o *object) annotation(key string) string { return o.Metadata.Annotations[key] }

@@ -1,6 +1,7 @@
 package history
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"errors"
@@ -12,16 +13,8 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// impliedKinds are those that format 1 began with, by API group. Their histories name no kind.
-var impliedKinds = map[string]string{
-	kinds.MachineDeployment.Group:   kinds.MachineDeployment.Kind,
-	kinds.KubeadmControlPlane.Group: kinds.KubeadmControlPlane.Kind,
-}
-
 func (h *History) groupVersionKind() schema.GroupVersionKind {
-	kind := schema.FromAPIVersionAndKind(h.APIVersion, h.Kind)
-	kind.Kind = cmp.Or(kind.Kind, impliedKinds[kind.Group])
-	return kind
+	return schema.FromAPIVersionAndKind(h.APIVersion, h.Kind)
 }
 
 func (h *History) kind() (*kinds.Kind, error) {
@@ -32,19 +25,11 @@ func (h *History) kind() (*kinds.Kind, error) {
 	return nil, fmt.Errorf("no history is kept on the kind %q in %q", named.Kind, h.APIVersion)
 }
 
-func formatOf(kind *kinds.Kind) int {
-	if kind.IsOwner() {
-		return ownerFormat
-	}
-	return contentFormat
-}
-
-// history opens the object's annotation. It also returns the state of the newest
-// revision, which is zero if only a digest of that was kept and the object has changed since.
-func (o *object) history() (*History, state, error) {
+// history opens the object's annotation, in any format.
+func (o *object) history() (*History, error) {
 	text := o.annotation(Annotation)
 	if text == "" {
-		return nil, state{}, ErrNone
+		return nil, ErrNone
 	}
 	var stored struct {
 		History
@@ -53,34 +38,34 @@ func (o *object) history() (*History, state, error) {
 	// A field of the wrong type does not keep the version from being decoded.
 	err := utiljson.Unmarshal([]byte(text), &stored)
 	h := &stored.History
+	if h.Kind = cmp.Or(h.Kind, kindInFormat1[h.groupVersionKind().Group]); !isObject(h.Current) {
+		h.Current = nil
+	}
 	switch {
-	case h.Version > formatOf(o.kind):
-		return nil, state{}, fmt.Errorf("%w, in format %d", ErrNewerFormat, h.Version)
-	case len(text) > maxSize:
-		err = fmt.Errorf("it is larger than %d KiB", maxSize>>10)
+	case h.Version > format:
+		return nil, fmt.Errorf("%w, in format %d", ErrNewerFormat, h.Version)
+	case len(text) > maxReadSize:
+		err = fmt.Errorf("it is larger than %d KiB", maxReadSize>>10)
 	case err != nil:
 		err = fmt.Errorf("decoding it: %w", err)
-	case h.Version != formatOf(o.kind):
+	case h.Version != format && h.Version != releasedFormat(o.kind):
 		err = errors.New("it has no format version")
 	case h.groupVersionKind().GroupKind() != o.kind.GroupKind():
 		err = fmt.Errorf("it is not that of a %s", o.Kind)
-	case !isObject(h.Current) && (h.Digest == "" || o.kind.IsOwner()):
+	case h.Current == nil && (h.Digest == "" || o.kind.IsOwner()):
 		err = errors.New("it has no current fields")
 	default:
 		err = h.decodeRevisions(stored.Revisions)
 	}
+	if err == nil && h.Version != format {
+		err = h.migrate(o)
+	} else if err == nil && h.Current != nil && !bytes.Equal(h.Current, o.state.tracked) {
+		err = utiljson.Unmarshal(h.Current, new(any))
+	}
 	if err != nil {
-		return nil, state{}, fmt.Errorf("%w: %w", ErrUnreadable, err)
+		return nil, fmt.Errorf("%w: %w", ErrUnreadable, err)
 	}
-	if !isObject(h.Current) {
-		if h.Current = nil; h.Digest != digest(o.state.tracked) {
-			return h, state{}, nil
-		}
-		h.Current = o.state.tracked
-	}
-	newest, err := stateOfRecord(o.kind, h.Current)
-	newest.marks, newest.digests = h.Marks, h.Digests
-	return h, newest, err
+	return h, nil
 }
 
 func (h *History) decodeRevisions(raw []json.RawMessage) error {

@@ -18,7 +18,7 @@ func TestAFieldOfAnEntryThatALaterReleaseAddedIsKept(t *testing.T) {
 }
 
 func TestAHistoryStartsWithTheGenerationThatItsObjectWillHave(t *testing.T) {
-	const start = `{"v":1,"generation":%d,`
+	const start = `{"v":3,"generation":%d,`
 	o := create(t, md())
 	assert.True(t, strings.HasPrefix(o.text(), fmt.Sprintf(start, 1)), o.text())
 
@@ -31,7 +31,7 @@ func TestAHistoryStartsWithTheGenerationThatItsObjectWillHave(t *testing.T) {
 	assert.True(t, strings.HasPrefix(o.text(), fmt.Sprintf(start, 7)), "a write that leaves the spec leaves the generation: %s", o.text())
 }
 
-// hostile are histories of nearly the 64 KiB that are read, each built to be slow in its own way.
+// hostile are histories of nearly the 64 KiB that are written, each built to be slow in its own way.
 func hostile() map[string]string {
 	build := func(current, prior string, revisions int) string {
 		var entries []string
@@ -87,7 +87,7 @@ func TestAHostileHistoryGetsInTheWayOfNoWrite(t *testing.T) {
 func TestAHistoryPastALimitIsUnreadable(t *testing.T) {
 	const head = `{"v":1,"apiVersion":"cluster.x-k8s.io/v1beta2","current":`
 	for words, text := range map[string]string{
-		"larger than 64 KiB":      head + `{"a":"` + filler(64*kib) + `"},"revisions":[{"revision":1}]}`,
+		"larger than 192 KiB":     head + `{"a":"` + filler(192*kib) + `"},"revisions":[{"revision":1}]}`,
 		"more than 256 revisions": head + `{},"revisions":[` + strings.Repeat(`{"revision":1},`, 256) + `{"revision":1}]}`,
 		"max depth":               head + strings.Repeat("[", 60*kib),
 		"after top-level value":   head + `{},"revisions":[{"revision":1}]}}`,

@@ -1,6 +1,8 @@
 package history
 
 import (
+	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -17,30 +19,73 @@ import (
 //
 // The error matches [ErrNone], [ErrUnreadable] or [ErrNewerFormat] if the
 // annotation is the cause.
-func Read(owner []byte) (*History, error) {
-	o, err := decodeObject(owner)
+func Read(object []byte) (*History, error) {
+	o, err := decodeObject(object)
 	if err != nil {
 		return nil, err
 	}
-	return o.read()
-}
-
-func (o *object) read() (*History, error) {
 	if o.isDerived() {
 		return nil, ErrNone
 	}
-	h, newest, err := o.history()
+	h, err := o.history()
 	if err != nil {
 		return nil, err
 	}
-	err = h.catchUp(newest, o, time.Time{})
+	h.follow(o, h.isAbout(o))
+	h.learnSecrets(o)
+	err = h.catchUp(o, time.Time{})
 	h.rawRevisions = nil
 	return h, err
 }
 
+// isAbout reports whether the object has the very generation and API version of the newest revision.
+func (h *History) isAbout(o *object) bool {
+	return h.Generation != 0 && h.Generation == o.Metadata.Generation && h.APIVersion == o.APIVersion
+}
+
+// follow ties a history to its object. Current stays nil only for a large object that has changed since the newest revision.
+func (h *History) follow(o *object, unchanged bool) {
+	h.recognise(o, unchanged)
+	if present := h.withSeals(o.state.tracked); h.Current == nil && h.Digest == digest(present) {
+		h.Current = present
+	}
+}
+
+// newest is the state of the newest revision. It is zero if only a digest of that was kept.
+func (h *History) newest(kind *kinds.Kind) (s state, err error) {
+	if h.Current != nil {
+		s, err = h.stateAt(kind, h.Revisions[0].Revision)
+	}
+	s.rolloutAfter = h.RolloutAfter
+	return s, err
+}
+
+// sealedState is an object's state as the record would have it, as far as the seals are known.
+func (h *History) sealedState(o *object) (state, error) {
+	s, err := stateOfRecord(o.kind, h.withSeals(o.state.tracked))
+	s.rolloutAfter = o.state.rolloutAfter
+	return s, err
+}
+
+// since says how an object differs from the newest revision, and returns the state of that.
+func (h *History) since(o *object) (d Difference, newest state, _ error) {
+	if bytes.Equal(h.withSeals(o.state.tracked), h.Current) && h.RolloutAfter == o.state.rolloutAfter && h.missed.Effect == "" {
+		return d, o.state, nil
+	}
+	newest, errNewest := h.newest(o.kind)
+	present, errPresent := h.sealedState(o)
+	if d = compare(o.kind, newest, present); newest.bootstrap == nil && h.missed.Effect != "" {
+		if d.AlsoChanged = slices.Concat(h.missed.AlsoChanged, d.AlsoChanged); d.Effect != Rollout {
+			d.Effect = h.missed.Effect
+		}
+	}
+	return d, newest, cmp.Or(errNewest, errPresent)
+}
+
 // catchUp adds an unobserved revision, if the object differs from the newest.
-func (h *History) catchUp(newest state, o *object, now time.Time) error {
-	d, entry := compare(o.kind, newest, o.state), Entry{Time: now, Unobserved: true}
+func (h *History) catchUp(o *object, now time.Time) error {
+	d, newest, err := h.since(o)
+	entry := Entry{Time: now, Unobserved: true}
 	if h.APIVersion != o.APIVersion {
 		entry.PriorAPIVersion, h.APIVersion = h.APIVersion, o.APIVersion
 		// Conversion can move a field that rolls Machines, but it leaves the generation alone.
@@ -48,38 +93,41 @@ func (h *History) catchUp(newest state, o *object, now time.Time) error {
 			d.Effect = InPlace
 		}
 	}
-	return h.add(entry, d, newest, o.state)
+	return cmp.Or(err, h.add(entry, d, newest, o))
 }
 
 // add completes an entry and makes it the newest revision, unless nothing differs.
-func (h *History) add(entry Entry, d Difference, from, to state) error {
+func (h *History) add(entry Entry, d Difference, from state, to *object) error {
 	if d.Effect == "" {
 		return nil
 	}
 	before := h.Current
-	if h.Version == contentFormat {
-		before = from.undoTarget(to)
+	if !to.kind.IsOwner() {
+		before = h.withSeals(from.undoTarget(to.state))
 	}
-	if entry.PriorLost = before == nil; !entry.PriorLost {
-		prior, err := jsonpatch.CreateMergePatch(to.tracked, before)
-		if err != nil {
-			return fmt.Errorf("computing the prior values: %w", err)
-		}
-		if string(prior) != "{}" {
-			entry.Prior = prior
-		}
+	entry.Revision, entry.Effect, entry.AlsoChanged, entry.PriorLost = h.Revisions[0].Revision+1, d.Effect, d.AlsoChanged, before == nil
+	err := entry.setPrior(h.withSeals(to.state.tracked), before)
+	h.push(entry, to.state)
+	return err
+}
+
+// setPrior notes the way from the fields of this revision to those of the one before, if those are known.
+func (e *Entry) setPrior(own, before json.RawMessage) (err error) {
+	if e.Prior = nil; before == nil {
+		return nil
 	}
-	entry.Revision, entry.Effect, entry.AlsoChanged = h.Revisions[0].Revision+1, d.Effect, d.AlsoChanged
-	h.push(entry, to)
+	if e.Prior, err = jsonpatch.CreateMergePatch(own, before); err != nil {
+		return fmt.Errorf("computing the prior values: %w", err)
+	}
+	if string(e.Prior) == "{}" {
+		e.Prior = nil
+	}
 	return nil
 }
 
 // push leaves the lists of a copy of h as they were.
 func (h *History) push(entry Entry, to state) {
-	h.Current, h.Marks, h.Digests = to.tracked, to.marks, to.digests
-	if h.Digest = ""; h.Version == contentFormat && len(to.tracked) > maxCurrent {
-		h.Digest = digest(to.tracked)
-	}
+	h.Current, h.RolloutAfter, h.missed = h.withSeals(to.tracked), to.rolloutAfter, Difference{}
 	h.Revisions = append([]Entry{entry}, h.Revisions...)
 	h.rawRevisions = append([]json.RawMessage{encode(entry)}, h.rawRevisions...)
 }
@@ -93,24 +141,35 @@ func (h *History) Entry(revision int64) (Entry, bool) {
 	return h.Revisions[i], true
 }
 
-// At rebuilds the tracked fields of a revision that is kept, and no others.
-// In a Cluster, a class or a template, a value that may be secret is a string that starts with "digest:".
+// At rebuilds the tracked fields of a revision that is kept, and no others. A value that
+// may be a secret is a stand-in, for which [History.Reveal] may find the value.
 func (h *History) At(revision int64) (json.RawMessage, error) {
 	kind, err := h.kind()
 	if err != nil {
 		return nil, err
 	}
 	s, err := h.stateAt(kind, revision)
-	if err != nil || kind.IsOwner() {
-		return s.tracked, err
+	if err != nil {
+		return nil, err
 	}
 	return plain(s.tracked)
+}
+
+// Fields are all that a history keeps of an object as it is, with a stand-in for each secret.
+func Fields(object []byte) (json.RawMessage, error) {
+	o, err := decodeObject(object)
+	if err != nil {
+		return nil, err
+	}
+	return plain(o.state.tracked)
 }
 
 func (h *History) stateAt(kind *kinds.Kind, revision int64) (_ state, err error) {
 	fields := h.Current
 	for _, entry := range h.Revisions {
-		if entry.Revision == revision {
+		if entry.Revision == revision && entry.BootstrapLost {
+			return stateWithoutBootstrap(kind, fields)
+		} else if entry.Revision == revision {
 			return stateOfRecord(kind, fields)
 		}
 		if entry.PriorLost {

@@ -19,6 +19,7 @@ func (h *History) Between(from, to int64) (Difference, error) {
 	if err := errors.Join(errFrom, errTo); err != nil {
 		return Difference{}, err
 	}
+	before.bootstrap = nil
 	d := compare(kind, before, after)
 	for _, entry := range h.Revisions {
 		if entry.Revision > min(from, to) && entry.Revision <= max(from, to) {

@@ -4,7 +4,10 @@ import (
 	"cmp"
 	"encoding/json"
 	"fmt"
+	"slices"
 	"strings"
+
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 const (
@@ -17,8 +20,10 @@ const (
 	contentMargin = 4 << 10
 	// usualSize keeps a history cheap: Cluster API copies it to each MachineSet.
 	usualSize = 16 << 10
-	// maxSize is the most that any release reads. A history grows to it only to keep its last change undoable.
+	// maxSize is what a history grows to, and only to keep its last change undoable.
 	maxSize = 64 << 10
+	// maxReadSize leaves room for a control plane, whose limits are twice as high, and for what a migration adds.
+	maxReadSize = 3 * maxSize
 	// undoable is how many revisions an undo needs: the newest, and the one to go back to.
 	undoable = 2
 
@@ -57,6 +62,8 @@ type layout struct {
 	revisions []json.RawMessage
 	// limit is the size that applies to this history, whatever room its object leaves.
 	limit int
+	// largest is the limit of a history that would otherwise not be undoable.
+	largest int
 }
 
 const layoutEnd = "]}"
@@ -65,9 +72,16 @@ func layOut(h History) layout {
 	if h.Revisions = []Entry{}; h.Digest != "" {
 		h.Current = nil
 	}
-	l := layout{head: strings.TrimSuffix(string(encode(h)), layoutEnd), revisions: h.rawRevisions, limit: usualSize}
-	if l.size(undoable) > usualSize {
-		l.limit = maxSize
+	l := layout{head: strings.TrimSuffix(string(encode(h)), layoutEnd), revisions: h.rawRevisions, limit: usualSize, largest: maxSize}
+	// A control plane's history holds its bootstrap configuration too.
+	if kind, _ := h.kind(); len(kind.With(kinds.Secret)) > 0 {
+		l.limit, l.largest = 2*usualSize, 2*maxSize
+	}
+	switch {
+	case h.migrated:
+		l.limit = maxReadSize
+	case l.size(undoable) > l.limit:
+		l.limit = l.largest
 	}
 	return l
 }
@@ -113,7 +127,8 @@ func (r *recording) revisionsThatFit(h *History) int {
 
 // keep leaves the stored history byte for byte, unless it arrives too long or the object has grown into its room.
 func (r *recording) keep(h *History) {
-	if len(r.text) > min(layOut(*h).limit, r.budget()) {
+	// A migration can leave a history above its limit, until the next revision.
+	if r.bootstrapLog = ""; len(r.text) > r.budget() || r.OldObject == nil && len(r.text) > layOut(*h).limit {
 		r.store(h)
 	}
 }
@@ -121,7 +136,11 @@ func (r *recording) keep(h *History) {
 // store makes as much of a history as fits the annotation's value, and warns of the rest.
 func (r *recording) store(h *History) {
 	fitted := layOut(*h).cutTo(r.budget())
-	r.text = fitted.String()
+	if oldest := h.Revisions[0].Revision - int64(len(fitted.revisions)) + 1; len(h.Plain) > 0 {
+		h.Plain = slices.DeleteFunc(slices.Clone(h.Plain), func(plain PlainValue) bool { return plain.Revision < oldest })
+		fitted.head = layOut(*h).head
+	}
+	r.text, r.bootstrapLog = fitted.String(), ""
 	switch kept, all := len(fitted.revisions), len(h.rawRevisions); kept {
 	case all:
 	case 0:
@@ -134,7 +153,7 @@ func (r *recording) store(h *History) {
 // shortage says which limit a history is up against, and what makes room.
 func (r *recording) shortage(h *History) string {
 	l := layOut(*h)
-	if r.budget() >= min(l.limit, l.size(len(l.revisions))) || l.size(undoable) > maxSize {
+	if r.budget() >= min(l.limit, l.size(len(l.revisions))) || l.size(undoable) > l.largest {
 		cause := fmt.Sprintf("the tracked fields and their earlier values outgrow the %d KiB of a history; keep large values out of %s", l.limit>>10, cmp.Or(r.object.kind.MachineTemplate, r.object.kind.Content.Path))
 		if r.Keep > DefaultKeep {
 			cause += ", or lower the server's --keep-revisions"

@@ -4,80 +4,92 @@ import (
 	"crypto/sha256"
 	"encoding/json"
 	"fmt"
-	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
+	"github.com/capiguard/capiguard/internal/keyed"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
-// state is everything about an object that makes a revision.
+// state is everything about an object that makes a revision. It holds a stand-in for each secret.
 type state struct {
-	// tracked are the tracked fields as the owner has them.
+	// tracked are the tracked fields in the stored form, which has keyed lists.
 	tracked json.RawMessage
-	// normalized are the same fields, less the values that mean "not set".
-	// Clients and API versions differ in which of those they send.
+	// normalized are the same fields, less the values that mean "not set", and less bootstrap.
+	// Clients and API versions differ in which of those they send. An owner's lists are not keyed.
 	normalized map[string]any
-	marks      Marks
-	digests    map[string]string
-	// kubeadmInOrder is a digest that also sees the order of arguments that
-	// replace no Machine. It is not stored, so only the state of an object has it.
-	kubeadmInOrder string
+	// bootstrap is an owner's inline bootstrap configuration, at its place in the object. It is nil if that is not known.
+	bootstrap    map[string]any
+	rolloutAfter string
 	// replicas are those of each pool of a Cluster, by its list and its name.
 	replicas map[listItem]any
 }
 
-// stateOfSpec takes a decoded spec apart.
-func stateOfSpec(kind *kinds.Kind, spec map[string]any) (s state) {
-	owner := map[string]any{"spec": spec}
-	if !kind.IsOwner() {
-		return stateOfContent(kind, owner)
+// trackedIn is an object with just the tracked fields of another, and its kind.
+func trackedIn(kind *kinds.Kind, object map[string]any) map[string]any {
+	paths := []kinds.Path{kind.Content.Path}
+	if kind.IsOwner() {
+		paths = kind.With(kinds.Tracked | kinds.Secret)
 	}
-	s.marks.RolloutAfter, _ = kind.RolloutAfter.In(owner).(string)
-	if kind.Cloner == kinds.ByKubeadm {
-		s.digestKubeadm(kind.InlineBootstrap.In(owner))
+	fields := only(object, paths...)
+	fields["kind"] = kind.Kind
+	return fields
+}
+
+// stateOfSpec takes a decoded spec apart. It also returns the secrets that the state leaves out.
+func stateOfSpec(kind *kinds.Kind, spec map[string]any) (state, secrets.Values) {
+	object := map[string]any{"spec": spec}
+	concealed, values := secrets.Conceal(trackedIn(kind, object))
+	s := stateOfFields(kind, concealed)
+	if kind.IsOwner() {
+		s.rolloutAfter, _ = kind.RolloutAfter.In(object).(string)
 	} else {
-		s.digests = map[string]string{}
-		// A field below another comes after it, and must not count for both.
-		for _, field := range slices.Backward(kind.Fields) {
-			if value := field.Path.In(owner); value != nil && kind.Has(field.Path.Names(), kinds.Secret) {
-				s.digests[string(field.Path)] = digest(value)
-				unstructured.RemoveNestedField(owner, field.Path.Names()...)
-			}
-		}
+		s.tracked = encode(s.normalized) // Replicas are kept only with a pool that is removed.
 	}
-	s.track(kind, owner)
-	return s
+	return s, values
 }
 
 // stateOfRecord reads the fields of a revision, and leaves only the tracked
 // ones: whoever creates an object can give it a history with any fields in it.
-func stateOfRecord(kind *kinds.Kind, fields json.RawMessage) (s state, err error) {
-	var owner map[string]any
-	if err := utiljson.Unmarshal(fields, &owner); err != nil {
-		return s, fmt.Errorf("%w: its fields: %w", ErrUnreadable, err)
-	}
-	if !kind.IsOwner() {
-		return stateOfKeyed(kind, owner), nil
-	}
-	s.track(kind, owner)
-	return s, nil
+func stateOfRecord(kind *kinds.Kind, fields json.RawMessage) (state, error) {
+	object, err := decodeRecord(fields)
+	return stateOfFields(kind, trackedIn(kind, object)), err
 }
 
-// track moves the tracked fields out of a decoded owner.
-func (s *state) track(kind *kinds.Kind, owner map[string]any) {
+// stateWithoutBootstrap is stateOfRecord for a revision whose bootstrap configuration was not recorded.
+func stateWithoutBootstrap(kind *kinds.Kind, fields json.RawMessage) (state, error) {
+	object, err := decodeRecord(fields)
 	for _, path := range kind.With(kinds.Secret) {
-		unstructured.RemoveNestedField(owner, path.Names()...)
+		unstructured.RemoveNestedField(object, path.Names()...)
 	}
-	fields := map[string]any{"spec": map[string]any{}}
-	for _, path := range kind.With(kinds.Tracked) {
-		if value := path.In(owner); value != nil {
-			_ = unstructured.SetNestedField(fields, value, path.Names()...) // Its parents are objects, as they are in owner.
-		}
-	}
-	s.tracked, s.normalized = encode(fields), fields
+	s := stateOfFields(kind, trackedIn(kind, object))
+	s.bootstrap = nil
+	return s, err
+}
 
+// decodeRecord turns stored fields back into the shape that their object has.
+func decodeRecord(fields json.RawMessage) (map[string]any, error) {
+	var decoded any
+	if err := utiljson.Unmarshal(fields, &decoded); err != nil {
+		return nil, fmt.Errorf("%w: its fields: %w", ErrUnreadable, err)
+	}
+	object, _ := keyed.Decode(decoded).(map[string]any)
+	return object, nil
+}
+
+// stateOfFields takes over what trackedIn returned, once that is concealed.
+func stateOfFields(kind *kinds.Kind, fields map[string]any) state {
+	delete(fields, "kind")
+	stored, _ := keyed.Encode(fields).(map[string]any)
+	if !kind.IsOwner() {
+		return stateOfContent(kind, stored)
+	}
+	s := state{tracked: encode(stored), normalized: fields, bootstrap: only(fields, kind.With(kinds.Secret)...)}
+	for _, path := range kind.With(kinds.Secret) {
+		unstructured.RemoveNestedField(fields, path.Names()...)
+	}
 	for _, path := range kind.With(kinds.ZeroIsUnset) {
 		if parent, name := locate(fields, path); parent[name] == int64(0) {
 			delete(parent, name)
@@ -89,6 +101,27 @@ func (s *state) track(kind *kinds.Kind, owner map[string]any) {
 			delete(parent, name)
 		}
 	}
+	return s
+}
+
+// only is an object with just some fields of another, which it shares.
+func only(object map[string]any, paths ...kinds.Path) map[string]any {
+	fields := map[string]any{"spec": map[string]any{}}
+	for _, path := range paths {
+		value, parent := path.In(object), fields
+		if value == nil {
+			continue
+		}
+		names := path.Names()
+		for _, name := range names[:len(names)-1] {
+			if parent[name] == nil {
+				parent[name] = map[string]any{}
+			}
+			parent = parent[name].(map[string]any)
+		}
+		parent[names[len(names)-1]] = value
+	}
+	return fields
 }
 
 // locate returns the object that holds a field, or nil, and the field's name.
@@ -109,4 +142,5 @@ func encode(value any) json.RawMessage {
 	return text
 }
 
+// digest is fast, so one that is stored must cover no secret.
 func digest(value any) string { return fmt.Sprintf("%.16x", sha256.Sum256(encode(value))) }

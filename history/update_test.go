@@ -23,7 +23,7 @@ func TestAnUpdateContinuesTheStoredHistoryAlone(t *testing.T) {
 		"the history is edited by hand":     stored.annotate(history.Annotation, strings.ReplaceAll(stored.text(), "ana", "eve")),
 		"the counter is edited by hand":     stored.annotate(history.RevisionAnnotation, "99"),
 		"the request's copy is unreadable":  stored.annotate(history.Annotation, "{"),
-		"the request claims a newer format": stored.annotate(history.Annotation, `{"v":2}`),
+		"the request claims a newer format": stored.annotate(history.Annotation, `{"v":4}`),
 		"we are reinvoked on our own stamp": changed.tier("t3"),
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -101,9 +101,10 @@ func TestAChangeThatGotPastUs(t *testing.T) {
 		_, result := admit(t, missed, md())
 		assert.Equal(t, []int64{2, 3}, numbers(result.Added))
 	})
-	t.Run("is noticed in a field that is not kept", func(t *testing.T) {
+	t.Run("is noticed in the bootstrap configuration", func(t *testing.T) {
 		h := read(t, create(t, kcp()).set(apiServerArgs, sortedArgs))
-		assert.Equal(t, history.Entry{Revision: 2, Effect: history.Rollout, Unobserved: true, AlsoChanged: []string{kubeadm}}, h.Revisions[0])
+		assert.Equal(t, history.Entry{Revision: 2, Effect: history.Rollout, Unobserved: true, AlsoChanged: []string{kubeadm}},
+			withoutPriors(h.Revisions[0])[0])
 	})
 }
 

@@ -33,7 +33,7 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 	// Any refusal may quote the probe's name, which contains made-up ones.
 	withoutProbeName := strings.ReplaceAll(r.words, sent.GetName(), "")
 	lookedUpClone := clone.Role == Machine && strings.Contains(r.words, `"`+sent.GetName()+`" not found`)
-	r.words = redact(r.words, sent)
+	r.words = s.redactor(sent).Quoted(r.words)
 
 	doubt := func(cause Cause, why string) Finding { return clone.unchecked(cause, why+": "+r.String()) }
 	switch {

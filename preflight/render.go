@@ -14,7 +14,9 @@ import (
 	"sigs.k8s.io/cluster-api/exp/topology/scope"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/isolate"
+	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -60,14 +62,22 @@ func render(ctx context.Context, in renderInput) (*scope.ClusterState, error) {
 	case err != nil:
 		return nil, err
 	case out.InvalidVariables != "":
-		return nil, fmt.Errorf("%w: %s", ErrInvalidVariables, out.InvalidVariables)
+		return nil, fmt.Errorf("%w: %s", ErrInvalidVariables, in.redact(out.InvalidVariables))
 	case out.FailedPatch != "":
-		return nil, fmt.Errorf("%w: %s", ErrPatchFailed, out.FailedPatch)
+		return nil, fmt.Errorf("%w: %s", ErrPatchFailed, in.redact(out.FailedPatch))
 	case out.Failure != "":
-		return nil, errors.New(out.Failure)
+		return nil, errors.New(in.redact(out.Failure))
 	default:
 		return out.State, in.readErr
 	}
+}
+
+// redact takes the variables and the values of the class out of Cluster API's words.
+func (in renderInput) redact(words string) string {
+	// Cluster API's own types always convert.
+	cluster, _ := capi.Untyped(capi.Cluster, in.Cluster)
+	class, _ := capi.Untyped(capi.ClusterClass, in.Class)
+	return secrets.NewRedactor(cluster.Object, class.Object).Quoted(words)
 }
 
 // generate runs in the child process.

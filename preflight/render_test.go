@@ -78,7 +78,7 @@ func TestRenderSaysWhyItFailed(t *testing.T) {
 		words  string
 	}{
 		{"a patch fails", withPatch("", `{{ fail "no" }}`), preflight.ErrPatchFailed, `patch "suspect"`},
-		{"a patch's output is long and is no YAML", withPatch("", `{{ repeat 100000 "a" }}: [`), preflight.ErrPatchFailed, "aaa…"},
+		{"a patch's output is long and is no YAML", withPatch("", `{{ repeat 100000 "a" }}: [`), preflight.ErrPatchFailed, "rendered template: [redacted]"},
 		{"a template is missing", func(t *preflight.Topology) { t.Templates = t.Templates[1:] }, preflight.ErrClassIncomplete, "standard-machine"},
 		{"a variable is missing too", func(t *preflight.Topology) { t.Templates, t.Cluster.Spec.Topology.Variables = nil, nil }, preflight.ErrInvalidVariables, "diskThroughput"},
 	} {

@@ -8,6 +8,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // Subject is what to check.
@@ -22,6 +23,22 @@ type Subject struct {
 	OnlyGivenTemplates bool
 	// Roles limits the check to some of the clones. Empty means all.
 	Roles []Role
+}
+
+// redactor knows the values that a refusal of an object of the subject may quote. Its words go on to conditions, Events and logs.
+func (s Subject) redactor(sent *unstructured.Unstructured) *secrets.Redactor {
+	r := secrets.NewRedactor(sent.Object)
+	for _, other := range append([]*unstructured.Unstructured{s.Owner}, s.Templates...) {
+		if other != nil {
+			r.Add(other.Object)
+		}
+	}
+	// A patch can copy a secret variable to any field.
+	if s.Cluster != nil && s.Cluster.Spec.Topology.IsDefined() {
+		cluster, _ := capi.Untyped(capi.Cluster, s.Cluster) // Cluster API's own types always convert.
+		r.Add(cluster.Object)
+	}
+	return r
 }
 
 // RoleOf tells by its name what a kind of template is cloned for, if for Machines at all.

@@ -17,7 +17,7 @@ import (
 func (g *guard) history(_ context.Context, r admission.Request) (admission.Response, error) {
 	result, err := history.Record(history.Write{
 		Object: r.Object.Raw, OldObject: r.OldObject.Raw, Converted: r.RequestKind != nil && r.RequestKind.Version != r.Kind.Version,
-		DryRun: isDryRun(r), User: r.UserInfo.Username, Manager: fieldManager(r), Time: time.Now(), Keep: g.KeepRevisions, KeepBootstrap: true,
+		DryRun: isDryRun(r), User: r.UserInfo.Username, Manager: fieldManager(r), Time: time.Now(), Keep: g.KeepRevisions,
 	})
 	for _, entry := range result.Added {
 		g.Metrics.CountRevision(r.Kind.Kind, entry.Effect, entry.Unobserved)

@@ -22,9 +22,9 @@ webhooks:
       object.spec.exists(f, !(f in ['replicas']) && object.spec[?f] != oldObject.spec[?f]) ||
       oldObject.spec.exists(f, !(f in object.spec)) ||
       ['capiguard.io/history', 'capiguard.io/revision', 'capiguard.io/bootstrap-history'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a]) ||
-      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,') ||
+      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":3,') ||
       object.metadata.annotations.map(a, a in ['capiguard.io/history', 'capiguard.io/bootstrap-history'] ? 0 : size(a) + size(bytes(object.metadata.annotations[a]))).sum() > 12288 ||
-      !request.?dryRun.orValue(false) && !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":1,"generation":' + string(oldObject.metadata.generation) + ',')
+      !request.?dryRun.orValue(false) && !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":3,"generation":' + string(oldObject.metadata.generation) + ',')
     name: may-change-the-history
   matchPolicy: Equivalent
   name: history.capiguard.io
@@ -74,7 +74,7 @@ webhooks:
       oldObject == null ||
       object.?spec != oldObject.?spec ||
       object.metadata.?annotations != oldObject.metadata.?annotations ||
-      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').contains(',"generation":' + string(oldObject.metadata.generation) + ',"apiVersion"')
+      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":3,"generation":' + string(oldObject.metadata.generation) + ',')
     name: may-change-the-history
   matchPolicy: Equivalent
   name: core.history.capiguard.io
@@ -141,7 +141,7 @@ webhooks:
       oldObject == null ||
       object.?spec != oldObject.?spec ||
       object.metadata.?annotations != oldObject.metadata.?annotations ||
-      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').contains(',"generation":' + string(oldObject.metadata.generation) + ',"apiVersion"')
+      !oldObject.metadata.?annotations[?'capiguard.io/history'].orValue('').startsWith('{"v":3,"generation":' + string(oldObject.metadata.generation) + ',')
     name: may-change-the-history
   matchPolicy: Equivalent
   name: providers.history.capiguard.io

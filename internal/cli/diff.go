@@ -95,7 +95,7 @@ func (s *session) diff(ctx context.Context, object *timeline.Object, from, to in
 			return nil
 		}
 	}
-	if err := cmp.Or(undo.Kept(h.History, from), undo.Kept(h.History, to)); err != nil {
+	if err := cmp.Or(undo.Kept(h, from), undo.Kept(h, to)); err != nil {
 		return err
 	}
 	_, errBootstrap := h.BootstrapChanges(from, to)

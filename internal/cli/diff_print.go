@@ -13,6 +13,7 @@ import (
 	"github.com/aymanbagabas/go-udiff"
 	"sigs.k8s.io/yaml"
 
+	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -43,9 +44,17 @@ func asYAML(fields json.RawMessage) (string, error) {
 	return lines.String(), err
 }
 
+// masked makes fields from a history fit to print. It marks each secret that the earlier ones, which may be nil, do not have.
+func masked(earlier, fields json.RawMessage) json.RawMessage {
+	if fields == nil {
+		return nil
+	}
+	return json.RawMessage(secrets.Mask(string(earlier), string(fields)))
+}
+
 func printDiff(w io.Writer, fromLabel, toLabel string, from, to json.RawMessage) error {
-	before, errBefore := asYAML(from)
-	after, errAfter := asYAML(to)
+	before, errBefore := asYAML(masked(nil, from))
+	after, errAfter := asYAML(masked(from, to))
 	if err := errors.Join(errBefore, errAfter); err != nil {
 		return err
 	}

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
-	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/memo"
 	"github.com/capiguard/capiguard/internal/cli/timeline"
@@ -153,16 +152,15 @@ func (s *session) showRevision(object *timeline.Object, number int64, output *ch
 		return err
 	}
 	revisions, err := object.Revisions()
-	if err := cmp.Or(err, undo.Kept(object.History.History, number)); err != nil {
+	if err := cmp.Or(err, undo.Kept(object.History, number)); err != nil {
 		return err
 	}
 	r := revisionOf(revisions[number-revisions[0].Revision], "")
-	if r.Fields, err = object.FieldsAt(number, true); errors.Is(err, history.ErrLost) {
-		r.Fields, err = object.FieldsAt(number, false)
-	}
+	fields, err := object.FieldsAt(number, true)
 	if err != nil {
 		return err
 	}
+	r.Fields = masked(nil, fields)
 	if output.isData() {
 		return printData(s.stdout, output.value, r)
 	}
@@ -178,7 +176,7 @@ func (s *session) showRevision(object *timeline.Object, number int64, output *ch
 	if err := printTable(s.stdout, rows); err != nil {
 		return err
 	}
-	fields, err := asYAML(r.Fields)
-	fmt.Fprint(s.stdout, "\n", fields)
+	shown, err := asYAML(r.Fields)
+	fmt.Fprint(s.stdout, "\n", shown)
 	return err
 }

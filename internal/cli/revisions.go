@@ -54,6 +54,7 @@ func revisionOf(e *timeline.Revision, cluster string) revision {
 		Effect: e.Effect, Unobserved: e.Unobserved, AlsoChanged: e.AlsoChanged, ValuesLost: e.Lost,
 	}
 	for _, c := range e.Changes {
+		c.From, c.To = masked(nil, c.From), masked(c.From, c.To)
 		r.Changes = append(r.Changes, change{c.Field(), c})
 	}
 	if by := e.CausedBy; by != nil {

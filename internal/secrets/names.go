@@ -2,83 +2,103 @@ package secrets
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/utils/lru"
 )
+
+// traits are what the name of a field, an argument or a variable says about its value.
+type traits struct {
+	secret bool
+	// zone is the one that the name opens, or typed.
+	zone zone
+	// aboutMachines is for the typed parts of an object that otherwise holds bootstrap configuration.
+	aboutMachines bool
+	// reference is for an object that names a Secret.
+	reference bool
+	// prose has several lines, and is no file.
+	prose bool
+	// mayLookRandom is for identifiers, checksums and public keys.
+	mayLookRandom bool
+	address       bool
+	// choice names one of a program's own features, and setting does so in a field of a bootstrap configuration.
+	choice, setting bool
+	// resource names an image, a size or a location.
+	resource bool
+}
+
+// anyOf matches a name whose words are in lower case, with a hyphen between them.
+func anyOf(patterns ...string) *regexp.Regexp { return regexp.MustCompile(strings.Join(patterns, "|")) }
 
 var (
-	word = regexp.MustCompile(`[A-Z]?[a-z0-9]+|[A-Z]+`)
-	// These are looked for in a name's words, joined and in lower case: anywhere, and at its end.
-	secretParts   = []string{"password", "passwd", "passphrase", "secret", "token", "credential", "command", "userdata", "customdata", "cloudconfig", "additionalconfig", "configpatches", "strategicpatches"}
-	secretEndings = []string{"script", "scripts", "apikey", "accesskey", "privatekey", "licensekey", "sshkey"}
-	secretWords   = sets.New("pass", "pwd", "creds", "cmd", "pin", "psk", "dsn")
-	// pointerWords end the name of something that only points to a secret, or describes one.
-	pointerWords = sets.New("name", "names", "ref", "refs", "from", "file", "path", "dir", "namespace", "type", "format", "backend", "seconds", "ttl")
-	// openKeys come before "key" in the names of keys that are no secret.
-	openKeys = sets.New("public", "authorized", "topology", "label")
+	secretName = anyOf(
+		`passw|pass-?phrase|secret|token|credential|protected|connection-?string|role-?id|webhook-url`,
+		`command|scripts?$|(user|custom|vendor)-?data|cloud-?config|additional-config|(config|strategic)-patches|data-?source`,
+		`(^|-)(pass|pwd?|creds?|cmd|pin|psk|dsn|salt|bearer|sas|pat)(-|$)|(^|-)(auth|authorization|cookie)$`,
+		`(api|access|private|license|ssh|auth)-?key|-keys?$|^(content|data|string-data)$`)
+	// pointerName only points to a secret, describes one, or is that of a key that is no secret.
+	pointerName = anyOf(
+		`(^|-)(names?|refs?|from|files?|path|dir|namespace|type|format|backend|provider|prefix|arn|mode|count)$`,
+		`(^|-)(seconds|ttl|timeout|duration|expiration|period)$|(public|authorized|topology|label)-keys?$`)
 
-	// password finds one in a URL or in an argument.
-	password = regexp.MustCompile(`(?i)://[^/\s:@]*:[^/\s@]+@|(passw(or)?d|token|secret|[-_]key)=[^\s{]`)
-	// prose are the members that have several lines and are no file.
-	prose = sets.New("description", "enabledIf", "message", "rule")
+	publicZone      = anyOf(`^(labels|match-labels|match-expressions|taints)$`)
+	environmentZone = anyOf(`(^|-)(envs?|env-vars|environment(-variables)?)$`)
+	userNamedZone   = anyOf(
+		`(^|-)(annotations|variables|overrides|tags|settings|parameters|properties|values|headers|attributes|extensions)$`,
+		`-metadata$|^custom-|^extra-(config|specs)$`)
+	bootstrapZone = anyOf(`(^|-)(args?|arguments|flags|options|config|configuration|config-spec|cloud-init|ignition)$`)
+	aboutMachines = anyOf(`^(api-version|kind|metadata|status|machine-|infrastructure-template|rollout|remediation|update-strategy)`)
 
-	templateAction = regexp.MustCompile(`(?s)\{\{.*?\}\}`)
-	identifier     = regexp.MustCompile(`[A-Za-z][\w-]*`)
-	// unnamedValue is a patch's path to the value of an argument or a variable, whose name it does not show.
-	unnamedValue = regexp.MustCompile(`/\d+/value$`)
+	referenceName = anyOf(`(^|-)(secret|ref|config-map)$`)
+	proseName     = anyOf(`^(description|enabled-if|message|rule)$`)
+	randomName    = anyOf(
+		`(public|authorized)-keys?$|(^|-)(checksum|hash|hashes|digest|sha\d*|commit|revision|thumbprint|fingerprint|arn|uid)(-|$)`,
+		`(^|-)(network|subnet|vpc|group|project|tenant|subscription|cluster|pool|client)s?(-ids?)?$`)
+	addressName = anyOf(`(^|-)(proxy|url|addr|address|host|endpoint|server)s?$`)
+	choiceName  = anyOf(
+		`(^|-)(gates|plugins|labels|taints|cipher-suites|cloud-provider|authorization-mode|runtime-config|tls-min-version)$`,
+		`(^|-)(eviction-(hard|soft)|(kube|system)-reserved|skip-phases|ignore-preflight-errors|(disable|disabled)-components)$`)
+	settingName = anyOf(
+		`^(type|format|encoding|owner|controllers|disable|cni|filesystem|table-type)$|-(type|policy|driver|algorithm)$`)
+	resourceName = anyOf(
+		`(^|-)(image|ami)(-(id|name|repository|tag|version))?$|(instance|machine)-type$|vm-size$|(^|-)flavor$`,
+		`(^|-)(region|zone|location|failure-domain|ssh-key-name)s?$`)
+
+	// wordBreak finds where a word of a name begins, also after an acronym as in rootCAKey.
+	wordBreak = regexp.MustCompile(`([a-z\d])([A-Z])|([A-Z])([A-Z][a-z]{2})`)
+	notInWord = regexp.MustCompile(`[^a-z\d]+`)
+
+	// knownNames spare each write the regular expressions: objects use the same few hundred names.
+	knownNames = lru.New(4096)
 )
 
-// suggestsSecret judges the name of a field, a variable, an argument or an environment variable.
-func suggestsSecret(name string) bool {
-	words := word.FindAllString(name, -1)
-	for i := range words {
-		words[i] = strings.ToLower(words[i])
+// maxName keeps the names of a hostile object from filling the memory. No API has a longer one.
+const maxName = 320
+
+func traitsOf(name string) traits {
+	if known, found := knownNames.Get(name); found {
+		return known.(traits)
 	}
-	last := len(words) - 1
-	switch {
-	case last < 0, pointerWords.Has(words[last]):
-		return false
-	case last > 0 && (words[last] == "key" || words[last] == "keys"):
-		return !openKeys.Has(words[last-1])
-	default:
-		joined := strings.Join(words, "")
-		return words[last] == "auth" || joined == "content" || joined == "data" || secretWords.HasAny(words...) ||
-			slices.ContainsFunc(secretParts, func(part string) bool { return strings.Contains(joined, part) }) ||
-			slices.ContainsFunc(secretEndings, func(ending string) bool { return strings.HasSuffix(joined, ending) })
+	words := strings.ToLower(wordBreak.ReplaceAllString(name, "$1$3-$2$4"))
+	words = strings.Trim(notInWord.ReplaceAllString(words, "-"), "-")
+	t := traits{
+		secret:        secretName.MatchString(words) && !pointerName.MatchString(words),
+		aboutMachines: aboutMachines.MatchString(words), reference: referenceName.MatchString(words), prose: proseName.MatchString(words),
+		mayLookRandom: randomName.MatchString(words), address: addressName.MatchString(words),
+		choice: choiceName.MatchString(words), setting: settingName.MatchString(words), resource: resourceName.MatchString(words),
 	}
-}
-
-// looksSecret judges a value whose name says nothing. Text of several lines is a file, a script or a key.
-func looksSecret(name, value string) bool {
-	return strings.Contains(strings.TrimSpace(value), "\n") && !prose.Has(name) || holdsCredential(value)
-}
-
-// holdsCredential spares most text the regular expression, which is slow enough to be felt on a large class.
-func holdsCredential(text string) bool {
-	return strings.ContainsAny(text, "@=") && password.MatchString(text) || strings.Contains(strings.ToUpper(text), "PRIVATE KEY")
-}
-
-// tellsNothing is for the values of switches, such as that of enable-bootstrap-token-auth.
-func tellsNothing(value string) bool { return value == "" || value == "true" || value == "false" }
-
-// isReference recognises an object that only names a Secret.
-func isReference(name string, object map[string]any) bool {
-	for key := range object {
-		if key != "name" && key != "key" && key != "namespace" {
-			return false
+	for opened, pattern := range []*regexp.Regexp{bootstrap: bootstrapZone, userNamed: userNamedZone, environment: environmentZone, public: publicZone} {
+		if pattern != nil && pattern.MatchString(words) {
+			t.zone = zone(opened)
 		}
 	}
-	return object["name"] != nil && (name == "secret" || strings.HasSuffix(name, "Ref") || strings.HasSuffix(name, "Secret"))
+	if len(name) <= maxName {
+		knownNames.Add(strings.Clone(name), t)
+	}
+	return t
 }
 
-// writesSecret judges the path of a class's patch.
-func writesSecret(target string) bool {
-	return unnamedValue.MatchString(target) || slices.ContainsFunc(strings.Split(target, "/"), suggestsSecret)
-}
-
-// templateHoldsSecret judges a patch's template by the names in the text that it writes.
-func templateHoldsSecret(template string) bool {
-	return holdsCredential(template) || slices.ContainsFunc(identifier.FindAllString(templateAction.ReplaceAllString(template, " "), -1), suggestsSecret)
+// describes reports whether a value is the harmless thing that its name promises.
+func (t traits) describes(value string, in zone) bool {
+	return t.resource && isResource(value) || (t.choice || t.setting && in == bootstrap) && isChoices(value)
 }

@@ -7,12 +7,12 @@ import (
 	"errors"
 	"fmt"
 
-	jsonpatch "github.com/evanphx/json-patch/v5"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -33,7 +33,7 @@ func Refuse(format string, args ...any) error { return Refusal(fmt.Sprintf(forma
 type Object struct {
 	*unstructured.Unstructured
 	// History is nil if Err says why there is none.
-	History *history.Whole
+	History *history.History
 	Err     error
 }
 
@@ -41,7 +41,7 @@ type Object struct {
 func Open(object *unstructured.Unstructured) *Object {
 	o := &Object{Unstructured: object}
 	encoded, _ := object.MarshalJSON() // It was decoded from JSON.
-	h, err := history.ReadWhole(encoded)
+	h, err := history.Read(encoded)
 	switch name := capi.Short(object); {
 	case err == nil:
 		o.History = h
@@ -72,19 +72,21 @@ func (o *Object) Short() string { return capi.Short(o.Unstructured) }
 // Newest is the number of the present revision.
 func (o *Object) Newest() int64 { return o.History.Revisions[0].Revision }
 
-// FieldsAt are the fields of a revision, with its inline bootstrap configuration if withBootstrap.
+// FieldsAt are the fields of a revision, with its inline bootstrap configuration if withBootstrap and that was recorded.
 func (o *Object) FieldsAt(revision int64, withBootstrap bool) (json.RawMessage, error) {
 	fields, err := o.History.At(revision)
 	if errors.Is(err, history.ErrLost) {
 		return nil, Refuse("%s: %v", o.Short(), err)
-	} else if err != nil || !withBootstrap {
+	} else if err != nil || withBootstrap {
 		return fields, err
 	}
-	bootstrap, err := o.History.BootstrapAt(revision)
-	if bootstrap == nil {
-		return fields, err
+	var decoded map[string]any
+	err = utiljson.Unmarshal(fields, &decoded)
+	for _, path := range o.Kind().With(kinds.Secret) {
+		unstructured.RemoveNestedField(decoded, path.Names()...)
 	}
-	return jsonpatch.MergePatch(fields, bootstrap)
+	fields, _ = json.Marshal(decoded) // It was decoded from JSON.
+	return fields, err
 }
 
 // Fields are those that a history keeps of an object as it is, with no secret.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"path"
-	"reflect"
 	"slices"
 
 	corev1 "k8s.io/api/core/v1"
@@ -16,7 +15,6 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // holdsDefiningField tells who applies a whole object from a tool that applies a few
@@ -81,7 +79,7 @@ func updateLastApplied(ctx context.Context, before, after *unstructured.Unstruct
 	}
 	text, err := last.MarshalJSON()
 	// An annotation that kubectl has not made is not worth a secret, or much of the room for annotations.
-	if err != nil || lastApplied(before) == "" && (len(text) > maxNewLastApplied || !reflect.DeepEqual(secrets.Conceal(last.Object["spec"]), last.Object["spec"])) {
+	if err != nil || lastApplied(before) == "" && (len(text) > maxNewLastApplied || holdsSecret(last)) {
 		return err
 	}
 	return unstructured.SetNestedField(after.Object, string(text), "metadata", "annotations", corev1.LastAppliedConfigAnnotation)

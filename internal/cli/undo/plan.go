@@ -72,7 +72,7 @@ type planner struct {
 	client  client.Client
 	prober  *probe.Prober
 	kind    *kinds.Kind
-	history *history.Whole
+	history *history.History
 	// owner is as it is, and restored as it will be. Either may be a Cluster, a class or a template too.
 	owner, restored *unstructured.Unstructured
 	// cluster is nil if there is none, or if errCluster says why it could not be read.
@@ -143,7 +143,7 @@ func (p *planner) choose(ctx context.Context) error {
 	if p.Options.To == 0 && len(p.history.Revisions) == 1 {
 		return refuse("%s has no earlier revision: only %d is kept", capi.Short(p.owner), p.From)
 	}
-	if err := Kept(p.history.History, p.Plan.To); err != nil {
+	if err := Kept(p.history, p.Plan.To); err != nil {
 		return err
 	}
 	for _, entry := range p.history.Revisions {
@@ -175,7 +175,8 @@ func (p *planner) applyChanges() (err error) {
 }
 
 func (p *planner) chooseInOwner(ctx context.Context, difference history.Difference) error {
-	changes, isBootstrap := difference.Changes, func(field string) bool { return p.kind.Has(kinds.Path(field).Names(), kinds.Secret) }
+	changes := p.revealChanges(ctx, difference.Changes)
+	isBootstrap := func(field string) bool { return p.kind.Has(kinds.Path(field).Names(), kinds.Secret) }
 	for _, field := range difference.AlsoChanged {
 		if !isBootstrap(field) {
 			p.leftOut = append(p.leftOut, field+notKept)

@@ -35,13 +35,13 @@ func mayChangeHistory(owners []*kinds.Kind) admissionv1.MatchCondition {
 		fmt.Sprintf("object.spec.exists(f, !(f in %s) && object.spec[?f] != oldObject.spec[?f])", celList(scaleFields(owners)...)),
 		"oldObject.spec.exists(f, !(f in object.spec))",
 		celList(history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation)+".exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])",
-		// There is no history yet.
-		"!"+stored+`.startsWith('{"v":1,')`,
+		// There is no history yet, or it is to be migrated.
+		"!"+stored+`.startsWith('{"v":3,')`,
 		// Other annotations may need the history's room.
 		fmt.Sprintf("object.metadata.annotations.map(a, a in %s ? 0 : size(a) + size(bytes(object.metadata.annotations[a]))).sum() > 12288",
 			celList(history.Annotation, history.BootstrapAnnotation)),
 		// A generation that has moved on since the history was written may hide a change that we missed. A dry run records no such change.
-		"!request.?dryRun.orValue(false) && !"+stored+`.startsWith('{"v":1,"generation":' + string(oldObject.metadata.generation) + ',')`,
+		"!request.?dryRun.orValue(false) && !"+stored+`.startsWith('{"v":3,"generation":' + string(oldObject.metadata.generation) + ',')`,
 	)
 }
 
@@ -63,8 +63,9 @@ var (
 		"oldObject == null",
 		"object.?spec != oldObject.?spec",
 		"object.metadata.?annotations != oldObject.metadata.?annotations",
-		// There is no history yet, or it may have missed a change.
-		fmt.Sprintf(`!oldObject.metadata.?annotations[?'%s'].orValue('').contains(',"generation":' + string(oldObject.metadata.generation) + ',"apiVersion"')`, history.Annotation),
+		// There is no history yet, or it is to be migrated, or it may have missed a change.
+		fmt.Sprintf(`!oldObject.metadata.?annotations[?'%s'].orValue('')`, history.Annotation)+
+			`.startsWith('{"v":3,"generation":' + string(oldObject.metadata.generation) + ',')`,
 	)
 )
 

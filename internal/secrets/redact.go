@@ -1,0 +1,234 @@
+package secrets
+
+import (
+	"cmp"
+	"encoding/base64"
+	"encoding/json"
+	"fmt"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Redacted takes the place of a value in a message.
+const Redacted = "[redacted]"
+
+// shortest is the length from which text in a message cannot be part of a value by chance.
+const shortest = 8
+
+var (
+	// termPattern finds a run of the characters that a message does not use to set a value apart.
+	termPattern = regexp.MustCompile("[^\\s\"'`\\\\,;:=(){}\\[\\]<>…]+")
+	plainWord   = regexp.MustCompile(`^([A-Z]?[a-z]{1,15}|[A-Z]{1,6})$`)
+	// quotedTemplate is how Cluster API quotes a patch's template, and what that rendered. Our own limit may have cut it short.
+	quotedTemplate = regexp.MustCompile(`(?s)( template: )"(?:[^"\\]|\\.)*"?`)
+	// variableDefault is what a ${VARIABLE} stands for when it is not set.
+	variableDefault = regexp.MustCompile(`(\$\{\w+:?[=-])[^}]+`)
+	leadingKey      = regexp.MustCompile(`^(- )?[\w./-]+: `)
+)
+
+// Redactor takes the values of some objects out of what is printed about them. It is not safe for concurrent use.
+type Redactor struct {
+	// IsPublished, if set, reports whether a [FreeForm] value is no secret because everyone can read it elsewhere.
+	IsPublished func(value string) bool
+
+	// hidden are the values that are not [Open].
+	hidden map[string]Class
+	// open are the terms of the other values, and of the names of all members.
+	open map[string]bool
+	// spelt has the spellings of each hidden value that a message has been searched for.
+	spelt map[string][]string
+}
+
+// NewRedactor knows the values of decoded objects.
+func NewRedactor(objects ...map[string]any) *Redactor {
+	r := &Redactor{hidden: map[string]Class{}, open: map[string]bool{}, spelt: map[string][]string{}}
+	for _, object := range objects {
+		r.Add(object)
+	}
+	return r
+}
+
+// Add takes in the values of a decoded object, which may be nil.
+func (r *Redactor) Add(object map[string]any) {
+	metadata, _ := object["metadata"].(map[string]any)
+	annotations, _ := metadata["annotations"].(map[string]any)
+	top := Top(object)
+	for name, member := range object {
+		if name != "metadata" && name != "status" {
+			r.add(top.Member(object, name), name, member)
+		}
+	}
+	for name, member := range metadata {
+		if name != "annotations" && name != "managedFields" {
+			r.add(Place{zone: public}, name, member)
+		}
+	}
+	for name, value := range annotations {
+		r.addAnnotation(name, value)
+	}
+}
+
+// addAnnotation reads a copy of the object as the object that it is, and leaves out our own record of it.
+func (r *Redactor) addAnnotation(name string, value any) {
+	var copied map[string]any
+	switch text, _ := value.(string); {
+	case strings.HasPrefix(name, "capiguard.io/"):
+	case strings.HasPrefix(text, `{"apiVersion"`) && json.Unmarshal([]byte(text), &copied) == nil:
+		r.Add(copied)
+	default:
+		r.add(Place{zone: userNamed}.named(name), name, value)
+	}
+}
+
+func (r *Redactor) add(at Place, name string, value any) {
+	r.open[name] = true
+	switch value := value.(type) {
+	case map[string]any:
+		for name, member := range value {
+			r.add(at.Member(value, name), name, member)
+		}
+	case []any:
+		for i, item := range value {
+			r.add(at.Item(value, i), name, item)
+		}
+	default:
+		text := fmt.Sprint(value)
+		if class := at.Judge(value); class != Open {
+			r.hidden[text] = max(r.hidden[text], class)
+		} else if !r.open[text] {
+			for _, part := range append(termPattern.FindAllString(text, -1), text) {
+				r.open[part] = true
+			}
+		}
+	}
+}
+
+// Shows reports whether a value that has a class where it stands may be printed. A patch can copy a secret to any place.
+func (r *Redactor) Shows(value string, class Class) bool {
+	if class == Secret || class == FreeForm && !r.isPublished(value) {
+		return false
+	}
+	for secret, class := range r.hidden {
+		if class == Secret && (secret == value && !isHarmless(value) || len(secret) >= shortest && strings.Contains(value, secret)) {
+			return false
+		}
+	}
+	return true
+}
+
+func (r *Redactor) isPublished(value string) bool {
+	return r.IsPublished != nil && r.IsPublished(value)
+}
+
+// hides reports whether one of the values that are not open must stay out of messages.
+func (r *Redactor) hides(value string) bool {
+	return r.hidden[value] == Secret || !r.open[value] && !r.isPublished(value)
+}
+
+// Quoted redacts the words of another program, such as a denial. They may hold a value whole or in part, in any spelling.
+func (r *Redactor) Quoted(words string) string { return r.redact(words, true) }
+
+// Message redacts a message of ours, which may quote another program. An ordinary word stays, though a value may be the same.
+func (r *Redactor) Message(words string) string { return r.redact(words, false) }
+
+func (r *Redactor) redact(words string, foreign bool) string {
+	words = variableDefault.ReplaceAllString(quotedTemplate.ReplaceAllString(words, "${1}"+Redacted), "${1}"+Redacted)
+	var found []string
+	for value := range r.hidden {
+		if r.spelt[value] == nil {
+			r.spelt[value] = spellings(value)
+		}
+		for _, spelt := range r.spelt[value] {
+			if strings.Contains(words, spelt) && r.hides(value) {
+				found = append(found, spelt)
+			}
+		}
+	}
+	slices.SortFunc(found, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
+	for _, secret := range found {
+		words = strings.ReplaceAll(words, secret, Redacted)
+	}
+	for _, secret := range credentialsIn(words) {
+		if !r.open[secret] && !plainWord.MatchString(secret) && !strings.Contains(secret, Redacted) {
+			words = strings.ReplaceAll(words, secret, Redacted)
+		}
+	}
+	return r.redactTerms(words, foreign)
+}
+
+// spellings are the ways in which a message may hold a value or one of its lines: plain, as Go or JSON quote it, and in base64.
+func spellings(value string) []string {
+	all := []string{base64.StdEncoding.EncodeToString([]byte(value))}
+	for _, part := range slices.Compact(append(strings.Split(value, "\n"), value)) {
+		if part = strings.TrimSpace(part); len(part) >= shortest || part == value {
+			asGo := strconv.Quote(part)
+			asJSON, _ := json.Marshal(part) // Text always encodes.
+			all = append(all, part, asGo[1:len(asGo)-1], string(asJSON[1:len(asJSON)-1]))
+		}
+	}
+	for i, spelt := range all {
+		if len(spelt) < shortest || plainWord.MatchString(spelt) {
+			all[i] = `"` + spelt + `"`
+		}
+	}
+	return slices.Compact(all)
+}
+
+// redactTerms finds short values, and the parts of a value that was cut or taken apart.
+func (r *Redactor) redactTerms(words string, foreign bool) string {
+	var out strings.Builder
+	done := 0
+	for _, span := range termPattern.FindAllStringIndex(words, -1) {
+		text := strings.TrimRight(words[span[0]:span[1]], ".")
+		isQuoted := span[0] > 0 && strings.Contains("\"'`", words[span[0]-1:span[0]])
+		isWord := plainWord.MatchString(text) && !isQuoted
+		_, isWhole := r.hidden[text]
+		if isWhole && (foreign || !isWord && !isHarmless(text)) && len(text) > 2 && r.hides(text) || !isWord && r.isPartOfHidden(text) {
+			out.WriteString(words[done:span[0]] + Redacted)
+			done = span[0] + len(text)
+		}
+	}
+	return out.String() + words[done:]
+}
+
+func (r *Redactor) isPartOfHidden(text string) bool {
+	const shortestPart = 6
+	if len(text) < shortestPart || r.open[text] || isHarmless(text) {
+		return false
+	}
+	for value := range r.hidden {
+		if strings.Contains(value, text) && r.hides(value) {
+			return true
+		}
+	}
+	return false
+}
+
+// Line is as much of a line of a manifest as is known to be harmless. It may be one that could not be parsed.
+func (r *Redactor) Line(line string) string {
+	key := leadingKey.FindString(line)
+	if r.isPartOfHidden(strings.Trim(key, "- :")) {
+		return Hidden
+	}
+	for _, span := range termPattern.FindAllStringIndex(line[len(key):], -1) {
+		start := len(key) + span[0]
+		if text := line[start : len(key)+span[1]]; !r.showsInLine(text) {
+			return strings.TrimRight(line[:start], `"'`) + Hidden
+		}
+	}
+	return line
+}
+
+func (r *Redactor) showsInLine(text string) bool {
+	if r.open[text] {
+		return r.Shows(text, Open)
+	}
+	for value := range r.hidden {
+		if strings.Contains(value, text) && !r.hides(value) {
+			return !r.isPartOfHidden(text) && r.hidden[text] != Secret
+		}
+	}
+	return strings.Trim(text, "-|+") == ""
+}
