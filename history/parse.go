@@ -35,8 +35,11 @@ func (o *object) history() (*History, error) {
 		History
 		Revisions []json.RawMessage `json:"revisions"`
 	}
-	// A field of the wrong type does not keep the version from being decoded.
-	err := utiljson.Unmarshal([]byte(text), &stored)
+	err := decodeStruct([]byte(text), &stored)
+	if err != nil {
+		// This decoder gets past a field of the wrong type, to the version.
+		err = cmp.Or(utiljson.Unmarshal([]byte(text), &stored), err)
+	}
 	h := &stored.History
 	if h.Kind = cmp.Or(h.Kind, kindInFormat1[h.groupVersionKind().Group]); !isObject(h.Current) {
 		h.Current = nil
@@ -77,7 +80,7 @@ func (h *History) decodeRevisions(raw []json.RawMessage) error {
 	h.Revisions, h.rawRevisions = make([]Entry, len(raw)), raw
 	for i := range raw {
 		entry := &h.Revisions[i]
-		switch err := utiljson.Unmarshal(raw[i], entry); {
+		switch err := decodeStruct(raw[i], entry); {
 		case err != nil:
 			return fmt.Errorf("decoding it: %w", err)
 		case entry.Revision < 1 || entry.Revision > maxRevision || entry.Revision != h.Revisions[0].Revision-int64(i):

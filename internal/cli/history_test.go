@@ -70,7 +70,7 @@ func TestAMissingOrDamagedHistoryIsExplained(t *testing.T) {
 	api.unrecorded = true
 	api.addWorkers("fresh")
 	api.addWorkers("mangled", withAnnotation(history.Annotation, "{"))
-	api.addWorkers("newer", withAnnotation(history.Annotation, `{"v":2}`))
+	api.addWorkers("newer", withAnnotation(history.Annotation, `{"v":4}`))
 	api.edit(shopWorkers, machineLabel(tierKey, "gpu"))
 
 	api.run("history md/fresh")

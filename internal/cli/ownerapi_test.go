@@ -53,8 +53,6 @@ type ownerAPI struct {
 	now time.Time
 	// unrecorded keeps writes out of the history, as when our server is down.
 	unrecorded bool
-	// keepsBootstrap keeps the values of a bootstrap configuration, which the first release did not.
-	keepsBootstrap bool
 	// settings are what our server says of itself.
 	settings ping.Server
 	// forbidden are requests, as "GET namespaces", that the caller may not make.
@@ -143,7 +141,6 @@ func (a *ownerAPI) store(old, object *unstructured.Unstructured) {
 		if old != nil {
 			w.OldObject = jsonOf(old)
 		}
-		w.KeepBootstrap = a.keepsBootstrap
 		result, err := history.Record(w)
 		utilruntime.Must(err)
 		if result.Patch != nil {

@@ -102,7 +102,6 @@ func TestAnUndoDoesNotPromiseToKeepMachinesThatOnlyCheckCanCount(t *testing.T) {
 		`spec: {kubeadmConfigSpec: {clusterConfiguration: {dns: {imageRepository: example.com}}}}`: inPlace,
 	} {
 		api := newOwnerAPI(t)
-		api.keepsBootstrap = true
 		api.edit(shopControlPlane, change)
 		stdout, stderr, code := api.run("undo kcp/shop-cp --dry-run")
 		assert.Zero(t, code, stderr)

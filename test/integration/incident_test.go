@@ -23,7 +23,7 @@ func TestAnEveningsEditsToAClassicClusterAreShownAndTakenBack(t *testing.T) {
 	s.stage("a file's content is restored while an old Machine has it", func(s *sandbox) {
 		s.edit(cluster, pausedCluster).allowed()
 		s.edit(kcp, `spec: {kubeadmConfigSpec: `+fileWith("another")+`}`).allowed()
-		undone := s.plugin("undo kcp/shop-cp").exits(0, "rolled back", "content: digest:")
+		undone := s.plugin("undo kcp/shop-cp").exits(0, "rolled back", "content: (hidden")
 		assert.NotContains(s.t, undone.stdout+undone.stderr, secretContent)
 		assert.Equal(s.t, before, s.specs())
 		s.assertNoSecretInAnnotations()

@@ -89,7 +89,7 @@ func TestK3sWithItsRealController(t *testing.T) {
 		assert.Equal(t, []string{"4 InPlace", "3 InPlace", "2 InPlace", "1 Initial"}, s.revisions(k3s))
 		histories := sets.New[string]()
 		for _, version := range versions() {
-			histories.Insert(version.GetAnnotations()[history.Annotation] + version.GetAnnotations()[history.BootstrapAnnotation])
+			histories.Insert(version.GetAnnotations()[history.Annotation])
 			assert.NotContains(t, fmt.Sprint(version.GetManagedFields()), "capiguard", "we never write its status")
 		}
 		assert.Len(t, histories, 4, "each edit writes our annotations once")

@@ -84,7 +84,7 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 			require.NotNil(c, condition)
 			assert.Equal(c, map[id]string{kcp: "Admitted", md: "InfrastructureDenied"}[owner], condition.Reason)
 		})
-		for _, key := range []string{history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation} {
+		for _, key := range []string{history.Annotation, history.RevisionAnnotation} {
 			assert.Equal(t, annotations[key], moved.GetAnnotations()[key], "%s of %s", key, owner.name)
 		}
 	}

@@ -39,7 +39,7 @@ func TestWhatCannotBeRestoredIsNamedAndNeedsPartial(t *testing.T) {
 	edited := s.specs()
 
 	s.plugin("undo cluster/shop --to-time "+then).exits(1, "nothing was written", "--partial",
-		"only a digest is kept of spec.kubeadmConfigSpec.files[0].content", "AWSMachineTemplate shop-workers, which it used then, no longer exists",
+		"does not keep the secret in spec.kubeadmConfigSpec.files[0].content", "AWSMachineTemplate shop-workers, which it used then, no longer exists",
 		"is also used by Cluster "+s.ns+"/other. To restore it for all: kubectl capiguard undo -n "+s.ns+" kubeadmconfigtemplate/shop-workers --to-time "+then)
 	require.Equal(t, edited, s.specs())
 	s.plugin("undo cluster/shop --to-time 2000-01-01T00:00:00Z").exits(1, "did not exist yet")
@@ -150,7 +150,7 @@ func TestRandomEditsAreTakenBackToARandomTimeOrHonestlyRefused(t *testing.T) {
 				} else {
 					refused.Add(1)
 					want = now
-					undone.exits(1, "nothing was written", "only a digest is kept")
+					undone.exits(1, "nothing was written", "does not keep the secret")
 				}
 				for key, spec := range s.specs() {
 					if regexp.MustCompile(objects).MatchString(key) {

@@ -63,7 +63,7 @@ func TestTheRevisionOfATimeIsKnownOrHonestlyRefused(t *testing.T) {
 			object.SetCreationTimestamp(metav1.NewTime(hour(10)))
 			object.SetGeneration(test.generation)
 			if test.revisions != nil {
-				object.History = &history.Whole{History: &history.History{Revisions: test.revisions}}
+				object.History = &history.History{Revisions: test.revisions}
 			}
 			if revision, err := object.RevisionAt(hour(test.at)); err != nil {
 				assert.ErrorContains(t, err, test.want)
