@@ -45,7 +45,7 @@ func newUndo(s *session) *cobra.Command {
 	cmd.Flags().BoolVar(&o.InPlaceOnly, "in-place-only", false, "Restore only those fields of an owner that replace no machine.")
 	cmd.Flags().BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "Restore a control plane's version too. kubeadm does not support that.")
 	cmd.Flags().BoolVar(&o.Force, "force", false, "Go ahead although the revision's machines would be denied.")
-	cmd.Flags().BoolVar(&o.partial, "partial", false, "For a cluster: go ahead although some of it cannot be restored.")
+	cmd.Flags().BoolVar(&o.partial, "partial", false, "Go ahead although some of it cannot be restored.")
 	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "For a cluster: do not ask before Machines are replaced or deleted.")
 	o.dryRun = addChoice(cmd, "dry-run", "", "Store nothing. With server, the write goes through admission too.", "none", "client", "server")
 	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
@@ -88,8 +88,31 @@ func (s *session) messages(o undoOptions) io.Writer {
 
 func (o undoOptions) isDryRun() bool { return o.dryRun.value == "client" || o.dryRun.value == "server" }
 
-func (o undoOptions) outcome() string {
-	return "rolled back" + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[o.dryRun.value]
+// outcome ends the last line. Only a whole undo is "rolled back".
+func (o undoOptions) outcome(unrestorable []string) string {
+	done := "rolled back"
+	if len(unrestorable) > 0 {
+		done = "restored only in part"
+	}
+	return done + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[o.dryRun.value]
+}
+
+// refuseHalf is the answer to an undo that cannot be whole. It offers --partial only if the rest can be written.
+func (s *session) refuseHalf(ctx context.Context, name string, steps []*undo.Plan, unrestorable []string) error {
+	reasons := strings.Join(unrestorable, "\n  ")
+	if len(steps) == 0 {
+		return timeline.Refuse("nothing was written, since nothing that differs in %s can be restored:\n  %s", name, reasons)
+	}
+	if err := undo.TrySteps(ctx, steps, s.rehearse); err != nil {
+		return timeline.Refuse("%v\nBesides, this cannot be restored:\n  %s", err, reasons)
+	}
+	return timeline.Refuse("nothing was written, since not all of %s can be restored (--partial restores the rest):\n  %s", name, reasons)
+}
+
+func (s *session) warnOfUnrestorable(unrestorable []string) {
+	for _, why := range unrestorable {
+		s.warn("not restored: %s", why)
+	}
 }
 
 func (s *session) undo(ctx context.Context, object *timeline.Object, o undoOptions) (err error) {
@@ -110,26 +133,47 @@ func (s *session) undo(ctx context.Context, object *timeline.Object, o undoOptio
 	}
 	if len(plan.Changes) == 0 {
 		say(messages, "%s skipped: it already matches revision %d", object.Short(), plan.To)
-	} else {
-		if err := s.describeStep(ctx, messages, plan); err != nil {
-			return err
-		}
-		if object.Kind().IsOwner() {
-			say(messages, "%s", effectOnOwner(plan))
-			s.warnOf(plan.Warnings)
-		} else if _, err := s.review(ctx, messages, prober, []*undo.Plan{plan}, o); err != nil {
-			return err
-		}
-		if o.dryRun.value != "client" {
-			if err := s.write(ctx, plan, o.isDryRun()); err != nil {
-				return err
-			}
-		}
-		say(messages, "%s %s", object.Short(), o.outcome())
+	} else if err := s.undoObject(ctx, prober, plan, o); err != nil {
+		return err
 	}
 	if o.output.isData() {
 		return printData(s.stdout, o.output.value, plan.Manifest())
 	}
+	return nil
+}
+
+func (s *session) undoObject(ctx context.Context, prober *probe.Prober, plan *undo.Plan, o undoOptions) error {
+	messages, name, steps := s.messages(o), capi.Short(plan.Object), []*undo.Plan{plan}
+	if err := s.describeStep(ctx, messages, plan); err != nil {
+		return err
+	}
+	if len(plan.Unrestorable) > 0 && !o.partial {
+		return s.refuseHalf(ctx, name, steps, plan.Unrestorable)
+	}
+	s.warnOfUnrestorable(plan.Unrestorable)
+	if capi.KindOf(plan.Object) != nil {
+		say(messages, "%s", effectOnOwner(plan))
+		s.warnOf(plan.Warnings)
+	} else {
+		review, err := s.review(ctx, messages, prober, steps, o)
+		if err != nil {
+			return err
+		}
+		if plan.Object.GroupVersionKind() == capi.Cluster && !s.agrees(review, o) {
+			return errDeclined
+		}
+	}
+	if o.dryRun.value != "client" {
+		if err := s.write(ctx, plan, o.isDryRun()); err != nil {
+			return err
+		}
+	}
+	if !o.isDryRun() {
+		if err := undo.ReconcileTopologies(ctx, s.client, steps); err != nil {
+			return err
+		}
+	}
+	say(messages, "%s %s", name, o.outcome(plan.Unrestorable))
 	return nil
 }
 
@@ -212,7 +256,7 @@ func effectOnOwner(plan *undo.Plan) string {
 
 // review says what some steps do to Machines, and what is wrong with their result.
 func (s *session) review(ctx context.Context, w io.Writer, prober *probe.Prober, steps []*undo.Plan, o undoOptions) (*undo.Review, error) {
-	review, err := undo.ReviewSteps(ctx, s.client, prober, steps, o.Force)
+	review, err := undo.ReviewSteps(ctx, s.client, prober, steps, o.Options)
 	if review == nil {
 		return nil, err
 	}

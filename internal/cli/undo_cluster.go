@@ -12,7 +12,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/check/report"
 	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/cli/undo"
 	"github.com/capiguard/capiguard/internal/text"
@@ -29,20 +28,18 @@ func (s *session) undoCluster(ctx context.Context, object *timeline.Object, o un
 	}
 	messages := s.messages(o)
 	say(messages, "Taking %s back to %s", object.Short(), o.to.understood())
-	machines, err := s.describeCluster(ctx, messages, plan, o)
+	review, err := s.describeCluster(ctx, messages, plan, o)
 	if err != nil {
 		return err
 	}
-	if len(plan.Unrestorable) > 0 && !o.partial {
-		return timeline.Refuse("nothing was written, since not all of %s can be restored (--partial restores the rest):\n  %s", object.Short(), strings.Join(plan.Unrestorable, "\n  "))
+	if len(plan.Unrestorable) > 0 && (!o.partial || len(plan.Steps) == 0) {
+		return s.refuseHalf(ctx, object.Short(), plan.Steps, plan.Unrestorable)
 	}
-	for _, why := range plan.Unrestorable {
-		s.warn("not restored: %s", why)
-	}
+	s.warnOfUnrestorable(plan.Unrestorable)
 
 	if len(plan.Steps) == 0 {
 		say(messages, "%s skipped: there is nothing to restore", object.Short())
-	} else if err := s.carryOut(ctx, object, plan.Steps, machines, o); err != nil {
+	} else if err := s.carryOut(ctx, object, plan, review, o); err != nil {
 		return err
 	}
 	if !o.output.isData() {
@@ -60,31 +57,29 @@ type manifestList struct {
 	Items []*unstructured.Unstructured `json:"items"`
 }
 
-func (s *session) describeCluster(ctx context.Context, w io.Writer, plan *undo.ClusterPlan, o undoOptions) (machines report.Counts, _ error) {
+// describeCluster prints the plan. The review is nil if there are no steps.
+func (s *session) describeCluster(ctx context.Context, w io.Writer, plan *undo.ClusterPlan, o undoOptions) (*undo.Review, error) {
 	for _, step := range plan.Steps {
 		if err := s.describeStep(ctx, w, step); err != nil {
-			return machines, err
+			return nil, err
 		}
 	}
 	if len(plan.CreatedSince) > 0 {
 		say(w, "Created since, and left alone: %s", strings.Join(plan.CreatedSince, ", "))
 	}
-	s.warnOf(plan.Warnings)
 	if len(plan.Steps) == 0 {
-		return machines, nil
+		return nil, nil
 	}
 	review, err := s.review(ctx, w, s.prober(ctx, s.client, nil), plan.Steps, o)
-	// What cannot be restored is the first thing to tell, and often why the rest would not work.
-	if review != nil && len(plan.Unrestorable) > 0 && !o.partial {
-		return review.Machines, nil
-	} else if err != nil {
-		return machines, err
+	// What cannot be restored is often why the rest would not work.
+	if err != nil && len(plan.Unrestorable) > 0 {
+		err = fmt.Errorf("%w\nBesides, this cannot be restored:\n  %s", err, strings.Join(plan.Unrestorable, "\n  "))
 	}
-	return review.Machines, nil
+	return review, err
 }
 
-func (s *session) carryOut(ctx context.Context, cluster *timeline.Object, steps []*undo.Plan, machines report.Counts, o undoOptions) error {
-	messages := s.messages(o)
+func (s *session) carryOut(ctx context.Context, cluster *timeline.Object, plan *undo.ClusterPlan, r *undo.Review, o undoOptions) error {
+	messages, steps := s.messages(o), plan.Steps
 	if o.dryRun.value != "client" {
 		try := s.rehearse
 		if o.isDryRun() {
@@ -95,16 +90,18 @@ func (s *session) carryOut(ctx context.Context, cluster *timeline.Object, steps 
 		}
 	}
 	if !o.isDryRun() {
-		if machines.Replace+machines.Delete > 0 && !o.yes && isTerminal(s.stdin) &&
-			!s.confirm(fmt.Sprintf("Replace %s and delete %d?", text.Count(machines.Replace, "Machine"), machines.Delete)) {
-			return timeline.Refuse("nothing was written")
+		if !s.agrees(r, o) {
+			return errDeclined
 		}
 		left, err := undo.WriteSteps(ctx, steps, s.write, func(step *undo.Plan) { say(messages, "%s restored", capi.Short(step.Object)) })
 		if err != nil {
 			return unfinished(err, cluster, len(steps), left, o)
 		}
+		if err := undo.ReconcileTopologies(ctx, s.client, steps); err != nil {
+			return err
+		}
 	}
-	say(messages, "%s %s", cluster.Short(), o.outcome())
+	say(messages, "%s %s", cluster.Short(), o.outcome(plan.Unrestorable))
 	return nil
 }
 
@@ -126,8 +123,14 @@ func unfinished(err error, cluster *timeline.Object, all int, left []*undo.Plan,
 	return fmt.Errorf("%s: %w\n%d of %s restored. Still to do: %s\nTo finish: %s", names[0], err, all-len(left), text.Count(all, "object"), strings.Join(names, ", "), command)
 }
 
-func (s *session) confirm(question string) bool {
-	fmt.Fprint(s.stderr, question+" [y/N] ")
+var errDeclined = timeline.Refuse("nothing was written")
+
+// agrees asks on a terminal before Machines are replaced or deleted. It is true where there is no need to ask.
+func (s *session) agrees(review *undo.Review, o undoOptions) bool {
+	if !review.Destroys || o.yes || o.isDryRun() || !isTerminal(s.stdin) {
+		return true
+	}
+	fmt.Fprintf(s.stderr, "Replace %s and delete %d? [y/N] ", text.Count(review.Machines.Replace, "Machine"), review.Machines.Delete)
 	answer, _ := bufio.NewReader(s.stdin).ReadString('\n') // The end of the input is a no.
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }

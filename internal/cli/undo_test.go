@@ -187,7 +187,7 @@ func TestAnUndoWarnsOfATemplateThatIsNotAsItWas(t *testing.T) {
 func TestAnUndoWarnsOfWhatWillHoldItBackOrRevertIt(t *testing.T) {
 	api := newOwnerAPI(t, shopCluster, pausedSpec, shopWorkers, workerVersion("v1.30.1"), shopWorkers, `spec: {rollout: {strategy: {type: OnDelete, rollingUpdate: null}}}`)
 	api.edit(shopWorkers, `spec: {rollout: {after: "2026-01-01T00:00:00Z"}}`, workerVersion("v1.34.3"), `metadata: {managedFields: [{manager: argocd-controller, operation: Update}]}`)
-	api.run("undo md/shop-workers")
+	api.run("undo md/shop-workers --partial")
 	api.matches("undo-warnings")
 }
 
@@ -209,13 +209,80 @@ func TestInPlaceOnlyLeavesWhatReplacesMachines(t *testing.T) {
 
 func TestAControlPlaneKeepsItsVersionAndAKubeadmConfigThatWasNotRecorded(t *testing.T) {
 	api := newOwnerAPI(t)
-	api.edit(shopControlPlane, `spec: {version: v1.34.4, kubeadmConfigSpec: {preKubeadmCommands: [date]}, machineTemplate: {spec: {deletion: {nodeDrainTimeoutSeconds: 60}}}}`)
+	api.edit(shopControlPlane, `spec: {version: v1.34.4, kubeadmConfigSpec: {clusterConfiguration: {imageRepository: example.com}}}`,
+		`spec: {machineTemplate: {spec: {deletion: {nodeDrainTimeoutSeconds: 60}}}}`)
 
 	api.run("undo kcp/shop-cp")
+	api.run("undo kcp/shop-cp --partial")
 	assert.Equal(t, "v1.34.4", capi.KubernetesVersion(api.objects[shopControlPlane]))
-	api.run("undo kcp/shop-cp --to-revision=1")
-	api.run("undo kcp/shop-cp --to-revision=1 --allow-downgrade")
+	api.run("undo kcp/shop-cp --to-revision=1 --partial")
+	api.run("undo kcp/shop-cp --to-revision=1 --partial --allow-downgrade")
 	assert.Equal(t, "v1.34.3", capi.KubernetesVersion(api.objects[shopControlPlane]))
 	api.run("undo kcp/shop-cp")
 	api.matches("undo-control-plane")
+}
+
+func TestHalfAnUndoOfOneObjectNeedsPartial(t *testing.T) {
+	const label = `spec: {machineTemplate: {metadata: {labels: {team: a}}}}`
+	for _, test := range []struct{ name, change, want string }{
+		{"a secret that no Machine has", `spec: {kubeadmConfigSpec: {files: [{path: /etc/motd, content: new}]}}`, "files[0].content"},
+		{"a version that stays", `spec: {version: v1.34.4}`, "the version stays at v1.34.4"},
+		{"a rollout that was asked for", `spec: {rollout: {after: "2026-01-01T00:00:00Z"}}`, "spec.rollout.after has changed"},
+	} {
+		given := func(t *testing.T, patches ...string) *ownerAPI {
+			api := newOwnerAPI(t)
+			api.edit(shopControlPlane, `spec: {kubeadmConfigSpec: {files: [{path: /etc/motd, content: old}]}}`)
+			api.daysAgo(10)
+			api.edit(shopControlPlane, patches...)
+			return api
+		}
+		t.Run(test.name+" is refused, and then restored only in part", func(t *testing.T) {
+			api := given(t, test.change, label)
+			stdout, stderr, code := api.run("undo kcp/shop-cp")
+			assert.Equal(t, 1, code)
+			assert.Contains(t, stderr, "--partial restores the rest")
+			assert.Contains(t, stderr, test.want)
+			assert.NotContains(t, stdout, "rolled back")
+			require.Len(t, api.history(shopControlPlane).Revisions, 3)
+
+			stdout, stderr, code = api.run("undo kcp/shop-cp --partial")
+			assert.Zero(t, code, stderr)
+			assert.Contains(t, stderr, test.want)
+			assert.True(t, strings.HasSuffix(stdout, "\nkcp/shop-cp restored only in part\n"), stdout)
+			assert.Empty(t, capi.StringAt(api.objects[shopControlPlane], "spec.machineTemplate.metadata.labels.team"))
+		})
+		t.Run(test.name+" is left by choice with --in-place-only", func(t *testing.T) {
+			api := given(t, test.change)
+			api.edit(shopControlPlane, label)
+			stdout, stderr, code := api.run("undo kcp/shop-cp --to-revision=2 --in-place-only")
+			assert.Zero(t, code, stderr)
+			assert.Contains(t, stdout, "rolled back")
+			assert.Contains(t, stderr, "because of --in-place-only")
+		})
+		t.Run(test.name+" alone is refused even with --partial", func(t *testing.T) {
+			for _, line := range []string{"undo kcp/shop-cp --partial", "undo cluster/shop --partial --to-time=20d"} {
+				_, stderr, code := given(t, test.change).run(line)
+				assert.Equal(t, 1, code, line)
+				assert.Contains(t, stderr, test.want)
+				assert.NotContains(t, stderr, "--partial")
+			}
+		})
+	}
+}
+
+func TestAClusterIsNotAsItWasWithoutOneOfItsObjects(t *testing.T) {
+	for want, happens := range map[string]func(*ownerAPI){
+		"md/shop-workers: it is being deleted":                           editing(shopWorkers, `metadata: {deletionTimestamp: "2026-01-01T00:00:00Z"}`),
+		"AWSMachineTemplate shop-workers, which it uses, does not exist": func(api *ownerAPI) { delete(api.objects, shopWorkerTemplate) },
+	} {
+		api := newOwnerAPI(t)
+		stdout, stderr, code := api.run("undo cluster/shop --to-time=20d")
+		require.Zero(t, code, stderr)
+		require.Contains(t, stdout, "there is nothing to restore")
+
+		happens(api)
+		_, stderr, code = api.run("undo cluster/shop --to-time=20d")
+		assert.Equal(t, 1, code)
+		assert.Contains(t, stderr, want)
+	}
 }

@@ -59,7 +59,9 @@ func TestTheWorkersVersionStaysWithTheControlPlanes(t *testing.T) {
 	s.edit(kcp, `spec: {version: v1.34.4}`).allowed()
 	s.edit(md, `spec: {template: {metadata: {labels: {team: a}}, spec: {version: v1.34.4}}}`).allowed()
 
-	s.plugin("undo cluster/shop --to-time "+then).exits(0, "kubeadm does not support a downgrade", "the control plane's version stays too", "md/shop-workers restored")
+	s.plugin("undo cluster/shop --to-time "+then).exits(1, "kubeadm does not support a downgrade", "the control plane's version stays too")
+	s.plugin("undo cluster/shop --partial --to-time "+then).exits(0, "md/shop-workers restored\ncluster/shop restored only in part\n")
+	s.plugin("undo cluster/shop --partial --to-time "+then).exits(1, "nothing that differs in cluster/shop can be restored")
 	assert.Equal(t, "v1.34.4", capi.KubernetesVersion(s.get(md)))
 	s.plugin("undo cluster/shop --allow-downgrade --to-time " + then).exits(0)
 	assert.Equal(t, before, s.specs())

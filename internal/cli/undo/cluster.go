@@ -2,12 +2,12 @@ package undo
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"slices"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,7 +28,6 @@ type ClusterPlan struct {
 	Unrestorable []string
 	// CreatedSince are left alone.
 	CreatedSince []string
-	Warnings     []string
 }
 
 type clusterPlanner struct {
@@ -72,7 +71,7 @@ func PrepareCluster(ctx context.Context, c client.Client, cluster *timeline.Clus
 			if step != nil {
 				steps = append(steps, step)
 			}
-			w.need(object, step)
+			w.need(ctx, object, step)
 		}
 		w.Steps = append(steps, w.Steps...)
 	}
@@ -87,14 +86,27 @@ func existedAt(t time.Time) func(*timeline.Object) bool {
 }
 
 // need notes what an object that is part of the result refers to, once its step is written. The step may be nil.
-func (w *clusterPlanner) need(object *timeline.Object, step *Plan) {
+func (w *clusterPlanner) need(ctx context.Context, object *timeline.Object, step *Plan) {
 	result := object.Unstructured
 	if step != nil {
 		result = step.Restored
 	}
-	if existedAt(w.to)(object) && (!w.isShareable(object) || w.needed.Has(consistency.KeyOf(result))) {
-		w.needed.Insert(consistency.Targets(result)...)
+	if !existedAt(w.to)(object) || w.isShareable(object) && !w.needed.Has(consistency.KeyOf(result)) {
+		return
 	}
+	for _, target := range consistency.Targets(result) {
+		// The topology controller makes its owners' templates again.
+		if kinds.IsTemplate(target.Kind) && !capi.TopologyOwned(result) && !w.needed.Has(target) && w.isGone(ctx, target) {
+			w.Unrestorable = append(w.Unrestorable, fmt.Sprintf("%s: %s, which it uses, does not exist", object.Short(), target))
+		}
+		w.needed.Insert(target)
+	}
+}
+
+// isGone is false for what the caller may not read: that is among the cluster's Unread.
+func (w *clusterPlanner) isGone(ctx context.Context, key consistency.Key) bool {
+	_, err := timeline.Get(ctx, w.client, key.Namespace, capi.Ref{APIGroup: key.Group, Kind: key.Kind, Name: key.Name})
+	return timeline.IsGone(err)
 }
 
 func (w *clusterPlanner) isShareable(object *timeline.Object) bool {
@@ -104,7 +116,7 @@ func (w *clusterPlanner) isShareable(object *timeline.Object) bool {
 // plan returns nil for an object that needs no write.
 func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Plan, error) {
 	inTopology := object.Kind().IsOwner() && capi.TopologyOwned(object)
-	if object.GetDeletionTimestamp() != nil || inTopology && !w.editedByHand(object) {
+	if inTopology && (object.GetDeletionTimestamp() != nil || !w.editedByHand(object)) {
 		return nil, nil
 	}
 	needed := w.needed.Has(consistency.KeyOf(object.Unstructured))
@@ -117,6 +129,8 @@ func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Pl
 		return nil, nil
 	case errors.Is(err, timeline.ErrCreatedSince), w.isShareable(object) && !needed:
 		return nil, nil
+	case object.GetDeletionTimestamp() != nil:
+		return nil, refuse("it is being deleted")
 	case err != nil || revision == 0 || revision == object.Newest():
 		return nil, err
 	}
@@ -125,22 +139,27 @@ func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Pl
 	// The topology puts back an owner's version, its templates and its bootstrap configuration.
 	options.To, options.InPlaceOnly = revision, inTopology
 	p := newPlanner(w.client, nil, object, options)
-	p.keepsVersion = p.keepsVersion || w.keepsVersion && p.kind.Role == kinds.Workers
+	p.controlPlaneKeepsVersion = w.keepsVersion && p.kind.Role == kinds.Workers
 	if err := p.choose(ctx); err != nil {
 		return nil, err
 	}
 	if inTopology {
-		p.Changes, p.leftOut = slices.DeleteFunc(p.Changes, p.setByTopology), nil
+		p.Changes, p.Unrestorable = slices.DeleteFunc(p.Changes, p.setByTopology), nil
+		p.loseRolloutsByHand()
 		if err := p.applyChanges(); err != nil {
 			return nil, err
 		}
 	}
-	w.noteLeftOut(p)
-	if len(p.Changes) == 0 {
-		return nil, nil
+	w.keepsVersion = w.keepsVersion || p.versionKept && p.kind.Role == kinds.ControlPlane
+	var errCheck error
+	if len(p.Changes) > 0 {
+		errCheck = w.check(ctx, p)
 	}
-	if err := w.check(ctx, p); err != nil {
-		return nil, err
+	for _, why := range p.Unrestorable {
+		w.Unrestorable = append(w.Unrestorable, object.Short()+": "+why)
+	}
+	if len(p.Changes) == 0 || errCheck != nil {
+		return nil, errCheck
 	}
 	p.warnOfGitOps()
 	cause := capi.UndoCause(fmt.Sprintf("%s to %s: %s", w.cluster.Itself.Short(), timeline.Instant(w.to), object.Short()), p.From, p.Plan.To, p.Force)
@@ -154,29 +173,37 @@ func (w *clusterPlanner) editedByHand(owner *timeline.Object) bool {
 	})
 }
 
-func (w *clusterPlanner) noteLeftOut(p *planner) {
-	for _, why := range p.leftOut {
-		if slices.Contains(p.lost, why) {
-			w.Unrestorable = append(w.Unrestorable, capi.Short(p.owner)+": "+why)
-		} else {
-			w.Warnings = append(w.Warnings, capi.Short(p.owner)+": "+why)
+// loseRolloutsByHand notes what someone has set on a topology's owner since the revision, and only a rollout would take back.
+// The topology controller leaves such a field, and the plan could not count its Machines, since it renders the owner from the Cluster.
+func (p *planner) loseRolloutsByHand() {
+	isHeldByHand := func(path []string) bool {
+		return slices.ContainsFunc(p.owner.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+			return entry.Manager != capi.TopologyManager && capi.Holds(entry, path...)
+		})
+	}
+	fields := sets.New[string]()
+	difference, _ := p.history.Between(p.From, p.Plan.To) // choose has had it without an error.
+	for _, change := range difference.Changes {
+		if isRollout(change) && !p.setByTopology(change) {
+			fields.Insert(change.Field())
 		}
 	}
-	if p.kind.Role == kinds.ControlPlane && p.keepsVersion {
-		var then map[string]any
-		fields, _ := p.history.At(p.Plan.To) // choose has rebuilt it.
-		_ = json.Unmarshal(fields, &then)
-		w.keepsVersion = p.kind.KubernetesVersion.In(then) != p.kind.KubernetesVersion.In(p.owner.Object)
+	for _, entry := range p.history.Revisions {
+		for _, field := range entry.AlsoChanged {
+			if entry.Revision > p.Plan.To && entry.Manager != capi.TopologyManager && isHeldByHand(kinds.Path(field).Names()) {
+				fields.Insert(field)
+			}
+		}
+	}
+	for _, field := range sets.List(fields) {
+		p.lose(field + " was changed on the object itself, and not through the topology: take it back there")
 	}
 }
 
 // check refuses a step that would refer to something that is gone, or that other clusters would feel.
 func (w *clusterPlanner) check(ctx context.Context, p *planner) error {
 	for _, target := range consistency.Targets(p.restored) {
-		if slices.Contains(consistency.Targets(p.owner), target) {
-			continue
-		}
-		if _, err := timeline.Get(ctx, w.client, target.Namespace, capi.Ref{APIGroup: target.Group, Kind: target.Kind, Name: target.Name}); timeline.IsGone(err) {
+		if !slices.Contains(consistency.Targets(p.owner), target) && w.isGone(ctx, target) {
 			return refuse("%s, which it used then, no longer exists", target)
 		}
 	}
@@ -188,9 +215,13 @@ func (w *clusterPlanner) check(ctx context.Context, p *planner) error {
 	command := fmt.Sprintf("kubectl capiguard undo -n %s %s --to-time %s", p.owner.GetNamespace(), capi.Short(p.owner), timeline.Instant(w.to))
 	if err != nil {
 		_, why := preflight.Explain(err)
-		return refuse("it has changed since, and other clusters may use it (to see which, %s). To restore it for all: %s", why, command)
+		return refuse("it has changed since, and other clusters may use it (to see which, %s). To restore it for all: %s --partial", why, command)
 	} else if len(others) > 0 {
 		return refuse("it has changed since, and is also used by %s. To restore it for all: %s", clusterNames(others), command)
+	}
+	// A write to the class or to the Cluster, which comes after the templates', has the topology rendered anyway.
+	if stepOf(w.Steps, capi.ClusterClass) == nil && stepOf(w.Steps, capi.Cluster) == nil {
+		p.planTouches(ctx, u)
 	}
 	// An owner that rolls in this undo replaces its Machines anyway.
 	p.warnOfMachines(ctx, slices.DeleteFunc(u.owners, func(owner *unstructured.Unstructured) bool {

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/version"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -47,12 +46,16 @@ type Plan struct {
 	// Before and After are the object to write: that one, or an owner's Cluster.
 	Before, After *unstructured.Unstructured
 	Warnings      []string
+	// Unrestorable is what the user asked for and the undo will not do.
+	Unrestorable []string
 
 	// Paused names what keeps the undo from reaching any Machine, or is "".
 	Paused string
 
 	// findings are those that Warnings tell of, in the words that the server would use.
 	findings []string
+	// touches are the classes or Clusters that [ReconcileTopologies] writes to.
+	touches []*unstructured.Unstructured
 }
 
 // Repeats reports whether a warning from the API server only says again what Warnings do.
@@ -78,12 +81,12 @@ type planner struct {
 	// cluster is nil if there is none, or if errCluster says why it could not be read.
 	cluster    *clusterv1.Cluster
 	errCluster error
-	// leftOut says what differs from the revision and stays as it is.
+	// leftOut says what stays as it is because the user chose so.
 	leftOut []string
-	// lost is the part of leftOut that the user did not choose.
-	lost []string
-	// keepsVersion leaves the Kubernetes version as it is.
-	keepsVersion bool
+	// controlPlaneKeepsVersion is for workers, whose version then stays too.
+	controlPlaneKeepsVersion bool
+	// versionKept says that the Kubernetes version differs from the revision's, and stays.
+	versionKept bool
 
 	classChangedSinceRevision bool
 }
@@ -94,14 +97,14 @@ func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, object 
 	if err := p.choose(ctx); err != nil {
 		return nil, err
 	}
-	if len(p.Changes) == 0 && len(p.leftOut) > 0 {
-		return nil, refuse("nothing of revision %d can be restored: %s", p.Plan.To, strings.Join(p.leftOut, "; "))
+	if stays := slices.Concat(p.Unrestorable, p.leftOut); len(p.Changes) == 0 && len(stays) > 0 {
+		return nil, refuse("nothing of revision %d can be restored: %s", p.Plan.To, strings.Join(stays, "; "))
 	}
-	if p.Warnings = p.leftOut; len(p.Changes) == 0 {
+	if p.Warnings = append(p.Warnings, p.leftOut...); len(p.Changes) == 0 {
 		return &p.Plan, nil
 	}
 	if !p.kind.IsOwner() {
-		p.warnOfUsers(ctx)
+		p.checkUsers(ctx)
 		p.warnOfGitOps()
 		return &p.Plan, p.setCause(ctx)
 	}
@@ -122,8 +125,6 @@ func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, object 
 func newPlanner(c client.Client, prober *probe.Prober, object *timeline.Object, options Options) *planner {
 	p := &planner{Options: options, client: c, prober: prober, kind: object.Kind(), history: object.History, owner: object.Unstructured}
 	p.Object, p.Restored, p.Before, p.After = p.owner, p.owner, p.owner, p.owner
-	// A topology refuses a change of its owners' version in words of its own.
-	p.keepsVersion = !options.AllowDowngrade && (p.kind.GroupVersionKind == capi.Cluster || p.kind.Role == kinds.ControlPlane && !capi.TopologyOwned(p.owner))
 	return p
 }
 
@@ -178,28 +179,36 @@ func (p *planner) chooseInOwner(ctx context.Context, difference history.Differen
 	changes := p.revealChanges(ctx, difference.Changes)
 	isBootstrap := func(field string) bool { return p.kind.Has(kinds.Path(field).Names(), kinds.Secret) }
 	for _, field := range difference.AlsoChanged {
-		if !isBootstrap(field) {
-			p.leftOut = append(p.leftOut, field+notKept)
+		switch {
+		case isBootstrap(field):
+		case p.InPlaceOnly && (field == string(p.kind.RolloutAfter) || p.kind.Rolls(kinds.Path(field).Names(), p.owner.Object)):
+			p.leftOut = append(p.leftOut, field+notInPlace)
+		default:
+			p.lose(field + notKept)
 		}
 	}
 	if i := slices.IndexFunc(difference.AlsoChanged, isBootstrap); i >= 0 && capi.TopologyOwned(p.owner) {
 		if !p.InPlaceOnly {
 			return p.refuseThroughTopology([]string{difference.AlsoChanged[i] + " comes from " + inClassOrVariables})
 		}
-		p.leftOut = append(p.leftOut, difference.AlsoChanged[i]+" stays as it is, because of --in-place-only")
+		p.leftOut = append(p.leftOut, difference.AlsoChanged[i]+notInPlace)
 	} else if i >= 0 {
+		lostBefore := len(p.Unrestorable)
 		bootstrap, err := p.bootstrapChanges(ctx, difference.AlsoChanged[i])
 		if err != nil {
 			return err
+		}
+		// Values that are lost do not matter if --in-place-only would leave them out anyway.
+		if len(p.Unrestorable) > lostBefore && p.InPlaceOnly && p.rolledSince(difference.AlsoChanged[i]) {
+			p.Unrestorable, p.leftOut = p.Unrestorable[:lostBefore], append(p.leftOut, difference.AlsoChanged[i]+notInPlace)
 		}
 		changes = append(changes, bootstrap...)
 	}
 	for _, change := range changes {
 		switch {
 		case p.InPlaceOnly && isRollout(change):
-			p.leftOut = append(p.leftOut, change.Field()+" stays as it is, because of --in-place-only")
-		case p.keepsVersion && p.kind.KubernetesVersion.Covers(change.Path):
-			p.leftOut = append(p.leftOut, p.versionStays(unquoted(change.From), unquoted(change.To)))
+			p.leftOut = append(p.leftOut, change.Field()+notInPlace)
+		case p.kind.KubernetesVersion.Covers(change.Path) && p.keepVersion(ctx, p.kind.KubernetesVersion, unquoted(change.To)):
 		default:
 			p.Changes = append(p.Changes, change)
 		}
@@ -207,26 +216,13 @@ func (p *planner) chooseInOwner(ctx context.Context, difference history.Differen
 	return nil
 }
 
-const notKept = " has changed since and cannot be restored: its values are not kept"
+const (
+	notKept    = " has changed since and cannot be restored: its values are not kept"
+	notInPlace = " stays as it is, because of --in-place-only"
+)
 
 // lose notes something that the user asked for and cannot have.
-func (p *planner) lose(why string) { p.leftOut, p.lost = append(p.leftOut, why), append(p.lost, why) }
-
-func (p *planner) versionStays(present, then string) string {
-	why := "Kubernetes does not support a downgrade of a control plane"
-	if p.kind.Cloner == kinds.ByKubeadm {
-		why = "kubeadm does not support a downgrade"
-	}
-	from, errFrom := version.ParseSemantic(present)
-	to, errTo := version.ParseSemantic(then)
-	if errFrom == nil && errTo == nil && from.LessThan(to) {
-		why = "an undo does not upgrade a control plane"
-	}
-	if p.kind.Role == kinds.Workers {
-		why = "the control plane's version stays too"
-	}
-	return fmt.Sprintf("the version stays at %s and does not go back to %s: %s (--allow-downgrade restores it anyway)", present, then, why)
-}
+func (p *planner) lose(why string) { p.Unrestorable = append(p.Unrestorable, why) }
 
 func unquoted(value []byte) string { return strings.Trim(string(value), `"`) }
 

@@ -27,11 +27,13 @@ type Review struct {
 	Effects []string
 	// Machines counts what becomes of them.
 	Machines report.Counts
+	// Destroys says that Machines are replaced or deleted, or that a pool is deleted, even one with no Machine.
+	Destroys bool
 	Warnings []string
 }
 
-// ReviewSteps judges the planned state as check would. It refuses an error that the steps bring in, unless force.
-func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, force bool) (*Review, error) {
+// ReviewSteps judges the planned state as check would. It refuses an error that the steps bring in, unless the options excuse it.
+func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, options Options) (*Review, error) {
 	planned, err := checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.After })
 	if err != nil {
 		return nil, err
@@ -44,10 +46,12 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 	}
 	r := &Review{}
 	var errs []string
+	hint := " (--force goes ahead anyway)"
 	for _, object := range append(planned.Objects, report.Object{Findings: planned.Findings}) {
 		if change := object.Change; change != nil && (change.Counts != report.Counts{} || change.Deletes()) {
 			r.Effects = append(r.Effects, object.Title()+": "+change.String())
 			r.Machines = r.Machines.Plus(change.Counts)
+			r.Destroys = r.Destroys || change.Deletes() || change.Counts.Replace+change.Counts.Delete > 0
 		}
 		for _, f := range object.Findings {
 			message := f.Message
@@ -56,8 +60,11 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 			}
 			switch {
 			case f.Reason == string(consistency.TemplateEdited), f.Reason == check.ReasonNothingToCheck:
-			case f.Severity == report.Error && !force && f.Excuse == "" && !hasFinding(present, object, f):
+			case f.Severity == report.Error && !options.excuse(f) && !hasFinding(present, object, f):
 				errs = append(errs, message)
+				if f.Reason == string(consistency.Rejected) {
+					hint = ""
+				}
 			default:
 				r.Warnings = append(r.Warnings, message)
 				for _, step := range steps {
@@ -72,9 +79,14 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 		}
 	}
 	if errs != nil {
-		return r, refuse("nothing was written, since the result would not work (--force goes ahead anyway):\n  %s", strings.Join(errs, "\n  "))
+		return r, refuse("nothing was written, since the result would not work%s:\n  %s", hint, strings.Join(errs, "\n  "))
 	}
 	return r, nil
+}
+
+// excuse reports whether the undo goes ahead in spite of an error.
+func (o Options) excuse(f report.Finding) bool {
+	return o.Force || f.Excuse != "" || o.AllowDowngrade && f.Reason == string(consistency.Downgrade)
 }
 
 func hasFinding(in *report.Report, object report.Object, f report.Finding) bool {

@@ -11,6 +11,9 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
+// deniedByUs is in the API server's message when one of capiguard's webhooks refuses a write.
+const deniedByUs = `.capiguard.io" denied`
+
 // Write sends one step, or a dry run of it.
 type Write func(ctx context.Context, step *Plan, dryRun bool) error
 
@@ -21,7 +24,7 @@ func TrySteps(ctx context.Context, steps []*Plan, write Write) error {
 		err := write(ctx, step, true)
 		switch {
 		case err == nil:
-		case len(steps) > 1 && strings.Contains(err.Error(), `.capiguard.io" denied`):
+		case len(steps) > 1 && strings.Contains(err.Error(), deniedByUs):
 		case stepOf(steps, capi.ClusterClass) != nil && stepOf(steps, capi.Cluster) != nil && strings.Contains(err.Error(), `.cluster.x-k8s.io" denied`) &&
 			(step == stepOf(steps, capi.ClusterClass) || step == stepOf(steps, capi.Cluster)):
 		default:

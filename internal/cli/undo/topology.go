@@ -134,6 +134,8 @@ func itemWith(list any, key string, value any) map[string]any {
 func (p *planner) restoreIn(entry, classEntry map[string]any, change history.Change, class string) (why string, err error) {
 	path, whole := p.topologyPath(change.Path), false
 	switch {
+	case p.kind.KubernetesVersion.Covers(change.Path) && isOlder(unquoted(change.To), unquoted(change.From)):
+		return "comes from spec.topology.version: " + noTopologyDowngrade, nil
 	case p.kind.KubernetesVersion.Covers(change.Path):
 		return "comes from spec.topology.version: change it there", nil
 	case path == nil:

@@ -14,6 +14,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -24,13 +25,17 @@ type users struct {
 	owners []*unstructured.Unstructured
 	// classes are the class itself, or those that refer to a template.
 	classes []client.ObjectKey
-	// clusters are those of both, in order.
+	// topologies are the Clusters of those classes.
+	topologies []client.ObjectKey
+	// clusters are those of both owners and classes, in order.
 	clusters []client.ObjectKey
 }
 
 // usersOf returns those that it could find, also with an error.
 func usersOf(ctx context.Context, reader client.Reader, object *unstructured.Unstructured) (u users, err error) {
-	live, namespace := fleet.Live{Reader: reader}, object.GetNamespace()
+	var errUnlisted error
+	live := fleet.Live{Reader: reader, Unlisted: func(_ *kinds.Kind, err error) { errUnlisted = cmp.Or(errUnlisted, err) }}
+	namespace := object.GetNamespace()
 	var members []*unstructured.Unstructured
 	switch {
 	case object.GroupVersionKind() == capi.Cluster:
@@ -45,7 +50,7 @@ func usersOf(ctx context.Context, reader client.Reader, object *unstructured.Uns
 			u.owners = append(u.owners, owner.Untyped())
 		}
 		var classes clusterv1.ClusterClassList
-		members, err = u.owners, cmp.Or(errOwners, reader.List(ctx, &classes, client.InNamespace(namespace)))
+		members, err = u.owners, cmp.Or(errOwners, errUnlisted, reader.List(ctx, &classes, client.InNamespace(namespace)))
 		for _, class := range classes.Items {
 			if slices.Contains(capi.ClassTemplates(&class), capi.RefTo(object)) {
 				u.classes = append(u.classes, client.ObjectKeyFromObject(&class))
@@ -60,8 +65,9 @@ func usersOf(ctx context.Context, reader client.Reader, object *unstructured.Uns
 	}
 	for _, class := range u.classes {
 		clusters, errClusters := live.ClustersOfClass(ctx, class)
-		u.clusters, err = append(u.clusters, clusters...), cmp.Or(err, errClusters)
+		u.topologies, err = append(u.topologies, clusters...), cmp.Or(err, errClusters)
 	}
+	u.clusters = append(u.clusters, u.topologies...)
 	slices.SortFunc(u.clusters, func(a, b client.ObjectKey) int { return strings.Compare(a.String(), b.String()) })
 	u.clusters = slices.Compact(u.clusters)
 	return u, err
@@ -75,16 +81,17 @@ func clusterNames(clusters []client.ObjectKey) string {
 	return text.Few(names, 5)
 }
 
-// warnOfUsers says what restoring a template or a class does to the Machines that were made from it.
-func (p *planner) warnOfUsers(ctx context.Context) {
+// checkUsers finds what restoring a template or a class does to the Machines that were made from it.
+func (p *planner) checkUsers(ctx context.Context) {
 	u, err := usersOf(ctx, p.client, p.owner)
 	if err != nil {
 		_, why := preflight.Explain(err)
-		p.warn("could not see all that uses %s: %s", capi.Short(p.owner), why)
+		p.lose(fmt.Sprintf("not all that uses it could be listed, so it is not known which clusters the undo reaches (to see which, %s)", why))
 	}
 	if len(u.classes) > 0 && len(u.clusters) > 0 {
 		p.warn("%s reaches every Cluster of the class, and can roll its Machines: %s", capi.Short(p.owner), clusterNames(u.clusters))
 	}
+	p.planTouches(ctx, u)
 	p.warnOfMachines(ctx, u.owners)
 }
 

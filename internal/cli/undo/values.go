@@ -4,7 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -26,6 +26,12 @@ func (p *planner) bootstrapChanges(ctx context.Context, field string) (changes [
 	if then == nil {
 		return nil, err
 	}
+	if p.kind.Cloner == kinds.ByKubeadm {
+		for _, added := range keepPermanentSections(p.owner.Object, then) {
+			p.warn("%s keeps %s: %v, which is the default: Cluster API does not let that section be removed",
+				capi.Short(p.owner), added, added.In(then))
+		}
+	}
 	restored := p.owner.DeepCopy()
 	for _, path := range p.kind.With(kinds.Secret) {
 		if change, differs := replacement(path, p.owner.Object, then); differs {
@@ -39,6 +45,13 @@ func (p *planner) bootstrapChanges(ctx context.Context, field string) (changes [
 		changes[i].Effect = difference.Effect
 	}
 	return changes, errors.Join(err, errBefore, errAfter, errDifference)
+}
+
+// rolledSince reports whether a later revision changed a field of the inline bootstrap configuration, and replaced Machines.
+func (p *planner) rolledSince(field string) bool {
+	return slices.ContainsFunc(p.history.Revisions, func(entry history.Entry) bool {
+		return entry.Revision > p.Plan.To && entry.Effect == history.Rollout && slices.Contains(entry.AlsoChanged, field)
+	})
 }
 
 // chooseContent takes all that is tracked of a Cluster, a class or a template back, or none of it.
@@ -55,10 +68,8 @@ func (p *planner) chooseContent(ctx context.Context) error {
 	for _, scaled := range p.kind.Content.Scaled {
 		keepReplicas(scaled, p.owner.Object, then)
 	}
-	const version kinds.Path = "spec.topology.version"
-	if present, earlier := capi.StringAt(p.owner, version), version.In(then); p.keepsVersion && earlier != present {
-		p.leftOut = append(p.leftOut, p.versionStays(present, fmt.Sprint(earlier)))
-		err = unstructured.SetNestedField(then, present, version.Names()...)
+	if earlier, isSet := topologyVersion.In(then).(string); isSet && p.keepVersion(ctx, topologyVersion, earlier) {
+		err = unstructured.SetNestedField(then, capi.StringAt(p.owner, topologyVersion), topologyVersion.Names()...)
 	}
 	if change, differs := replacement(path, p.owner.Object, then); differs {
 		p.Changes = []history.Change{change}
