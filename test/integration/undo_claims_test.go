@@ -152,16 +152,12 @@ func TestTheUndoOfATopologyTellsWhatClusterAPIAllows(t *testing.T) {
 	m := s.managed()
 	const skipCheck = clusterv1.ClusterTopologyUnsafeUpdateVersionAnnotation
 	version := func() string { return capi.StringAt(s.get(depot), "spec.topology.version") }
-	// The lab's control plane never comes up, so Cluster API admits its upgrade only unchecked, and holds it back.
-	upgrade := func(patches ...string) {
-		s.edit(depot, annotated(skipCheck, "yes")).allowed()
-		for _, patch := range append(patches, `spec: {topology: {version: v1.35.0}}`) {
-			s.edit(depot, patch).allowed()
-		}
-	}
+	// The lab's control plane never comes up, so Cluster API admits its upgrade only unchecked. The pause holds it back.
+	s.edit(depot, both(annotated(skipCheck, "yes"), pausedCluster)).allowed()
+	const upgrade = `spec: {topology: {version: v1.35.0}}`
 	undo := "undo cluster/depot --to-time " + s.mark()
 
-	upgrade()
+	s.edit(depot, upgrade).allowed()
 	s.edit(depot, `metadata: {annotations: {`+skipCheck+`: null}}`).allowed()
 	for _, flags := range []string{"", " --allow-downgrade", " --allow-downgrade --partial --force"} {
 		assert.NotContains(t, s.plugin(undo+flags).exits(1, "Cluster API refuses to lower", skipCheck).stderr, "--allow-downgrade")
@@ -176,7 +172,8 @@ func TestTheUndoOfATopologyTellsWhatClusterAPIAllows(t *testing.T) {
 	s.plugin("undo md/"+m.pool.name).exits(0, "rolled back")
 	s.plugin(undo).exits(0, "there is nothing to restore")
 
-	upgrade(throughput(500), pausedCluster)
+	s.edit(depot, upgrade).allowed()
+	s.edit(depot, throughput(500)).allowed()
 	s.edit(m.controlPlane, `spec: {version: v1.35.0}`, client.FieldOwner(capi.TopologyManager)).allowed()
 	for _, line := range []string{undo, undo + " --allow-downgrade", "undo cluster/depot --to-revision=1"} {
 		assert.NotContains(t, s.plugin(line).exits(1, "never lowers the control plane's", "--partial").stderr, "--allow-downgrade")

@@ -19,6 +19,7 @@ import (
 	"github.com/capiguard/capiguard/internal/cli/memo"
 	"github.com/capiguard/capiguard/internal/cli/probe"
 	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Review is what check says of the state that some steps lead to.
@@ -73,15 +74,33 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 			}
 		}
 	}
+	lacksRights := false
 	for _, skipped := range planned.Skipped {
 		if skipped.Reason == report.SkippedRight {
-			r.Warnings = append(r.Warnings, "not checked: "+skipped.Name)
+			r.Warnings, lacksRights = append(r.Warnings, "not checked: "+skipped.Name), true
 		}
+	}
+	if cluster := stepOf(steps, capi.Cluster); cluster != nil && lacksRights {
+		r.addUnseenPools(cluster, planned)
 	}
 	if errs != nil {
 		return r, refuse("nothing was written, since the result would not work%s:\n  %s", hint, strings.Join(errs, "\n  "))
 	}
 	return r, nil
+}
+
+// addUnseenPools names the pools that leave a topology and are not in the plan, since the caller may not list MachineDeployments.
+func (r *Review) addUnseenPools(cluster *Plan, planned *report.Report) {
+	entries := topology.Child(kinds.MachineDeployment.Topology.Entry)
+	pools, _ := entries.In(cluster.Before.Object).([]any)
+	for _, pool := range pools {
+		name := pool.(map[string]any)["name"]
+		isPlanned := slices.ContainsFunc(planned.Objects, func(o report.Object) bool { return o.Change.Deletes() && o.Change.Name == name })
+		if !isPlanned && itemWith(entries.In(cluster.After.Object), "name", name) == nil {
+			effect := fmt.Sprintf("%s: deletes %s and its Machines, which could not be counted", capi.Title(cluster.Before), name)
+			r.Effects, r.Destroys = append(r.Effects, effect), true
+		}
+	}
 }
 
 // excuse reports whether the undo goes ahead in spite of an error.
