@@ -272,8 +272,8 @@ func TestHalfAnUndoOfOneObjectNeedsPartial(t *testing.T) {
 
 func TestAClusterIsNotAsItWasWithoutOneOfItsObjects(t *testing.T) {
 	for want, happens := range map[string]func(*ownerAPI){
-		"md/shop-workers: it is being deleted":                           editing(shopWorkers, `metadata: {deletionTimestamp: "2026-01-01T00:00:00Z"}`),
-		"AWSMachineTemplate shop-workers, which it uses, does not exist": func(api *ownerAPI) { delete(api.objects, shopWorkerTemplate) },
+		"md/shop-workers: it is being deleted":        editing(shopWorkers, `metadata: {deletionTimestamp: "2026-01-01T00:00:00Z"}`),
+		"shop-workers, which it uses, does not exist": func(api *ownerAPI) { delete(api.objects, shopWorkerTemplate) },
 	} {
 		api := newOwnerAPI(t)
 		stdout, stderr, code := api.run("undo cluster/shop --to-time=20d")
@@ -285,19 +285,4 @@ func TestAClusterIsNotAsItWasWithoutOneOfItsObjects(t *testing.T) {
 		assert.Equal(t, 1, code)
 		assert.Contains(t, stderr, want)
 	}
-}
-
-func TestAllowDowngradeTakesAClusterBackAlthoughItsMachinesRunANewerMinor(t *testing.T) {
-	api := newOwnerAPI(t)
-	api.add(mergedWith(capi.New(capi.Machine), `{metadata: {name: upgraded,
-		labels: {cluster.x-k8s.io/cluster-name: shop, cluster.x-k8s.io/control-plane: "", cluster.x-k8s.io/control-plane-name: shop-cp},
-		ownerReferences: [{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, name: shop-cp, controller: true}]},
-		spec: {clusterName: shop, version: v1.35.0}, status: {nodeRef: {name: upgraded}}}`))
-	api.daysAgo(10)
-	api.edit(shopControlPlane, `spec: {version: v1.35.0}`)
-
-	_, stderr, code := api.run("undo cluster/shop --to-time=20d --allow-downgrade")
-	require.Zero(t, code, stderr)
-	assert.Regexp(t, "Warning: .*no downgrade", stderr)
-	assert.Equal(t, "v1.34.3", capi.KubernetesVersion(api.objects[shopControlPlane]))
 }

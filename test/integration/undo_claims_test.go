@@ -189,3 +189,19 @@ func TestAllowDowngradeIsNotOfferedForAVersionThatClusterAPIRefuses(t *testing.T
 	s.edit(kcp, `spec: {version: v1.32.3}`).allowed()
 	assert.NotContains(t, s.plugin("undo kcp/shop-cp").exits(1, "cannot update Kubernetes version").stderr, "--allow-downgrade")
 }
+
+func TestAllowDowngradeTakesAClusterBackAlthoughItsMachinesRunANewerMinor(t *testing.T) {
+	s := parallel(t).withoutHouseRules()
+	s.given(shop().with(cluster, pausedCluster).templatesFirst())
+	then := s.mark()
+	s.edit(kcp, `spec: {version: v1.35.0}`).allowed()
+	s.given(parse(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine, metadata: {name: upgraded, labels: {
+  cluster.x-k8s.io/cluster-name: shop, cluster.x-k8s.io/control-plane: "", cluster.x-k8s.io/control-plane-name: shop-cp}},
+  spec: {clusterName: shop, version: v1.35.0, bootstrap: {dataSecretName: upgraded},
+    infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: AWSMachine, name: upgraded}}}`))
+	joined := mergePatch(`status: {nodeRef: {name: upgraded}}`)
+	require.NoError(t, env.Client.Status().Patch(t.Context(), s.object(id{capi.Machine, "upgraded"}), joined))
+
+	s.plugin("undo cluster/shop --allow-downgrade --to-time "+then).exits(0, "Warning: KubeadmControlPlane", "no downgrade", "rolled back")
+	assert.Equal(t, "v1.34.3", capi.KubernetesVersion(s.get(kcp)))
+}

@@ -11,7 +11,9 @@ import (
 
 func TestATemplatesRevisionIsTheOneBeforeItsOwnerChanged(t *testing.T) {
 	at := func(second int64) time.Time { return time.Unix(second, 0) }
-	revisions := []history.Entry{{Revision: 4, Unobserved: true}, {Revision: 3, Time: at(30)}, {Revision: 2, Time: at(20)}, {Revision: 1, Time: at(10)}}
+	revisions := []history.Entry{
+		{Revision: 4, Unobserved: true}, {Revision: 3, Time: at(30)}, {Revision: 2, Time: at(20)}, {Revision: 1, Time: at(10)},
+	}
 	for _, test := range []struct {
 		name         string
 		second, want int64
