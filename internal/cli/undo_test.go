@@ -207,7 +207,7 @@ func TestInPlaceOnlyLeavesWhatReplacesMachines(t *testing.T) {
 	api.matches("undo-in-place-only")
 }
 
-func TestAControlPlaneKeepsItsVersionAndAKubeadmConfigThatWasNotRecorded(t *testing.T) {
+func TestAControlPlaneKeepsItsVersionUnlessADowngradeIsAllowed(t *testing.T) {
 	api := newOwnerAPI(t)
 	api.edit(shopControlPlane, `spec: {version: v1.34.4, kubeadmConfigSpec: {clusterConfiguration: {imageRepository: example.com}}}`,
 		`spec: {machineTemplate: {spec: {deletion: {nodeDrainTimeoutSeconds: 60}}}}`)
@@ -216,7 +216,7 @@ func TestAControlPlaneKeepsItsVersionAndAKubeadmConfigThatWasNotRecorded(t *test
 	api.run("undo kcp/shop-cp --partial")
 	assert.Equal(t, "v1.34.4", capi.KubernetesVersion(api.objects[shopControlPlane]))
 	api.run("undo kcp/shop-cp --to-revision=1 --partial")
-	api.run("undo kcp/shop-cp --to-revision=1 --partial --allow-downgrade")
+	api.run("undo kcp/shop-cp --to-revision=1 --allow-downgrade")
 	assert.Equal(t, "v1.34.3", capi.KubernetesVersion(api.objects[shopControlPlane]))
 	api.run("undo kcp/shop-cp")
 	api.matches("undo-control-plane")
