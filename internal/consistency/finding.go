@@ -30,6 +30,7 @@ const (
 	SelectorRunaway           Reason = "SelectorRunaway"
 	TemplateInUse             Reason = "TemplateInUse"
 	VersionSkew               Reason = "VersionSkew"
+	ClusterDeleted            Reason = "ClusterDeleted"
 	Downgrade                 Reason = "Downgrade"
 	TemplateEdited            Reason = "TemplateEdited"
 	SecretNotFound            Reason = "SecretNotFound"

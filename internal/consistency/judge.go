@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -21,12 +22,15 @@ type Change struct {
 	Applied []*unstructured.Unstructured
 	// Deleted are the objects that the change removes.
 	Deleted []Key
+	// Recreated are the live objects among Applied that are deleted and created again, and not updated.
+	Recreated []Key
 }
 
 // Review judges a change. It reports all that is wrong with the objects of the
 // change, and what the change newly brings about in the objects around them.
 func Review(ctx context.Context, change Change) Report {
 	w := newWorld(change.Live, change.Applied, change.Deleted)
+	w.recreated = sets.New(change.Recreated...)
 	for _, key := range w.changed {
 		w.keep(w.judge(ctx, key, rules))
 	}
@@ -73,7 +77,8 @@ func Cluster(ctx context.Context, live Reader, namespace, name string) Report {
 	return w.report()
 }
 
-// Blockers is [Cluster] without the rules that only warn, and without their reads. It also judges workers whose Cluster does not exist.
+// Blockers is [Cluster] without the rules that only warn of it, and without their reads.
+// It also judges workers whose Cluster does not exist.
 func Blockers(ctx context.Context, live Reader, namespace, name string) Report {
 	w := newWorld(live, nil, nil)
 	for _, member := range w.members(ctx, Key{clusterKind, namespace, name}) {
@@ -88,7 +93,7 @@ type rule struct {
 	find   func(context.Context, *subject) ([]Finding, error)
 }
 
-// errorRules are those that can find an error.
+// errorRules are those that can find an error in a cluster as it stands.
 var errorRules = []rule{
 	{Rejected, topologyRejected},
 	{ReferenceNotFound, referenceNotFound},
@@ -100,7 +105,10 @@ var errorRules = []rule{
 
 // rules are in the order in which we report on them.
 var rules = slices.Concat(errorRules, []rule{
+	// These two find an error only in a change.
+	{ClusterDeleted, clusterDeleted},
 	{Downgrade, downgrade},
+
 	{TemplateEdited, templateEdited},
 	{SecretNotFound, secretNotFound},
 	{UnknownFailureDomain, unknownFailureDomain},
@@ -146,10 +154,15 @@ func (s *subject) cluster(ctx context.Context) (*unstructured.Unstructured, erro
 func (w *world) judge(ctx context.Context, key Key, rules []rule) (findings []Finding) {
 	reader, needsObject := Reader(w.after), ReferenceNotFound
 	if w.after.deleted[key] {
-		if !kinds.IsTemplate(key.Kind) {
+		switch {
+		case kinds.IsTemplate(key.Kind):
+			rules = []rule{{TemplateInUse, templateInUse}}
+		case key.GroupKind == clusterKind || w.isPartOfCluster(ctx, key):
+			rules = []rule{{ClusterDeleted, clusterDeleted}}
+		default:
 			return nil
 		}
-		reader, needsObject, rules = w.before, TemplateInUse, []rule{{TemplateInUse, templateInUse}}
+		reader, needsObject = w.before, rules[0].reason
 	}
 	object, err := reader.Get(ctx, key)
 	if object == nil {

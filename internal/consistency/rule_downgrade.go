@@ -3,13 +3,17 @@ package consistency
 import (
 	"context"
 	"fmt"
+	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // downgrade finds a control plane, or a topology, that asks for an older minor version than one of its Machines runs.
+//
+// Only the change that asks for it is an error. Cluster API carries a stored downgrade out, so the Cluster is not blocked by it.
 func downgrade(ctx context.Context, s *subject) ([]Finding, error) {
 	field := versionField(s.key.GroupKind)
 	if s.key.GroupKind == clusterKind {
@@ -28,7 +32,8 @@ func downgrade(ctx context.Context, s *subject) ([]Finding, error) {
 	}
 	// Machines are many, so they are read only when the version is being lowered, or has not reached them all.
 	var machinesOf Key
-	switch storedMinor, _ := minor(valueAt[string](stored, field)); {
+	storedMinor, _ := minor(valueAt[string](stored, field))
+	switch {
 	case storedMinor > askedMinor && !capi.TopologyOwned(s.object):
 		cluster, err := s.cluster(ctx)
 		if cluster == nil {
@@ -45,10 +50,34 @@ func downgrade(ctx context.Context, s *subject) ([]Finding, error) {
 	if err != nil || newestMinor <= askedMinor {
 		return nil, err
 	}
-	return []Finding{{
-		Severity: Warning, Field: field,
-		Message: fmt.Sprintf("%s asks for %s, but Machines already run %s, and Kubernetes supports no downgrade of a minor version. Stay at %s, and mend the upgrade", s.key, asked, newest, newest),
-	}}, nil
+	finding := Finding{Severity: Warning, Field: field}
+	cure := "Go on only to leave an upgrade that failed"
+	if controlPlaneIsPast(machines, askedMinor) {
+		cure = "Keep it at " + newest
+		if storedMinor > askedMinor {
+			finding.Severity = Error
+		}
+	}
+	finding.Message = fmt.Sprintf("%s asks for %s, but Machines already run %s, and Kubernetes supports no downgrade of a minor version. %s",
+		s.key, asked, newest, cure)
+	return []Finding{finding}, nil
+}
+
+// controlPlaneIsPast reports whether all of a control plane's Machines that have a Node run a newer minor version, and one has.
+func controlPlaneIsPast(machines []*unstructured.Unstructured, askedMinor int) (isPast bool) {
+	for _, machine := range machines {
+		_, labelled := machine.GetLabels()[clusterv1.MachineControlPlaneLabel]
+		inControlPlane := labelled || slices.ContainsFunc(Targets(machine), func(key Key) bool { return isControlPlane(key.GroupKind) })
+		running, known := minor(valueAt[string](machine, "spec.version"))
+		if !inControlPlane || !known || valueAt[string](machine, "status.nodeRef.name") == "" {
+			continue
+		}
+		if running <= askedMinor {
+			return false
+		}
+		isPast = true
+	}
+	return isPast
 }
 
 // newestRunning is the highest version among the Machines that have a Node.

@@ -48,19 +48,35 @@ func versionSkew(ctx context.Context, s *subject) ([]Finding, error) {
 		}
 	}
 	skew := skew{workers, valueAt[string](workers, kind.KubernetesVersion), valueAt[string](leader, leaderField)}
-	if severity, _ := skew.explain(nil); severity == 0 || Ignores(leader, VersionSkew) {
+	if severity, _, _ := skew.explain(nil); severity == 0 || Ignores(leader, VersionSkew) {
 		return nil, nil
 	}
 	skipped, err := s.skippedChecks(ctx)
-	severity, message := skew.explain(skipped)
+	severity, fault, cure := skew.explain(skipped)
 	if err != nil || severity == 0 {
 		return nil, err
 	}
-	finding := Finding{Severity: severity, Field: kind.KubernetesVersion, Message: message, GraceEnds: GraceEnds(s.object, leader)}
+	// Who takes a version back is not helped by the advice to upgrade.
+	if from := s.loweredFrom(ctx, leader, leaderField); from != "" && skew.workersAreAhead() {
+		cure = "Keep the control plane at " + from
+	} else if from := s.loweredFrom(ctx, s.object, kind.KubernetesVersion); from != "" && severity == Warning && !skew.workersAreAhead() {
+		cure = "Keep the workers at " + from
+	}
+	finding := Finding{Severity: severity, Field: kind.KubernetesVersion, Message: fault + ". " + cure, GraceEnds: GraceEnds(s.object, leader)}
 	if stored, _ := s.before.Get(ctx, KeyOf(leader)); stored != nil && valueAt[string](stored, leaderField) != skew.controlPlane {
 		finding.Object, finding.Field = KeyOf(leader), leaderField
 	}
 	return []Finding{finding}, nil
+}
+
+// loweredFrom is the version that an object has before the change, if that takes it to an older minor version. Otherwise it is "".
+func (w *world) loweredFrom(ctx context.Context, object *unstructured.Unstructured, field kinds.Path) string {
+	stored, _ := w.before.Get(ctx, KeyOf(object)) // It only picks the advice.
+	from, _ := minor(valueAt[string](stored, field))
+	if to, _ := minor(valueAt[string](object, field)); to < from {
+		return valueAt[string](stored, field)
+	}
+	return ""
 }
 
 // skew is an owner of workers, with its version and the control plane's.
@@ -69,12 +85,18 @@ type skew struct {
 	workers, controlPlane string
 }
 
+func (s skew) workersAreAhead() bool {
+	workers, _ := minor(s.workers)
+	controlPlane, _ := minor(s.controlPlane)
+	return workers > controlPlane
+}
+
 // explain mirrors the MachineSet controller's preflight checks, less those that are skipped. The severity is 0 if all pass.
-func (s skew) explain(skipped []string) (Severity, string) {
+func (s skew) explain(skipped []string) (_ Severity, fault, cure string) {
 	workers, okWorkers := minor(s.workers)
 	controlPlane, okControlPlane := minor(s.controlPlane)
 	if !okWorkers || !okControlPlane {
-		return 0, ""
+		return 0, "", ""
 	}
 	runs := func(check clusterv1.MachineSetPreflightCheck) bool {
 		return !slices.Contains(skipped, string(check)) && !slices.Contains(skipped, string(clusterv1.MachineSetPreflightCheckAll))
@@ -92,13 +114,15 @@ func (s skew) explain(skipped []string) (Severity, string) {
 	versions := fmt.Sprintf("%s is at %s and the control plane at %s", KeyOf(s.owner), s.workers, s.controlPlane)
 	switch behind := controlPlane - workers; {
 	case behind < 0 && (kubernetes || kubeadm):
-		return severity, fmt.Sprintf("%s: workers may not be newer, so %s. Upgrade the control plane first", versions, consequence)
+		return severity, fmt.Sprintf("%s: workers may not be newer, so %s", versions, consequence), "Upgrade the control plane first"
 	case behind > maxSkew && kubernetes:
-		return severity, fmt.Sprintf("%s: workers may be at most %d minor versions older, so %s. Upgrade the workers", versions, maxSkew, consequence)
+		fault = fmt.Sprintf("%s: workers may be at most %d minor versions older, so %s", versions, maxSkew, consequence)
+		return severity, fault, "Upgrade the workers"
 	case behind > 0 && kubeadm:
-		return Warning, fmt.Sprintf("%s: kubeadm joins only the same minor version, so %s until it follows. Upgrade the workers too", versions, consequence)
+		fault = fmt.Sprintf("%s: kubeadm joins only the same minor version, so %s until it follows", versions, consequence)
+		return Warning, fault, "Upgrade the workers too"
 	default:
-		return 0, ""
+		return 0, "", ""
 	}
 }
 

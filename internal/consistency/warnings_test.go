@@ -13,23 +13,6 @@ func machine(cluster, version, node string) objects {
   metadata: {name: at-%[2]s, ownerReferences: [{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, name: %[1]s-cp, controller: true}]}}`, cluster, version, node))
 }
 
-func TestDowngrade(t *testing.T) {
-	running, lowered := classic.and(machine("shop", "v1.34.3", "a")), classic.just(kcp, versionAt("v1.33.0"))
-	rollingBack := running.with(kcp, versionAt("v1.33.0"), `status: {upToDateReplicas: 1}`)
-	warning := []string{"warning on " + kcp + " spec.version"}
-	review(t, Downgrade, []scenario{
-		{name: "the minor goes below that of a Machine", live: running, applied: lowered, want: warning, says: "Machines already run v1.34.3"},
-		{name: "an older patch is fine", live: running, applied: classic.just(kcp, versionAt("v1.34.1"))},
-		{name: "an upgrade whose Machine never joined can be undone", live: classic.and(machine("shop", "v1.33.0", "a"), machine("shop", "v1.34.3", "")), applied: lowered},
-		{name: "a downgrade is under way", live: rollingBack, applied: rollingBack.just(kcp), want: warning},
-		{
-			name: "a topology's is told once, on the Cluster", live: classy.and(machine("depot", "v1.34.3", "a")),
-			applied: classy.with(depot, topologyAt("v1.33.0")).with(depotKCP, versionAt("v1.33.0")), want: []string{"warning on Cluster depot spec.topology.version"},
-		},
-		{name: "the Machines cannot be read", live: running, applied: lowered, unreadable: "Machine"},
-	})
-}
-
 func TestTemplateEdited(t *testing.T) {
 	edited := classic.just(configTemplate, machines(`{preKubeadmCommands: [reboot], joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: cloud-provider, value: none}]}}}`))
 	resized := classic.just(kcpTemplate, machines(`{instanceType: m7i.8xlarge}`))

@@ -17,6 +17,8 @@ type world struct {
 	before, after overlay
 	// changed are the keys of the objects that are applied or deleted.
 	changed []Key
+	// recreated are those among them that are deleted and created again.
+	recreated sets.Set[Key]
 	// unchanged is the world in which the change is not made.
 	unchanged *world
 
