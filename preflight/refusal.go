@@ -16,6 +16,8 @@ var (
 	webhookDenial = regexp.MustCompile(`(?s)^admission webhook "([^"]+)" denied the request:? ?(.*)`)
 	policyDenial  = regexp.MustCompile(`(?s)^\S+ "[^"]*" is forbidden: ValidatingAdmissionPolicy '([^']+)'(?: with binding '([^']+)')? denied request: (.*)`)
 	decodeDenial  = regexp.MustCompile(`(?s)^\S+ in version "[^"]+" cannot be handled as a \S+: (?:strict decoding error: )?(.*)`)
+	// patchDenial is decodeDenial for an update. The value that it quotes is the whole patched object.
+	patchDenial = regexp.MustCompile(`(?s)^[^:]* is invalid: patch: Invalid value: "(?:[^"\\]|\\.)*": (?:strict decoding error: )?(.*)`)
 )
 
 // refusal is a "no" from the schema, a webhook or a policy.
@@ -44,6 +46,8 @@ func parseRefusal(err error) (refusal, bool) {
 		r = refusal{by: ByPolicy, source: match[1], binding: match[2], words: match[3]}
 	} else if match := decodeDenial.FindStringSubmatch(status.Message); match != nil {
 		r = refusal{by: BySchema, words: match[1]}
+	} else if match := patchDenial.FindStringSubmatch(status.Message); match != nil {
+		r, status.Details = refusal{by: BySchema, words: match[1]}, nil
 	} else if status.Reason == metav1.StatusReasonInvalid {
 		r = refusal{by: BySchema, words: status.Message}
 	} else {
