@@ -25,6 +25,7 @@ type checkOptions struct {
 	sources           manifest.Sources
 	prune             bool
 	all               bool
+	ignore            *wordList
 	ignoreDenialsFrom []string
 	standInNamespace  string
 }
@@ -54,6 +55,8 @@ under kubectl apply --dry-run=server.`,
 	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Check every live cluster.")
 	flags.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil, "Webhooks and policies, by name, whose refusal counts as unchecked.")
 	flags.StringVar(&o.standInNamespace, "stand-in-namespace", "", "Where to probe for a namespace that does not exist yet. By default, one with the same labels.")
+	flags.StringArrayVar(&o.sources.Exclude, "exclude", nil, "A glob of files that make no cluster, such as 'addons/**'. May be repeated.")
+	o.ignore = addIgnore(cmd)
 	failOn := addFailOn(cmd)
 	problemsOnly := flags.Bool("problems-only", false, "Leave out the objects that are admitted with no finding.")
 	output := addOutput(cmd, reportFormats...)
@@ -134,6 +137,9 @@ func (s *session) checkFiles(ctx context.Context, o checkOptions, bar *progressB
 	for _, file := range input.Skipped {
 		outcome.Skip(report.SkippedFile, file)
 	}
+	for _, file := range input.Excluded {
+		outcome.Skip(report.SkippedExcluded, file)
+	}
 	return outcome, nil
 }
 
@@ -141,7 +147,7 @@ func (s *session) newRun(ctx context.Context, o checkOptions, bar *progressBar) 
 	reader := memo.Client(s.client)
 	return &check.Run{
 		Client: reader, Prober: s.prober(ctx, reader, o.ignoreDenialsFrom), Namespace: s.namespace, Strict: s.namespaceGiven,
-		StandInNamespace: o.standInNamespace, Progress: bar.set,
+		StandInNamespace: o.standInNamespace, Ignore: o.ignore.words, Progress: bar.set,
 	}
 }
 

@@ -54,6 +54,18 @@ func ForcesReplacement(object metav1.Object) bool {
 	return tellsFlux(object, "force", "enabled") || tellsArgoCD(object, "Force=true")
 }
 
+// RecreatedAtEverySync reports whether Argo CD deletes an object and creates it anew whenever it syncs it, whatever has changed.
+func RecreatedAtEverySync(object metav1.Object) bool {
+	return tellsArgoCD(object, "Force=true") && tellsArgoCD(object, "Replace=true")
+}
+
+// IsTrackingKey reports whether a GitOps tool adds a label or an annotation to the manifests that it applies.
+func IsTrackingKey(key string) bool {
+	// Argo CD 2 tracks by this label. It is not among its TrackingKeys, since charts set it too.
+	return key == "app.kubernetes.io/instance" ||
+		slices.ContainsFunc(GitOpsTools, func(tool GitOpsTool) bool { return slices.Contains(tool.TrackingKeys, key) })
+}
+
 // IsFluxLabel reports whether Flux puts a label on what it applies, or reads it there.
 func IsFluxLabel(key string) bool { return strings.Contains(key, ".toolkit.fluxcd.io/") }
 

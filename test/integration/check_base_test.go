@@ -13,16 +13,29 @@ import (
 // pullRequest checks a repository whose main holds before, and whose work tree holds after.
 func (s *sandbox) pullRequest(before, after manifests, args ...string) run {
 	s.t.Helper()
+	return s.changeOfFiles(repository{"fleet.yaml": before.String()}, repository{"fleet.yaml": after.String()}, append(args, "-f", ".")...)
+}
+
+// repository has the contents of files, by path.
+type repository map[string]string
+
+// changeOfFiles checks a repository whose main holds before, with edits in its work tree. An empty edit deletes the file.
+func (s *sandbox) changeOfFiles(before, edits repository, args ...string) run {
+	s.t.Helper()
 	dir := s.t.TempDir()
-	file := filepath.Join(dir, "fleet.yaml")
-	require.NoError(s.t, os.WriteFile(file, []byte(before.String()), 0o600))
+	s.writeFiles(dir, before)
 	for _, command := range []string{"init -b main", "add .", "-c user.name=test -c user.email=test@example.com commit -m fleet"} {
 		cmd := s.command("git", strings.Fields(command)...)
 		cmd.Dir, cmd.Env = dir, append(cmd.Env, "GIT_CONFIG_GLOBAL="+os.DevNull)
 		s.run(cmd).exits(0)
 	}
-	require.NoError(s.t, os.WriteFile(file, []byte(after.String()), 0o600))
-	cmd := s.checkCommand(append(args, "-f", ".", "--base", "main")...)
+	s.writeFiles(dir, edits)
+	for name, content := range edits {
+		if content == "" {
+			require.NoError(s.t, os.Remove(filepath.Join(dir, name)))
+		}
+	}
+	cmd := s.checkCommand(append(args, "--base", "main")...)
 	cmd.Dir = dir
 	return s.run(cmd)
 }

@@ -2,9 +2,12 @@ package integration
 
 import (
 	"slices"
+	"strings"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
@@ -45,4 +48,77 @@ func TestCheckNamesAMachinePoolThatLeavesATopology(t *testing.T) {
 
 	s.check(file.with(depot, listing("null"))).exits(0, "/depot (MachinePool cheap): deletes cheap and its 3 Machines")
 	s.check(file.with(depot, listing(`[{class: spot, name: cheap, replicas: 0}]`))).exits(0, "(MachinePool cheap): scales from 3 to 0")
+}
+
+func TestCheckFailsAChangeThatDeletesACluster(t *testing.T) {
+	s := parallel(t)
+	s.given(shop())
+	home := parse(`{apiVersion: v1, kind: Namespace, metadata: {name: ` + s.ns + `}}`)
+
+	gone := s.pullRequest(shop(), nil, s.asCI(), "-o", "json").exits(1, "this change deletes Cluster shop", "--ignore ClusterDeleted")
+	assert.Equal(t, []string{"error ClusterDeleted"}, gone.reasons())
+	s.pullRequest(shop(), nil, "--ignore", "ClusterDeleted").exits(0, "deletes shop-cp", "0 denied")
+	s.pullRequest(shop(), shop().without(awsCluster)).exits(1, "does not survive the loss of its infrastructure")
+	s.pullRequest(slices.Concat(home, shop()), shop()).exits(1, "since its Namespace is deleted", "this change deletes Cluster shop")
+
+	s.edit(cluster, annotated("capiguard.io/ignore", "ClusterDeleted")).allowed()
+	s.pullRequest(shop(), nil).exits(0)
+}
+
+func TestCheckFailsADowngradeThatAnApplyOnlyWarnsOf(t *testing.T) {
+	s := parallel(t)
+	file := shop().with(cluster, pausedCluster)
+	s.given(file)
+	machine := id{capi.Machine, "running"}
+	s.given(parse(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Machine,
+  metadata: {name: running, labels: {cluster.x-k8s.io/control-plane: ""}},
+  spec: {clusterName: shop, version: v1.34.3, bootstrap: {dataSecretName: a},
+    infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: AWSMachine, name: running}}}`))
+	require.NoError(t, env.Client.Status().Patch(t.Context(), s.object(machine), mergePatch(`status: {nodeRef: {name: a}}`)))
+	const older = `spec: {version: v1.33.4}`
+	back := file.with(kcp, older).with(md, `spec: {template: {spec: {version: v1.33.4}}}`)
+
+	r := s.check(back, "-o", "json").exits(1, "Keep it at v1.34.3")
+	assert.Equal(t, []string{"error Downgrade", "warning Paused"}, r.reasons())
+	assert.NotContains(t, strings.ToLower(r.stdout), "upgrade")
+	s.check(back, "--ignore", "Downgrade").exits(0)
+	s.eventually("the server has seen the Machine", func(c *assert.CollectT) {
+		answer := s.edit(kcp, older, client.DryRunAll)
+		assert.NoError(c, answer.err)
+		assert.Contains(c, strings.Join(answer.warnings, "\n"), "Downgrade: ")
+	})
+}
+
+func TestFailOnDeleteCountsMachinesAndNotTemplates(t *testing.T) {
+	s := parallel(t)
+	s.given(shop())
+
+	s.check(shop().with(md, replicas(0)), "--fail-on=delete").exits(1, "scales from 2 to 0", "--fail-on=delete is set")
+	rotated := append(shop().without(mdTemplate).with(md, pointMD("next")), copyOf(mdTemplate, "next"))
+	s.pullRequest(shop(), rotated, "--fail-on=delete").exits(0, "AWSMachineTemplate "+s.ns+"/shop-workers: deletes")
+}
+
+func TestCheckPlansAForcedReplacementAsADeletion(t *testing.T) {
+	long(t)
+	s := parallel(t)
+	always := annotated("argocd.argoproj.io/sync-options", "Force=true,Replace=true")
+	const labelled = `metadata: {labels: {team: a}}`
+	file := shop().with(md, eagerMD, always).with(kcp, annotated("kustomize.toolkit.fluxcd.io/force", "enabled"))
+	s.withoutHouseRules().kubectl(file, "apply").exits(0)
+	s.eventually("the pool counts its Machines", func(c *assert.CollectT) {
+		assert.EqualValues(c, 2, number(s.get(md), "status", "replicas"))
+	})
+	asCI := s.asCI()
+
+	s.check(file, asCI, "--fail-on=delete,warning").exits(0)
+	s.check(file.with(md, labelled), asCI, "--fail-on=delete").exits(1, "shop-workers: is deleted with its 2 Machines and created again",
+		"Plan: 2 Machines to create, 0 to replace, 0 to change in place, 2 to delete; 1 object to create, 0 to update, 1 to delete.")
+	s.check(file.with(kcp, labelled), asCI).exits(0, "0 to delete.", "deletes and creates it at every sync")
+	s.check(file.with(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {certificatesDir: /pki}}}`), asCI).
+		exits(1, "deletes KubeadmControlPlane shop-cp before it is created again")
+	s.check(file.with(cluster, always), asCI).exits(1, "deletes Cluster shop before", "created again, since its Cluster is deleted")
+
+	then := s.mark()
+	s.edit(md, tier("batch")).allowed()
+	assert.NotContains(t, s.plugin("undo cluster/shop --to-time "+then).exits(0, "in place").stdout, "created again", "an undo patches")
 }

@@ -34,12 +34,17 @@ func (s *sandbox) checkIn(files map[string]string, args ...string) run {
 	s.t.Helper()
 	cmd := s.checkCommand(args...)
 	cmd.Dir = s.t.TempDir()
+	s.writeFiles(cmd.Dir, files)
+	return s.run(cmd)
+}
+
+func (s *sandbox) writeFiles(dir string, files map[string]string) {
+	s.t.Helper()
 	for name, content := range files {
-		path := filepath.Join(cmd.Dir, name)
+		path := filepath.Join(dir, name)
 		require.NoError(s.t, os.MkdirAll(filepath.Dir(path), 0o700))
 		require.NoError(s.t, os.WriteFile(path, []byte(content), 0o600))
 	}
-	return s.run(cmd)
 }
 
 // report reads what -o json printed.

@@ -30,8 +30,11 @@ type Run struct {
 	Strict    bool
 	// StandInNamespace takes the probes for a namespace that does not exist yet.
 	StandInNamespace string
-	// Replace has each object of the input take the place of the live one. An apply would merge the two.
+	// Replace is for an undo, which writes the objects itself. Each takes the place of the live one, where an apply
+	// would merge the two, and no annotation for Flux or Argo CD has one deleted.
 	Replace bool
+	// Ignore are the reasons that are silenced for every object.
+	Ignore []string
 	// Reach limits which live objects the input draws into the check.
 	Reach Reach
 	// Progress is told when a stage starts, and of each step in it.
@@ -45,6 +48,9 @@ type job func(context.Context) []*row
 func Unreadable(input *manifest.Input) *report.Report {
 	w := &world{}
 	for _, problem := range input.Problems {
+		if tool := manifest.ToolOf(problem.File); tool != manifest.UnknownTool {
+			problem.Message += ". " + howToRender(tool)
+		}
 		w.invalid(&problem.Location, "Unreadable", problem.Message)
 	}
 	return &report.Report{Findings: w.findings, Objects: []report.Object{}}
@@ -77,7 +83,9 @@ func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 	w.findTopologies(ctx)
 	w.load(ctx)
 	w.dryRunInput(ctx)
-	rows := w.reviewChange(ctx, w.check(ctx, (*namespace).inputJobs))
+	rows := w.check(ctx, (*namespace).inputJobs)
+	w.planRecreations(rows)
+	rows = w.reviewChange(ctx, rows)
 
 	out := w.report(rows)
 	if len(rows) == 0 && r.Reach == nil && out.Count(report.Unchecked) == 0 {
@@ -123,6 +131,7 @@ func (w *world) dryRunInput(ctx context.Context) {
 		in, n := judged[i], w.namespace(judged[i].GetNamespace())
 		in.versions = n.versionsOf(ctx, in.Unstructured)
 		n.dryRun(ctx, in)
+		n.tryRecreation(ctx, in)
 	})
 }
 

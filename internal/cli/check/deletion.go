@@ -35,7 +35,19 @@ func (n *namespace) liveClusterOf(live *unstructured.Unstructured) *clusterv1.Cl
 // deletesOwner also counts an owner or a MachinePool that goes with its Cluster.
 func (n *namespace) deletesOwner(owner *unstructured.Unstructured) bool {
 	cluster := n.liveClusterOf(owner)
-	return n.deletes(capi.RefTo(owner)) || cluster != nil && n.deletes(capi.ClusterRef(cluster.Name))
+	return n.deletes(capi.RefTo(owner)) || cluster != nil && n.losesCluster(cluster.Name)
+}
+
+// losesCluster reports whether the change deletes a Cluster, be it only to create it again.
+func (n *namespace) losesCluster(name string) bool {
+	in := n.input[capi.ClusterRef(name)]
+	return n.deletes(capi.ClusterRef(name)) || in != nil && (in.recreatedBecause != "" || n.deletedNamespace != nil)
+}
+
+// mayLoseMachinePools spares most changes the list of them, and the right to it.
+func (n *namespace) mayLoseMachinePools() bool {
+	return n.deletedNamespace != nil || slices.ContainsFunc(slices.Collect(maps.Keys(n.liveClusters)), n.losesCluster) ||
+		slices.ContainsFunc(slices.Collect(maps.Values(n.deleted)), func(in *inputObject) bool { return isMachinePool(in.Unstructured) })
 }
 
 // deletionJob lists what the change deletes in the namespace.
@@ -46,7 +58,7 @@ func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 		}
 	}
 	owners := slices.Collect(maps.Values(n.liveOwners))
-	if len(n.deleted) > 0 || n.deletedNamespace != nil {
+	if n.mayLoseMachinePools() {
 		owners = append(owners, n.liveMachinePools(ctx)...)
 	}
 	for _, owner := range owners {

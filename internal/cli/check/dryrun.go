@@ -41,15 +41,11 @@ func (n *namespace) tryInput(ctx context.Context, in *inputObject) (preflight.Fi
 	if in.readErr != nil {
 		return failed(in.readErr), nil
 	}
-	creation := preflight.Write{Object: asSent(in.document.Object, n.name)}
-	if isOwner(in.Unstructured) {
-		creation.Cluster = n.after.ClusterOf(in.after)
-	}
-	via := n.withInputValidators(n.writer(), in)
+	creation, via := n.creationOf(in), n.withInputValidators(n.writer(), in)
 	if in.before == nil {
 		return n.try(ctx, via, creation)
 	}
-	if sameContent(in.after, in.before) && !hasUnknownFields(ctx, creation.Object, in.Unstructured) {
+	if sameContent(in.after, in.before) && !hasUnknownFields(ctx, creation.Object, in.after) {
 		return admitted, nil
 	}
 	live := in.before
@@ -59,11 +55,29 @@ func (n *namespace) tryInput(ctx context.Context, in *inputObject) (preflight.Fi
 			return failed(err), nil
 		}
 	}
-	answer, stored := n.try(ctx, via, updateOf(creation, live, n.applied(ctx, asWritten(creation.Object), live)))
-	if answer.Verdict == preflight.Denied && policy.ForcesReplacement(in.Unstructured) && (kinds.IsTemplate(in.GetKind()) || strings.Contains(answer.Detail, "immutable")) {
-		return n.try(ctx, via, creation)
+	next := n.applied(ctx, asWritten(creation.Object), live)
+	restoreFields(next.Object, asWritten(creation.Object).Object)
+	return n.try(ctx, via, updateOf(creation, live, next))
+}
+
+func (n *namespace) creationOf(in *inputObject) preflight.Write {
+	creation := preflight.Write{Object: asSent(in.document.Object, n.name)}
+	if isOwner(in.Unstructured) {
+		creation.Cluster = n.after.ClusterOf(in.after)
 	}
-	return answer, stored
+	return creation
+}
+
+// restoreFields lays a manifest over the result of its apply. A merge in another API version loses the unknown fields.
+func restoreFields(merged, written map[string]any) {
+	for name, value := range written {
+		into, intoIsObject := merged[name].(map[string]any)
+		if members, isObject := value.(map[string]any); isObject && intoIsObject {
+			restoreFields(into, members)
+		} else {
+			merged[name] = value
+		}
+	}
 }
 
 // updateOf turns a creation into the update that leads from live to next.
@@ -127,20 +141,20 @@ func asSent(document *unstructured.Unstructured, namespace string) *unstructured
 	return sent
 }
 
-// hasUnknownFields reports whether reading a document lost something, which the API server would refuse.
+// hasUnknownFields reports whether reading and merging a document lost something, which the API server would refuse.
 func hasUnknownFields(ctx context.Context, sent, read *unstructured.Unstructured) bool {
 	back, err := convert.To(ctx, read, sent.GroupVersionKind().Version)
 	return err != nil || !holds(back.Object, sent.Object)
 }
 
 // noteAnswer adds to a row what the dry run of its object showed. Silencer is the object whose annotation can silence Rejected.
-func (n *namespace) noteAnswer(r *row, answer preflight.Finding, v versions, silencer metav1.Object) {
+func (n *namespace) noteAnswer(ctx context.Context, r *row, answer preflight.Finding, v versions, silencer metav1.Object) {
 	what := "it"
 	if r.rendered != nil {
 		what = "its " + r.key.Kind
 	}
 	switch {
-	case answer.Verdict == preflight.Admitted, consistency.Ignores(silencer, consistency.Rejected):
+	case answer.Verdict == preflight.Admitted, n.ignores(silencer, consistency.Rejected):
 	case answer.Cause == preflight.NoRights:
 		n.skip(report.SkippedRight, "dry runs of the input: "+answer.Detail)
 	case answer.Cause == preflight.AboutCaller, answer.Cause == preflight.Ignored:
@@ -152,6 +166,12 @@ func (n *namespace) noteAnswer(r *row, answer preflight.Finding, v versions, sil
 		if variables := unsubstituted(r.source, answer.Detail, answer.Fields); variables != nil {
 			r.add(variables...)
 			return
+		}
+		if r.rendered == nil {
+			if unknown := unknownFieldFindings(ctx, r.source, answer); unknown != nil {
+				r.add(unknown...)
+				return
+			}
 		}
 		at, differing := r.locateRefusal(answer, v)
 		if differing != nil {

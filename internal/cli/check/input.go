@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"slices"
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
@@ -9,15 +10,27 @@ import (
 
 // Input checks input that has no problems: all of it or, if it has a base, what
 // the change reaches. With prune, an object that only the base has counts as deleted.
-func (r *Run) Input(ctx context.Context, in *manifest.Input, prune bool) *report.Report {
+func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *report.Report {
 	var leftOut report.Report
-	if in.Base != nil {
-		in = r.narrow(ctx, in, prune, &leftOut)
+	var notRendered []report.Finding
+	in := whole
+	if whole.Base != nil {
+		in, notRendered = r.narrow(ctx, whole, prune, &leftOut), r.notRendered(ctx, whole, prune)
 	}
 	out := r.Files(ctx, in)
 	r.warnOfVariables(out, in.Documents)
-	out.Findings = append(out.Findings, leftOut.Findings...)
+	if i := slices.IndexFunc(out.Findings, func(f report.Finding) bool { return f.Reason == ReasonNothingToCheck }); i >= 0 {
+		if notRendered != nil {
+			out.Findings = slices.Delete(out.Findings, i, i+1) // The paths are right, and the findings below say what is missing.
+		} else if tool := toolOfInput(whole); tool != manifest.UnknownTool {
+			out.Findings[i].Message += ". " + howToRender(tool)
+		}
+	}
+	out.Findings = slices.Concat(out.Findings, notRendered, leftOut.Findings)
 	for _, skipped := range leftOut.Skipped {
+		if skipped.Reason == report.SkippedCluster && notRendered != nil {
+			skipped.Reason = report.SkippedUnchanged
+		}
 		out.Skip(skipped.Reason, skipped.Name)
 	}
 	return out

@@ -31,6 +31,8 @@ type inputObject struct {
 	// These are set for an object that is judged. Answer is that of its dry run.
 	versions
 	answer preflight.Finding
+	// recreatedBecause says why its applier deletes it and creates it again, or is "".
+	recreatedBecause string
 }
 
 // location takes nil, for an object that is not in the input.

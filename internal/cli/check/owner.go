@@ -47,7 +47,7 @@ func (n *namespace) ownerJob(in *inputObject, live *unstructured.Unstructured) j
 			return []*row{r}
 		}
 		r.after = owner
-		n.noteAnswer(r, in.answer, in.versions, owner)
+		n.noteAnswer(ctx, r, in.answer, in.versions, owner)
 		n.preview(ctx, r, in.Unstructured, in.versions, subject.Cluster)
 		if r.Change.Rolls() {
 			r.Change.Values = slices.Concat(r.Change.Values,

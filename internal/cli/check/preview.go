@@ -13,7 +13,6 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -35,7 +34,7 @@ func (n *namespace) preview(ctx context.Context, r *row, written *unstructured.U
 	}
 	r.Change.PausedBy = pausedBy(r.Change, v.after, cluster)
 	if scale := r.Change.Scale; scale != nil && capi.KindOf(written).Replicas.In(written.Object) == nil &&
-		!consistency.Ignores(v.after, reasonReplicasDropped) && (r.rendered == nil || !consistency.Ignores(cluster, reasonReplicasDropped)) {
+		!n.ignores(v.after, reasonReplicasDropped) && (r.rendered == nil || !n.ignores(cluster, reasonReplicasDropped)) {
 		r.add(report.Finding{
 			Severity: report.Warning, Reason: reasonReplicasDropped, Location: r.Location,
 			Message: fmt.Sprintf("replicas is no longer set, so Cluster API's default takes it from %d to %d. Set replicas, or the autoscaler's annotations for the least and the most", scale.From, scale.To),

@@ -3,6 +3,8 @@ package check
 import (
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
 	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -11,7 +13,7 @@ import (
 func Reasons() []string {
 	reasons := []string{
 		"BaseUnreadable", "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "PatchFailed", "Runaway", "UnusedClass",
-		reasonNoOwners, reasonReplicasDropped, reasonVariable,
+		reasonNoOwners,
 		preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused,
 	}
 	for _, cause := range []preflight.Cause{
@@ -20,9 +22,20 @@ func Reasons() []string {
 	} {
 		reasons = append(reasons, string(cause))
 	}
+	return slices.Sorted(slices.Values(append(reasons, IgnorableReasons()...)))
+}
+
+// IgnorableReasons lists, in order of name, those that --ignore and the annotation can silence.
+func IgnorableReasons() []string {
+	reasons := []string{reasonNotRendered, reasonRecreatedAtSync, reasonReplicasDropped, reasonVariable}
 	for _, reason := range consistency.Reasons() {
 		reasons = append(reasons, string(reason))
 	}
 	slices.Sort(reasons)
 	return reasons
+}
+
+// ignores reports whether a reason is silenced, for the run or by an object's annotation.
+func (r *Run) ignores(object metav1.Object, reason consistency.Reason) bool {
+	return slices.Contains(r.Ignore, string(reason)) || consistency.Ignores(object, reason)
 }

@@ -46,7 +46,7 @@ func (t *topology) renderedRows(ctx context.Context, rendering preflight.Renderi
 	for _, rendered := range rendering.Objects {
 		o := objects[capi.RefTo(rendered.Unstructured)]
 		answer := t.tryRendered(ctx, o)
-		t.noteAnswer(o.row, answer, o.versions, t.cluster)
+		t.noteAnswer(ctx, o.row, answer, o.versions, t.cluster)
 		o.noteExcuse(t.excuseOfRendered(ctx, rendered, answer), string(consistency.Rejected))
 		if !o.minor {
 			continue

@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -20,6 +21,9 @@ func (w *world) reviewChange(ctx context.Context, rows []*row) []*row {
 			change.Applied = append(change.Applied, r.after)
 		} else if r.Change.Deletes() {
 			change.Deleted = append(change.Deleted, r.key)
+		}
+		if r.after != nil && r.Change.Deletes() {
+			change.Recreated = append(change.Recreated, r.key)
 		}
 	}
 	for _, n := range w.sorted() {
@@ -49,6 +53,12 @@ func (w *world) addFindings(rows []*row, reports ...consistency.Report) []*row {
 	}
 	for _, found := range reports {
 		for _, f := range found.Findings {
+			if slices.Contains(w.Ignore, string(f.Reason)) {
+				continue
+			}
+			if w.Replace && f.Reason == consistency.Downgrade {
+				f.Severity = consistency.Warning // An undo lowers a version only if it was told to.
+			}
 			if byKey[f.Object] == nil {
 				byKey[f.Object] = rowAt(f.Object)
 				byKey[f.Object].Cluster = f.Cluster
@@ -57,6 +67,9 @@ func (w *world) addFindings(rows []*row, reports ...consistency.Report) []*row {
 			byKey[f.Object].addRule(f)
 		}
 		for _, skipped := range found.Skipped {
+			if slices.Contains(w.Ignore, string(skipped.Reason)) {
+				continue
+			}
 			finding := uncheckedBy(skipped.Err, "the rule "+string(skipped.Reason))
 			if apierrors.IsForbidden(skipped.Err) {
 				w.skip(report.SkippedRight, finding.Message)

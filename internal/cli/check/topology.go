@@ -96,7 +96,7 @@ func (t *topology) noteMisfit(r *row) (misfits bool) {
 		return false // The rendering says so.
 	}
 	errs := coreadmission.ValidateClusterForClusterClass(t.cluster, class)
-	if len(errs) == 0 || consistency.Ignores(t.cluster, consistency.Rejected) {
+	if len(errs) == 0 || t.ignores(t.cluster, consistency.Rejected) {
 		return false
 	}
 	if r.worsen(preflight.Denied); t.input != nil && t.input.answer.Verdict == preflight.Denied {

@@ -9,7 +9,6 @@ import (
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
-	"github.com/capiguard/capiguard/internal/consistency"
 )
 
 const reasonVariable = "UnsubstitutedVariable"
@@ -52,7 +51,7 @@ func (r *Run) warnOfVariables(out *report.Report, input []*manifest.Document) {
 	}
 	for _, d := range input {
 		key := r.keyOf(d.Object)
-		if !key.inClusterAPI() || consistency.Ignores(d.Object, reasonVariable) {
+		if !key.inClusterAPI() || r.ignores(d.Object, reasonVariable) {
 			continue
 		}
 		for _, warning := range variableWarnings(&inputObject{document: d}) {

@@ -33,10 +33,16 @@ func (r *reader) readWithBase() (*Input, error) {
 	r.Paths = slices.DeleteFunc(slices.Clone(r.Paths), func(path string) bool { return r.lacks(path) && !base.lacks(path) })
 	r.Kustomizations = slices.DeleteFunc(slices.Clone(r.Kustomizations), func(dir string) bool { return r.lacks(dir) && !base.lacksKustomization(dir) })
 	in, err := r.read()
-	if err == nil {
-		in.Base = base.readWhatExists()
+	if err != nil {
+		return nil, err
 	}
-	return in, err
+	in.Base = base.readWhatExists()
+	changed, err := tree.Touched()
+	if err != nil {
+		return nil, fmt.Errorf("--base %s: %w", r.BaseRevision, err)
+	}
+	newComparison(base, r).addUnrendered(in, changed)
+	return in, nil
 }
 
 // readWhatExists makes a problem of a source that cannot be read, since the change may be its repair.

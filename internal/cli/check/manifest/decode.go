@@ -28,6 +28,8 @@ type Document struct {
 	within []string
 	// origin is set for an object that Kustomize built from a local file.
 	origin *origin
+	// Excluded says that Sources.Exclude matches the file that it comes from, which was named outright or built.
+	Excluded bool
 }
 
 // chunk is the text between two separators. kubectl's decoder gives its
@@ -170,6 +172,9 @@ func (r *reader) decode(f *file, advance func(size int)) {
 	}
 	if f.built {
 		assignOrigins(found.Documents, f.origins)
+	}
+	for _, d := range found.Documents {
+		d.Excluded = r.Exclude != nil && r.Excludes(d.Location().File)
 	}
 	r.Documents, r.Problems = append(r.Documents, found.Documents...), append(r.Problems, found.Problems...)
 }

@@ -73,7 +73,9 @@ func (r *reader) loadFolder(folder string, inChartTemplates bool) error {
 					return err
 				}
 			}
-		case !slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name))):
+		case !hasManifestExtension(name):
+		case r.Excludes(path):
+			r.Excluded = append(r.Excluded, path)
 		case err != nil:
 			return err
 		case !mode.IsRegular():
@@ -88,4 +90,8 @@ func (r *reader) loadFolder(folder string, inChartTemplates bool) error {
 		}
 	}
 	return nil
+}
+
+func hasManifestExtension(name string) bool {
+	return slices.Contains([]string{".yaml", ".yml", ".json"}, strings.ToLower(filepath.Ext(name)))
 }

@@ -4,7 +4,9 @@ import (
 	"bytes"
 	"cmp"
 	"fmt"
+	"maps"
 	"path/filepath"
+	"slices"
 	"strings"
 
 	"sigs.k8s.io/kustomize/api/krusty"
@@ -44,6 +46,7 @@ func (r *reader) loadKustomization(dir string) error {
 	if err != nil {
 		return err
 	}
+	r.built = slices.AppendSeq(r.built, maps.Keys(b.read))
 	f.built, f.origins = true, b.trace(dir, nil)
 	r.loaded = append(r.loaded, f)
 	return nil

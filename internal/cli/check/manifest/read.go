@@ -24,6 +24,8 @@ type Sources struct {
 	Kustomizations []string
 	// LoadAnywhere lets a kustomization read files outside its folder.
 	LoadAnywhere bool
+	// Exclude are globs of files that make no cluster. In a folder they are not read, and a change to one is no concern.
+	Exclude []string
 	// BaseRevision, if set, has the same sources also read at its merge base with HEAD.
 	BaseRevision string
 	Stdin        io.Reader
@@ -37,6 +39,10 @@ type Input struct {
 	Problems  []Problem
 	// Skipped are the files in folders that are no manifests.
 	Skipped []string
+	// Excluded are the files that Sources.Exclude kept from being read, or from being among Unrendered.
+	Excluded []string
+	// Unrendered are the files that differ from Base, that may make clusters, and whose change Documents do not show.
+	Unrendered []Unrendered
 	// Base is the input as it was at the merge base, if Sources asked for that.
 	Base *Input
 	// Deleted are the objects that Base has and Documents lack, and that will be pruned. Package check works them out.
@@ -60,12 +66,17 @@ type reader struct {
 	values map[string]any
 
 	loaded []*file
+	// built are the real paths of the files that a kustomization read.
+	built []string
 	// size and aliased count towards the limits.
 	size, aliased int
 }
 
 // Read returns an error only for a source that cannot be read at all.
 func Read(sources Sources) (*Input, error) {
+	if err := validateGlobs(sources.Exclude); err != nil {
+		return nil, err
+	}
 	r := &reader{Sources: sources, files: disk{}, values: map[string]any{}}
 	if sources.BaseRevision != "" {
 		return r.readWithBase()

@@ -1,6 +1,11 @@
 package report
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
+)
 
 // The words of --fail-on that are no reason.
 const (
@@ -24,11 +29,41 @@ func (r *Report) FailOn(words []string) {
 	for i := range r.Objects {
 		o := &r.Objects[i]
 		promote(o.Findings)
-		if o.Change.Rolls() && slices.Contains(words, OnRollout) {
-			o.Findings = append(o.Findings, Finding{Severity: Error, Reason: "Rollout", Message: "this change starts a rollout, and --fail-on=rollout is set", Location: o.Location})
+		fail := func(word, reason, what string) {
+			if what != "" && slices.Contains(words, word) {
+				message := "this change " + what + ", and --fail-on=" + word + " is set"
+				o.Findings = append(o.Findings, Finding{Severity: Error, Reason: reason, Message: message, Location: o.Location})
+			}
 		}
-		if o.Change.Deletes() && slices.Contains(words, OnDelete) {
-			o.Findings = append(o.Findings, Finding{Severity: Error, Reason: "Delete", Message: "this change deletes it, and --fail-on=delete is set", Location: o.Location})
-		}
+		fail(OnRollout, "Rollout", o.replacement())
+		fail(OnDelete, "Delete", o.loss())
+	}
+}
+
+// replacement says how the change to an object replaces its Machines, or is "".
+func (o Object) replacement() string {
+	switch c := o.Change; {
+	case c.Rolls():
+		return "starts a rollout"
+	case c.Deletes() && c.Counts.Delete > 0 && c.Counts.Create > 0:
+		return "replaces all its Machines"
+	default:
+		return ""
+	}
+}
+
+// loss says what the change to an object deletes, or is "". A template is no loss: TemplateInUse guards one that is needed.
+func (o Object) loss() string {
+	switch c := o.Change; {
+	case c == nil, kinds.IsTemplate(o.Kind):
+		return ""
+	case c.Deletes():
+		return "deletes it"
+	case c.Counts.Delete > 0:
+		return "deletes " + text.Count(c.Counts.Delete, "Machine")
+	case c.Scale != nil && c.Scale.To == 0:
+		return "leaves it no Machine"
+	default:
+		return ""
 	}
 }

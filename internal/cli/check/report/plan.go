@@ -36,6 +36,8 @@ type Change struct {
 	Values []Value `json:"values,omitempty"`
 	// Name is that of what is deleted. For a pool of a topology, it is the name there.
 	Name string `json:"name,omitempty"`
+	// RecreatedBecause is set if what is deleted is created again, and says why it is not updated.
+	RecreatedBecause string `json:"recreatedBecause,omitempty"`
 	// PausedBy names the object whose pause holds the change back.
 	PausedBy string `json:"pausedBy,omitempty"`
 }
@@ -124,6 +126,8 @@ func (c Change) effect() string {
 		return "no change to its machines"
 	case c.Effect == Create:
 		return "is created" + machines(", with %s", c.Counts.Create)
+	case c.RecreatedBecause != "":
+		return "is deleted" + machines(" with its %s", c.Counts.Delete) + " and created again, since " + c.RecreatedBecause
 	case c.Effect == Delete:
 		return "deletes " + c.Name + machines(" and its %s", c.Counts.Delete)
 	case c.Effect == InPlace:
@@ -156,6 +160,9 @@ func (t *Totals) Add(c *Change) {
 		return
 	case c.Effect == Create:
 		t.Objects.Create++
+	case c.RecreatedBecause != "":
+		t.Objects.Create++
+		t.Objects.Delete++
 	case c.Effect == Delete:
 		t.Objects.Delete++
 	default:

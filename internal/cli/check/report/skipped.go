@@ -24,6 +24,10 @@ const (
 	SkippedRemoval SkipReason = "NotPruned"
 	// SkippedCluster names a Cluster of the input, as NAMESPACE/NAME.
 	SkippedCluster SkipReason = "NotReached"
+	// SkippedUnchanged is SkippedCluster where a part of the change was not rendered, and so may reach the Cluster.
+	SkippedUnchanged SkipReason = "ManifestsUnchanged"
+	// SkippedExcluded names a file that --exclude matches.
+	SkippedExcluded SkipReason = "Excluded"
 )
 
 // Skipped is something that a run left out.

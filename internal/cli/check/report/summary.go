@@ -43,8 +43,10 @@ var skipWordings = []struct {
 	{SkippedKind, "object", "whose kind is not judged", 50},
 	{SkippedClones, "probe", "of an object that clones no machines", 10},
 	{SkippedFile, "file", "with no manifest", 10},
+	{SkippedExcluded, "file", "that --exclude names", 10},
 	{SkippedRemoval, "removed object", "that will not be pruned", 10},
 	{SkippedCluster, "cluster", "that the change does not reach", 5},
+	{SkippedUnchanged, "cluster", "with no change in the manifests that were read", 5},
 }
 
 // skippedSentences has one sentence for each reason that came up.

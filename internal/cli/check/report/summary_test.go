@@ -76,6 +76,30 @@ func TestFailOnMakesErrorsOfWhatItNames(t *testing.T) {
 	}
 }
 
+func TestFailOnDeleteIsAboutMachinesAndWhatAClusterIsMadeOf(t *testing.T) {
+	recreated := Change{Effect: Delete, RecreatedBecause: "it must", Counts: Counts{Create: 2, Delete: 2}}
+	for name, test := range map[string]struct {
+		kind, word string
+		change     Change
+		fails      bool
+	}{
+		"an owner goes":                  {"MachineDeployment", OnDelete, Change{Effect: Delete}, true},
+		"a health check goes":            {"MachineHealthCheck", OnDelete, Change{Effect: Delete}, true},
+		"a template goes":                {"AWSMachineTemplate", OnDelete, Change{Effect: Delete}, false},
+		"a pool shrinks":                 {"MachinePool", OnDelete, Change{Scale: &Scale{3, 2}, Counts: Counts{Delete: 1}}, true},
+		"a pool goes to zero":            {"MachineDeployment", OnDelete, Change{Scale: &Scale{3, 0}}, true},
+		"it shrinks to what it has":      {"MachineDeployment", OnDelete, Change{Scale: &Scale{3, 2}}, false},
+		"a pool rolls":                   {"MachineDeployment", OnDelete, Change{Effect: Rollout, Counts: Counts{Replace: 2}}, false},
+		"a pool is created again":        {"MachineDeployment", OnDelete, recreated, true},
+		"which replaces its Machines":    {"MachineDeployment", OnRollout, recreated, true},
+		"a deletion alone is no rolling": {"MachineDeployment", OnRollout, Change{Effect: Delete, Counts: Counts{Delete: 2}}, false},
+	} {
+		r := &Report{Objects: []Object{{Kind: test.kind, Change: &test.change}}}
+		r.FailOn([]string{test.word})
+		assert.Equal(t, test.fails, r.Count(Error) > 0, name)
+	}
+}
+
 func TestGitHubGetsErrorsFirstAndIsToldOfItsLimit(t *testing.T) {
 	at := &manifest.Location{File: "a.yaml", Line: 3}
 	r := &Report{Findings: slices.Repeat([]Finding{{Severity: Warning, Message: "w", Location: at}}, 10)}

@@ -1,0 +1,74 @@
+package integration
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+)
+
+const helmRelease = `{apiVersion: helm.toolkit.fluxcd.io/v2, kind: HelmRelease, metadata: {name: annex},
+  spec: {values: {version: v1.34.3}}}`
+
+func upgraded(text string) string { return strings.ReplaceAll(text, "v1.34.3", "v1.37.0") }
+
+func TestAChangedFileThatWasNotRenderedIsNeverGreen(t *testing.T) {
+	s := parallel(t)
+	s.given(shop())
+	before := repository{
+		"clusters/shop.yaml": shop().String(), "clusters/kustomization.yaml": "resources: [shop.yaml]",
+		"clusters/annex/values.yaml": "version: v1.34.3", "classes/standard.yaml": topology().without(depot).String(),
+	}
+	check := func(edits repository, args ...string) run {
+		return s.changeOfFiles(before, edits, append(args, "-f", "clusters", "-R")...)
+	}
+	values, dropped := repository{"clusters/annex/values.yaml": "version: v1.37.0"}, repository{"clusters/kustomization.yaml": "resources: []"}
+
+	for name, test := range map[string]struct {
+		edits repository
+		words []string
+	}{
+		"values":        {values, []string{"clusters/annex/values.yaml:1: ", "helm template", "--exclude clusters/annex/values.yaml"}},
+		"kustomization": {dropped, []string{"with -k clusters"}},
+		"class outside": {
+			repository{"classes/standard.yaml": strings.Replace(before["classes/standard.yaml"], "m6i.large", "m6i.xlarge", 1)},
+			[]string{"classes/standard.yaml:1: ", "outside the paths that were checked"},
+		},
+	} {
+		assert.NotContains(t, check(test.edits).exits(3, test.words...).stdout, "does not reach", name)
+	}
+	assert.Equal(t, []string{"unchecked NotRendered"}, check(values, "-o", "json").reasons())
+	check(values, "--exclude", "clusters/annex").exits(0, "that --exclude names: clusters/annex/values.yaml", "does not reach")
+	check(repository{"clusters/README.md": "Ours"}).exits(0, "does not reach")
+	s.changeOfFiles(before, repository{"clusters/kustomization.yaml": "{resources: [], namePrefix: a}"}, "-k", "clusters").
+		exits(1, "this change deletes Cluster shop")
+}
+
+func TestAChangedHelmReleaseIsNotGreenWhereHelmMakesClusters(t *testing.T) {
+	s := parallel(t)
+	s.given(shop())
+	asCI := s.asCI()
+	before := repository{"shop.yaml": shop().String(), "annex.yaml": helmRelease}
+	check := func(name, text string, args ...string) run {
+		return s.changeOfFiles(before, repository{name: text}, append(args, asCI, "-f", ".")...)
+	}
+
+	check("annex.yaml", upgraded(helmRelease)).exits(0, "does not reach")
+	check("new.yaml", strings.Replace(helmRelease, "annex", "new", 1)).exits(3, "HelmRelease new changed")
+
+	s.edit(mdTemplate, `metadata: {labels: {helm.toolkit.fluxcd.io/name: annex}}`).allowed()
+	check("annex.yaml", upgraded(helmRelease)).exits(3, "helm template", "--exclude annex.yaml", "capiguard.io/ignore: NotRendered")
+	check("annex.yaml", "").exits(3, "HelmRelease annex is deleted")
+	check("annex.yaml", "", "--prune=false").exits(0)
+	check("annex.yaml", strings.Replace(upgraded(helmRelease), "annex", "annex, annotations: {capiguard.io/ignore: NotRendered}", 1)).exits(0)
+}
+
+func TestInputThatIsAllForARendererSaysHowToRenderIt(t *testing.T) {
+	s := parallel(t)
+	chart := repository{"Chart.yaml": "apiVersion: v2", "values.yaml": "version: v1.34.3"}
+
+	s.checkIn(chart, "-f", ".").exits(2, "helm template")
+	s.check(verbatim(`{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}}`)).exits(2, "argocd app manifests")
+	s.check(verbatim(`{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: a}}`)).exits(2, "flux build")
+	s.changeOfFiles(chart, repository{"values.yaml": upgraded(chart["values.yaml"])}, "-f", ".").exits(3, "helm template")
+}
