@@ -2,7 +2,10 @@ package webhooks
 
 import (
 	"context"
+	"encoding/json"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/install/ping"
@@ -17,7 +20,7 @@ const maxFailure = 300
 func (g *guard) pingable(path string, handle handler) handler {
 	return func(ctx context.Context, r admission.Request) (admission.Response, error) {
 		response, err := handle(ctx, r)
-		if !isDryRun(r) || namedManager(r) != ping.Manager {
+		if !asksForReply(r) {
 			return response, err
 		}
 		reply := ping.Reply{Path: path, Server: g.Self}
@@ -28,4 +31,13 @@ func (g *guard) pingable(path string, handle handler) handler {
 		response.Warnings = []string{warningPrefix + reply.Warning()}
 		return response, nil
 	}
+}
+
+func asksForReply(r admission.Request) bool {
+	if !isDryRun(r) {
+		return false
+	}
+	var deletion metav1.DeleteOptions
+	_ = json.Unmarshal(r.Options.Raw, &deletion) // A request may have no options.
+	return namedManager(r) == ping.Manager || ptr.Deref(deletion.GracePeriodSeconds, 0) == ping.GracePeriod
 }

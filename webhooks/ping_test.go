@@ -3,6 +3,7 @@ package webhooks
 import (
 	"context"
 	"errors"
+	"fmt"
 	"strings"
 	"testing"
 
@@ -11,6 +12,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
+	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/install/ping"
 )
@@ -42,4 +44,15 @@ func TestAReplyCarriesTheHandlersError(t *testing.T) {
 	require.True(t, ok, response.Warnings[0])
 	assert.Equal(t, ownersPath, reply.Path)
 	assert.Contains(t, reply.Failure, `out of "luck"`)
+}
+
+func TestADeletionAsksForAReplyByItsGracePeriod(t *testing.T) {
+	asks := func(dryRun bool, seconds int64) bool {
+		r := admission.Request{AdmissionRequest: admissionv1.AdmissionRequest{DryRun: &dryRun}}
+		r.Options.Raw = fmt.Appendf(nil, `{"gracePeriodSeconds":%d}`, seconds)
+		return asksForReply(r)
+	}
+	assert.True(t, asks(true, ping.GracePeriod))
+	assert.False(t, asks(true, 30), "a user's dry run")
+	assert.False(t, asks(false, ping.GracePeriod), "a real deletion")
 }

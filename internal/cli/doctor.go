@@ -22,8 +22,9 @@ func newDoctor(s *session) *cobra.Command {
 		Long: `Prove by dry runs that each webhook answers, and name each provider whose machines
 the server cannot probe, with the rule to grant. Nothing is stored.
 
-The dry runs go to the current namespace, which may be empty. It exits 1 if a
-check failed, and 3 if none did but one could not be made.`,
+The dry runs go to the current namespace, which may be empty, though the webhook
+for deletions is then untried. It exits 1 if a check failed, and 3 if none did but
+one could not be made.`,
 		Example: `  kubectl capiguard doctor
   kubectl capiguard doctor -n clusters -o json`,
 		Args: cobra.NoArgs,
@@ -85,6 +86,8 @@ func (s *session) printChecks(report *doctor.Report) error {
 	fmt.Fprintln(s.stdout)
 	if failed, unchecked := report.Count(doctor.Failed), report.Count(doctor.Unchecked); failed+unchecked > 0 {
 		say(s.stdout, "Of %s, %d failed and %d could not be made.", text.Count(len(report.Checks), "check"), failed, unchecked)
+	} else if untried := report.Count(doctor.Untried); untried > 0 {
+		say(s.stdout, "%s passed, and %d had nothing to try.", text.Count(report.Count(doctor.OK), "check"), untried)
 	} else {
 		say(s.stdout, "All %s passed.", text.Count(len(report.Checks), "check"))
 	}

@@ -21,6 +21,7 @@ func TestDoctorPrintsItsChecksAndExitsByTheWorst(t *testing.T) {
 		ending string
 	}{
 		{"all pass", []doctor.Check{ok, ok}, nil, "held\n\nAll 2 checks passed.\n"},
+		{"one had nothing to try", []doctor.Check{ok, {Result: doctor.Untried}}, nil, "\n\n1 check passed, and 1 had nothing to try.\n"},
 		{"one could not be made", []doctor.Check{ok, unchecked}, exit(exitUnchecked), "\n\nOf 2 checks, 0 failed and 1 could not be made.\n"},
 		{"a failure comes with its cures", []doctor.Check{unchecked, failed}, exit(exitRefused), `lacks
 

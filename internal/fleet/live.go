@@ -19,7 +19,7 @@ import (
 type Live struct {
 	client.Reader
 	// Unlisted, if set, is told of each kind that is left out for lack of a right. Only
-	// MachineSets and other providers' control planes are: the first release read neither.
+	// MachineSets and other providers' control planes are. For any other kind that is an error.
 	Unlisted func(kind *kinds.Kind, err error)
 }
 

@@ -18,6 +18,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/doctor"
 	"github.com/capiguard/capiguard/internal/install/shipped"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -76,16 +77,28 @@ func TestDoctorPassesASoundInstallWithNoOwnersAndStoresNothing(t *testing.T) {
 	assert.InDelta(t, revisions, s.metric("capiguard_revisions_total"), 0)
 }
 
+func TestDoctorTriesEveryWebhook(t *testing.T) {
+	s := parallel(t)
+	s.given(shop().only(configTemplate))
+	before := s.get(configTemplate)
+	d := s.doctor("")
+	for _, w := range shipped.Webhooks(kinds.Builtin()) {
+		d.finds("webhook "+w.Name, doctor.OK, "answered for")
+	}
+	assert.Equal(t, before, s.get(configTemplate), "its deletion was only a dry run")
+}
+
 func TestDoctorFailsWhileTheServerIsDownThoughEveryWriteSucceeds(t *testing.T) {
 	s := alone(t)
+	s.given(shop().only(configTemplate))
 	s.stop(lab.Capiguard)
 	assert.NotContains(t, s.create(shop().get(md)).silent().GetAnnotations(), history.Annotation)
 
 	d := s.doctor("")
 	d.exits(1)
 	assert.Nil(t, d.Server)
-	for _, name := range []string{"history", "owners", "templates", "clusters", "clusterclasses"} {
-		d.finds("webhook "+name+".", doctor.Failed, "it was skipped", "the server is down")
+	for _, w := range shipped.Webhooks(kinds.Builtin()) {
+		d.finds("webhook "+w.Name, doctor.Failed, "it was skipped", "the server is down")
 	}
 	d.finds("leader", doctor.Failed, "conditions are frozen")
 	d.finds("provider infrastructure.cluster.x-k8s.io", doctor.OK, "AWSMachine")

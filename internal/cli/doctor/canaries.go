@@ -36,7 +36,8 @@ var canarySpecs = map[schema.GroupVersionKind]string{
 	capi.ClusterClass: `{
 		infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: DoctorClusterTemplate, name: %[1]s}},
 		controlPlane: {templateRef: {apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: DoctorControlPlaneTemplate, name: %[1]s}}}`,
-	kubeadmTemplate: `{template: {spec: {preKubeadmCommands: [%[1]s]}}}`,
+	capi.HealthCheck: `{clusterName: %[1]s, selector: {matchLabels: {pool: %[1]s}}}`,
+	kubeadmTemplate:  `{template: {spec: {preKubeadmCommands: [%[1]s]}}}`,
 }
 
 // ownerCanary fills in the fields that a kind describes. If the kind requires
@@ -54,7 +55,7 @@ func ownerCanary(kind *kinds.Kind) *unstructured.Unstructured {
 	set(kind.MachineTemplate, canaryName, "metadata", "labels", "pool")
 	set(kind.InfrastructureRef, map[string]any{"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DoctorMachineTemplate", "name": canaryName})
 	set(kind.BootstrapRef, map[string]any{"apiGroup": kubeadmTemplate.Group, "kind": "DoctorConfigTemplate", "name": canaryName})
-	if kind.Cloner == kinds.ByMachineSet {
+	if kind.Cloner == kinds.ByMachineSet || kind.Cloner == kinds.AsMachineSet {
 		set(kind.MachineTemplate, canaryName, "spec", "clusterName")
 	}
 	if kind.Cloner == kinds.ByKubeadm {
@@ -63,32 +64,39 @@ func ownerCanary(kind *kinds.Kind) *unstructured.Unstructured {
 	return canary
 }
 
-// trial is what became of a canary.
+// trial is what became of a dry run.
 type trial struct {
-	kind    schema.GroupVersionKind
+	kind schema.GroupVersionKind
+	// webhook is the only one that the trial speaks for. If it is "", it speaks for each whose rules name the kind.
+	webhook string
 	replies []ping.Reply
 	// err is nil if it passed all of admission, so that every webhook had its turn.
 	err error
 }
 
-func (t trial) reachedTemplateWebhook() bool {
-	return slices.ContainsFunc(t.replies, func(r ping.Reply) bool { return r.Path == shipped.TemplatePath })
+// replyOf is nil if the webhook sent none.
+func (t trial) replyOf(w shipped.Webhook) *ping.Reply {
+	if i := slices.IndexFunc(t.replies, func(r ping.Reply) bool { return r.Path == w.Path }); i >= 0 {
+		return &t.replies[i]
+	}
+	return nil
 }
 
-// tryAll sends a canary of each kind that is served. They go at once, since
+// tryAll sends a dry run for each kind that is served. They go at once, since
 // Cluster API waits for seconds for a Cluster's missing class.
 func (d doctor) tryAll(ctx context.Context, templates []schema.GroupKind) []trial {
 	var attempts []func() trial
 	for _, kind := range d.owners {
-		if kind.PartOf != nil {
-			continue // Its webhooks have no canary.
-		}
 		attempts = append(attempts, func() trial { return d.try(ctx, kind.GroupVersionKind, ownerCanary(kind).Object["spec"]) })
 	}
-	attempts = append(attempts,
-		func() trial { return d.tryCanary(ctx, capi.Cluster) },
-		func() trial { return d.tryCanary(ctx, capi.ClusterClass) },
-		func() trial { return d.tryTemplate(ctx, templates) })
+	for _, kind := range []schema.GroupVersionKind{capi.Cluster, capi.ClusterClass, capi.HealthCheck, kubeadmTemplate} {
+		attempts = append(attempts, func() trial { return d.tryCanary(ctx, kind) })
+	}
+	for _, w := range shipped.Webhooks(d.owners) {
+		if isForTemplates(w) {
+			attempts = append(attempts, func() trial { return d.tryTemplates(ctx, w, templates) })
+		}
+	}
 
 	trials := make([]trial, len(attempts))
 	var group sync.WaitGroup
@@ -96,8 +104,10 @@ func (d doctor) tryAll(ctx context.Context, templates []schema.GroupKind) []tria
 		group.Go(func() { trials[i] = attempt() })
 	}
 	group.Wait()
-	return slices.DeleteFunc(trials, func(t trial) bool { return meta.IsNoMatchError(t.err) })
+	return slices.DeleteFunc(trials, trial.hadNothingToTry)
 }
+
+func (t trial) hadNothingToTry() bool { return t.kind.Empty() || meta.IsNoMatchError(t.err) }
 
 func (d doctor) tryCanary(ctx context.Context, kind schema.GroupVersionKind) trial {
 	var spec map[string]any
@@ -105,30 +115,6 @@ func (d doctor) tryCanary(ctx context.Context, kind schema.GroupVersionKind) tri
 		return trial{kind: kind, err: err}
 	}
 	return d.try(ctx, kind, spec)
-}
-
-// tryTemplate prefers kubeadm's kind, whose schema we know. Failing that, it
-// tries each provider's with the spec of a stored template, or an empty one.
-func (d doctor) tryTemplate(ctx context.Context, templates []schema.GroupKind) trial {
-	best := d.tryCanary(ctx, kubeadmTemplate)
-	for _, template := range templates {
-		if best.err == nil || best.reachedTemplateWebhook() {
-			break
-		}
-		kind, err := capi.ContractKind(ctx, d.client, template)
-		if err != nil || kind == kubeadmTemplate {
-			continue
-		}
-		spec, stored := map[string]any{"template": map[string]any{"spec": map[string]any{}}}, capi.NewList(kind)
-		if d.client.List(ctx, stored, client.InNamespace(d.namespace), client.Limit(1)) == nil && len(stored.Items) > 0 {
-			spec, _, _ = unstructured.NestedMap(stored.Items[0].Object, "spec")
-		}
-		// Silence here may only mean that the group is not matched, which the provider's own check tells.
-		if t := d.try(ctx, kind, spec); t.reachedTemplateWebhook() || meta.IsNoMatchError(best.err) {
-			best = t
-		}
-	}
-	return best
 }
 
 func (d doctor) try(ctx context.Context, kind schema.GroupVersionKind, spec any) trial {

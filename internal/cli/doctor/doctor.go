@@ -22,9 +22,11 @@ import (
 // Result is how a check came out.
 type Result string
 
-// The results. Unchecked says nothing about the install.
+// The results. Untried and Unchecked say nothing about the install: for the first
+// there was nothing to try, and for the second something kept the caller from trying.
 const (
 	OK        Result = "ok"
+	Untried   Result = "untried"
 	Unchecked Result = "unchecked"
 	Failed    Result = "failed"
 )
@@ -91,22 +93,27 @@ func (d doctor) examine(ctx context.Context) (*Report, error) {
 		}
 	}
 	for _, w := range shipped.Webhooks(d.owners) {
-		report.Checks = append(report.Checks, d.checkWebhook(ctx, w, trials))
+		report.Checks = append(report.Checks, d.checkWebhook(ctx, w, trials, listErr))
+	}
+	policy := d.checkPolicy(ctx, server, writesToAskAbout(customResources, templates))
+	if policy.Result == OK && listErr != nil { // The rights on the kinds that are not known were not asked about.
+		policy = unchecked(policy.Name, listErr)
 	}
 	report.Checks = append(report.Checks,
 		d.checkLeader(ctx, server),
-		d.checkPolicy(ctx, server, writesToAskAbout(customResources, templates)),
+		policy,
 		d.checkRights(ctx, server, "rights", capi.Machine.Group, "the server may probe Machines and write conditions", shipped.CoreWrites(d.owners)))
 	if listErr != nil {
 		report.Checks = append(report.Checks, unchecked("providers", listErr))
 	}
 	report.Checks = append(report.Checks, d.checkProviders(ctx, server, templates)...)
-	report.Checks = append(report.Checks, d.checkControlPlanes(ctx, customResources)...)
+	report.Checks = append(report.Checks, d.checkControlPlanes(ctx, server, customResources)...)
 	return report, nil
 }
 
-func passed(name, detail string) Check { return Check{Name: name, Result: OK, Detail: detail} }
-func failed(name, detail string) Check { return Check{Name: name, Result: Failed, Detail: detail} }
+func passed(name, detail string) Check  { return Check{Name: name, Result: OK, Detail: detail} }
+func untried(name, detail string) Check { return Check{Name: name, Result: Untried, Detail: detail} }
+func failed(name, detail string) Check  { return Check{Name: name, Result: Failed, Detail: detail} }
 
 func unchecked(name string, err error) Check {
 	return Check{Name: name, Result: Unchecked, Detail: explain(err)}

@@ -8,6 +8,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 
@@ -18,9 +19,10 @@ import (
 const (
 	admission = "admissionregistration.k8s.io/v1"
 	// owners is the first of the validating webhooks.
-	owners      = "owners.preflight.capiguard.io"
-	ownersCheck = "webhook " + owners
-	policyCheck = "policy " + shipped.Policy
+	owners        = "owners.preflight.capiguard.io"
+	ownersCheck   = "webhook " + owners
+	deletionCheck = "webhook " + shipped.DeletionWebhook
+	policyCheck   = "policy " + shipped.Policy
 )
 
 func find(t *testing.T, report *Report, name string) Check {
@@ -37,6 +39,18 @@ func TestASoundInstallPassesEveryCheck(t *testing.T) {
 	assert.Equal(t, shipped.Account, report.Server.Account)
 }
 
+func TestAWebhookThatIsSilentFailsItsOwnCheckAndNoOther(t *testing.T) {
+	for _, w := range shipped.Webhooks(kinds.All()) {
+		t.Run(w.Name, func(t *testing.T) {
+			f := newFakeCluster(t)
+			f.silent = []string{w.Name}
+			report := f.examine()
+			assert.Equal(t, Failed, find(t, report, "webhook "+w.Name).Result)
+			assert.Equal(t, len(report.Checks)-1, report.Count(OK))
+		})
+	}
+}
+
 func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 	// skipped silences the owners' webhook, for the cause that another function sets up.
 	skipped := func(cause func(*fakeCluster)) func(*fakeCluster) {
@@ -47,6 +61,12 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 	}
 	removed := func(apiVersion, kind, name string) func(*fakeCluster) {
 		return func(f *fakeCluster) { f.remove(object(apiVersion, kind, name)) }
+	}
+	hiding := func(name string) func(*fakeCluster) { return func(f *fakeCluster) { f.hidden = []string{name} } }
+	withoutTemplate := func(f *fakeCluster) {
+		template := object(kubeadmTemplate.GroupVersion().String(), kubeadmTemplate.Kind, "a")
+		template.SetNamespace("shop")
+		f.remove(template)
 	}
 	configured := func(operation string) func(*fakeCluster) {
 		return skipped(patched(admission, "ValidatingWebhookConfiguration", "capiguard", operation))
@@ -99,7 +119,31 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 			f.serve(metal, "Rack")
 			f.grant("create", metal, `"*"`)
 			f.hidden = []string{shipped.ProvidersPolicy}
-		}, policyCheck, OK, "the policy for metal.example.com was skipped"},
+		}, policyCheck, Unchecked, "grant me get on things"},
+		{"the caller may not read a provider's CRD", hiding("eksconfigtemplates." + kubeadmTemplate.Group), policyCheck, Unchecked, "grant me"},
+		{"the caller may not read a control plane's CRD", func(f *fakeCluster) {
+			f.serve(kinds.ControlPlaneGroup, "ToyControlPlane")
+			f.hidden = []string{"toycontrolplanes." + kinds.ControlPlaneGroup}
+		}, "control plane toycontrolplanes", Unchecked, "grant me get on things"},
+
+		{"the namespace has no template to delete", withoutTemplate, deletionCheck, Untried, "a dry run needs a template to delete"},
+		{"a webhook that cannot be tried has no CA", func(f *fakeCluster) {
+			withoutTemplate(f)
+			f.patch(object(admission, "ValidatingWebhookConfiguration", "capiguard"), `{op: remove, path: /webhooks/6/clientConfig/caBundle}`)
+		}, deletionCheck, Failed, "it has no caBundle"},
+		{
+			"the caller is named like a controller", func(f *fakeCluster) { f.caller = "system:serviceaccount:kube-system:admin" },
+			deletionCheck, Unchecked, "has the name of a controller",
+		},
+		{
+			"only kubeadm's templates are installed",
+			removed("apiextensions.k8s.io/v1", "CustomResourceDefinition", "eksconfigtemplates."+kubeadmTemplate.Group),
+			"webhook " + shipped.ProviderHistoryWebhook, Untried, "no kind that it sees is installed",
+		},
+		{"a mutating webhook is silent on a canary that the schema refuses later", func(f *fakeCluster) {
+			f.silent = []string{shipped.ProviderHistoryWebhook}
+			f.refusals["EKSConfigTemplate"] = apierrors.NewInvalid(schema.GroupKind{}, canaryName, nil)
+		}, "webhook " + shipped.ProviderHistoryWebhook, Failed, "it was skipped"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			f := newFakeCluster(t)

@@ -14,12 +14,14 @@ import (
 
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/runtime/serializer"
 	"k8s.io/apimachinery/pkg/types"
@@ -55,11 +57,14 @@ type fakeCluster struct {
 	refusals map[string]error
 	// hidden are the names of the objects that the caller may not read.
 	hidden []string
+	// caller is the user's name.
+	caller string
 }
 
 func newFakeCluster(t *testing.T) *fakeCluster {
 	f := &fakeCluster{t: t, mapper: meta.NewDefaultRESTMapper(nil), owners: kinds.All(), refusals: map[string]error{}}
-	f.stored = fake.NewClientBuilder().WithScheme(capi.NewScheme()).WithRESTMapper(f.mapper).WithObjectTracker(tracker()).Build()
+	scheme := capi.NewScheme()
+	f.stored = fake.NewClientBuilder().WithScheme(scheme).WithRESTMapper(f.mapper).WithObjectTracker(tracker(scheme)).Build()
 	for _, file := range []string{"webhook/manifests.yaml", "rbac/role.yaml", "dry-run-only/policy.yaml"} {
 		manifest, err := os.ReadFile("../../../config/" + file)
 		require.NoError(t, err)
@@ -76,13 +81,13 @@ func newFakeCluster(t *testing.T) *fakeCluster {
 {apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {namespace: capiguard-system, name: capiguard},
   spec: {holderIdentity: a, leaseDurationSeconds: 15, renewTime: "2030-01-01T12:00:00.000000Z"}}`)
 	f.serve(capi.Cluster.Group, "Cluster", "Machine")
-	f.serve(kubeadmTemplate.Group, "KubeadmConfig", "KubeadmConfigTemplate")
+	f.serve(kubeadmTemplate.Group, "KubeadmConfig", "KubeadmConfigTemplate", "EKSConfigTemplate")
+	f.apply(`{apiVersion: ` + kubeadmTemplate.GroupVersion().String() + `, kind: KubeadmConfigTemplate, metadata: {namespace: shop, name: a}}`)
 	return f
 }
 
 // tracker keeps no managed fields, which would cost each case the parsing of all of Kubernetes' schemas.
-func tracker() clienttesting.ObjectTracker {
-	scheme := capi.NewScheme()
+func tracker(scheme *runtime.Scheme) clienttesting.ObjectTracker {
 	return clienttesting.NewObjectTracker(scheme, serializer.NewCodecFactory(scheme).UniversalDecoder())
 }
 
@@ -119,7 +124,7 @@ func (f *fakeCluster) grant(verbs, group, resources string) {
 func object(apiVersion, kind, name string) *unstructured.Unstructured {
 	o := capi.New(schema.FromAPIVersionAndKind(apiVersion, kind))
 	o.SetName(name)
-	if !strings.HasPrefix(apiVersion, "admission") && kind != "ClusterRole" {
+	if !strings.HasPrefix(apiVersion, "admission") && kind != "ClusterRole" && kind != "CustomResourceDefinition" {
 		o.SetNamespace(install.Namespace)
 	}
 	return o
@@ -136,7 +141,7 @@ func (f *fakeCluster) patch(o client.Object, operation string) {
 }
 
 func (f *fakeCluster) examine() *Report {
-	c := interceptor.NewClient(f.stored, interceptor.Funcs{Get: f.get, Create: f.create})
+	c := interceptor.NewClient(f.stored, interceptor.Funcs{Get: f.get, Create: f.create, Delete: f.delete})
 	report, err := doctor{client: c, namespace: "shop", owners: f.owners, now: func() time.Time { return noon }}.examine(f.t.Context())
 	require.NoError(f.t, err)
 	return report
@@ -154,16 +159,34 @@ func (f *fakeCluster) create(ctx context.Context, _ client.WithWatch, o client.O
 	if review, ok := o.(*authorizationv1.SubjectAccessReview); ok {
 		return f.review(ctx, review)
 	}
+	if self, ok := o.(*authenticationv1.SelfSubjectReview); ok {
+		self.Status.UserInfo.Username = f.caller
+		return nil
+	}
 	if asked := new(client.CreateOptions).ApplyOptions(options); !slices.Equal(asked.DryRun, []string{metav1.DryRunAll}) || asked.FieldManager != ping.Manager {
 		f.t.Errorf("not a canary's dry run: %+v", asked)
 	}
+	return f.admit(ctx, o, false)
+}
+
+func (f *fakeCluster) delete(ctx context.Context, _ client.WithWatch, o client.Object, options ...client.DeleteOption) error {
+	if asked := new(client.DeleteOptions).ApplyOptions(options); !slices.Equal(asked.DryRun, []string{metav1.DryRunAll}) {
+		f.t.Errorf("not a dry run: %+v", asked)
+	}
+	return f.admit(ctx, o, true)
+}
+
+func (f *fakeCluster) admit(ctx context.Context, o client.Object, isDeletion bool) error {
 	kind := o.GetObjectKind().GroupVersionKind().GroupKind()
 	refusal := f.refusals[kind.Kind]
 	for _, w := range shipped.Webhooks(f.owners) {
 		called := slices.ContainsFunc(w.Rules, func(rule admissionv1.Rule) bool {
 			return has(rule.APIGroups, kind.Group) && has(rule.Resources, capi.Resource(kind.Kind))
 		})
-		if called && !slices.Contains(f.silent, w.Name) && (refusal == nil || w.Mutating) {
+		if w.Name == shipped.ProviderHistoryWebhook && strings.HasPrefix(kind.Kind, "Kubeadm") {
+			continue // Its match condition leaves them out.
+		}
+		if called && w.OnDelete == isDeletion && !slices.Contains(f.silent, w.Name) && (refusal == nil || w.Mutating) {
 			reply := ping.Reply{Path: w.Path, Server: defaultServer, Failure: f.failure}
 			ping.Collector{}.HandleWarningHeaderWithContext(ctx, 299, "", "capiguard: "+reply.Warning())
 		}

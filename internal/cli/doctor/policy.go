@@ -67,24 +67,23 @@ func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []wr
 		return unchecked(name, err)
 	}
 
-	detail := "it is there, and bound to deny"
+	var unread error
 	var gaps []string
 	var cure []runtime.Object
 	for _, group := range slices.Sorted(maps.Keys(granted)) {
 		held, err := d.heldInGroup(ctx, group)
 		switch open := notMatched(held, granted[group]); {
 		case len(open) == 0:
-		case apierrors.IsForbidden(err):
-			// The caller's rights may name just the first policy.
-			detail += "; the policy for " + group + " was skipped: " + explain(err)
 		case err != nil:
-			return unchecked(name, err)
+			unread = cmp.Or(unread, err)
 		default:
 			gaps, cure = append(gaps, describe(open)+" in "+group), append(cure, groupPolicy(group, server, granted[group])...)
 		}
 	}
-	if gaps == nil {
-		return passed(name, detail)
+	if gaps == nil && unread != nil {
+		return unchecked(name, unread)
+	} else if gaps == nil {
+		return passed(name, "it is there, and bound to deny")
 	}
 	return withManifest(failed(name, "no policy keeps these rights of the server or of CI to dry runs: "+strings.Join(gaps, "; ")), cure)
 }

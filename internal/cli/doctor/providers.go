@@ -50,7 +50,7 @@ func (d doctor) templateKinds(ctx context.Context, customResources []schema.Grou
 			problem = cmp.Or(problem, err)
 		}
 	}
-	owners, err := fleet.Live{Reader: d.client}.Owners(ctx)
+	owners, err := fleet.Live{Reader: d.client, Unlisted: func(_ *kinds.Kind, err error) { problem = cmp.Or(problem, err) }}.Owners(ctx)
 	problem = cmp.Or(problem, err)
 	for _, owner := range owners {
 		for _, ref := range capi.TemplateRefs(owner) {
@@ -78,7 +78,8 @@ func (d doctor) checkProviders(ctx context.Context, server ping.Server, template
 	for _, kind := range templates {
 		groups[kind.Group] = append(groups[kind.Group], kind)
 	}
-	e, absent, err := d.configured(ctx, shipped.Webhook{Name: shipped.TemplateWebhook})
+	webhook := shipped.Webhook{Name: shipped.TemplateWebhook}
+	e, absent, err := d.configured(ctx, webhook)
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		var rules []rbacv1.PolicyRule
 		var clones, unseen []string
@@ -88,7 +89,7 @@ func (d doctor) checkProviders(ctx context.Context, server ping.Server, template
 				shipped.Allow([]string{"get", "list", "watch"}, group, capi.Resource(kind.Kind)), shipped.Allow([]string{"create"}, group, capi.Resource(clone)))
 			clones = append(clones, clone)
 			// A webhook that is absent has failed a check of its own.
-			if err == nil && absent == "" && kinds.IsMachineTemplate(kind.Kind) && !e.matches(kind) {
+			if err == nil && absent == "" && kinds.IsMachineTemplate(kind.Kind) && !e.matches(webhook, kind) {
 				unseen = append(unseen, kind.Kind)
 			}
 		}

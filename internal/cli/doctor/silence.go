@@ -18,6 +18,8 @@ import (
 	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
+const noCABundle = "it has no caBundle, which cert-manager's cainjector should set"
+
 // explainSilence looks for the reason why a canary was admitted with no reply.
 // The API server knows it, but tells only its log.
 func (d doctor) explainSilence(ctx context.Context, w shipped.Webhook, kind schema.GroupVersionKind) (Result, string) {
@@ -30,10 +32,10 @@ func (d doctor) explainSilence(ctx context.Context, w shipped.Webhook, kind sche
 		return Failed, absent
 	case d.leftOut(ctx, e):
 		return Unchecked, fmt.Sprintf("its namespaceSelector leaves out the namespace %s; name another with -n", d.namespace)
-	case !e.matches(kind.GroupKind()):
+	case !e.matches(w, kind.GroupKind()):
 		return Failed, skipped + "none of its rules matches that kind"
 	case len(e.ClientConfig.CABundle) == 0:
-		return Failed, skipped + "it has no caBundle, which cert-manager's cainjector should set"
+		return Failed, skipped + noCABundle
 	}
 	if fault := d.serviceFault(ctx, e.ClientConfig.Service); fault != "" {
 		return Failed, skipped + fault

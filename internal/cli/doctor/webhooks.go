@@ -1,51 +1,51 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
 	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install"
-	"github.com/capiguard/capiguard/internal/install/ping"
-	"github.com/capiguard/capiguard/internal/kinds"
-
 	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
-// sees reports whether a webhook should be called for the creation of a kind.
-func sees(w shipped.Webhook, kind schema.GroupKind) bool {
-	// A template may be in a group that was added to the shipped ones.
-	if w.Name == shipped.TemplateWebhook {
-		return kinds.IsMachineTemplate(kind.Kind)
+// speaksFor reports whether a webhook should be called for a trial.
+func (t trial) speaksFor(w shipped.Webhook) bool {
+	if t.webhook != "" {
+		return t.webhook == w.Name
 	}
 	return slices.ContainsFunc(w.Rules, func(rule admissionv1.Rule) bool {
-		return slices.Contains(rule.APIGroups, kind.Group) && slices.Contains(rule.Resources, capi.Resource(kind.Kind))
+		return slices.Contains(rule.APIGroups, t.kind.Group) && slices.Contains(rule.Resources, capi.Resource(t.kind.Kind))
 	})
 }
 
-// checkWebhook passes only on a reply to every canary that the webhook should see.
-func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []trial) Check {
+// gaveTurnTo reports whether a dry run got as far as a webhook. The schema is checked after all the mutating ones.
+func (t trial) gaveTurnTo(w shipped.Webhook) bool {
+	return t.err == nil || w.Mutating && apierrors.IsInvalid(t.err) && !strings.HasPrefix(t.err.Error(), "admission webhook")
+}
+
+// checkWebhook passes only on a reply to every dry run that the webhook should see.
+// Unlisted is the error for which the providers' kinds of template are not all known.
+func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []trial, unlisted error) Check {
 	name := "webhook " + w.Name
-	if w.HasNoCanary {
-		return d.checkConfigured(ctx, name, w)
-	}
 	var answered []string
 	var stopped *trial
 	for _, t := range trials {
-		i := slices.IndexFunc(t.replies, func(r ping.Reply) bool { return r.Path == w.Path })
-		switch {
-		case !sees(w, t.kind.GroupKind()):
-		case i >= 0 && t.replies[i].Failure != "":
-			return failed(name, fmt.Sprintf("it answered for a %s, but could not judge it: %s", t.kind.Kind, t.replies[i].Failure))
-		case i >= 0:
+		switch reply := t.replyOf(w); {
+		case !t.speaksFor(w):
+		case reply != nil && reply.Failure != "":
+			return failed(name, fmt.Sprintf("it answered for a %s, but could not judge it: %s", t.kind.Kind, reply.Failure))
+		case reply != nil:
 			answered = append(answered, t.kind.Kind)
-		case t.err == nil:
+		case t.gaveTurnTo(w):
 			result, why := d.explainSilence(ctx, w, t.kind)
 			return Check{Name: name, Result: result, Detail: why}
 		default:
@@ -55,25 +55,20 @@ func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []tr
 	if stopped == nil && answered != nil {
 		return passed(name, "answered for "+strings.Join(answered, ", "))
 	}
-	// No dry run is needed to know that one that is not there does not work.
-	if _, absent, _ := d.configured(ctx, w); absent != "" {
-		return failed(name, absent)
-	}
-	if stopped == nil {
-		return Check{Name: name, Result: Unchecked, Detail: "no kind that it judges is installed and has a canary"}
-	}
-	return Check{Name: name, Result: Unchecked, Detail: fmt.Sprintf("the dry run of a %s was stopped: %s", stopped.kind.Kind, explain(stopped.err))}
-}
-
-// checkConfigured is for a webhook that no canary reaches. The others' replies show that its server answers.
-func (d doctor) checkConfigured(ctx context.Context, name string, w shipped.Webhook) Check {
-	switch _, absent, err := d.configured(ctx, w); {
-	case err != nil:
-		return unchecked(name, err)
+	// No dry run is needed to know that one that is not there, or trusts nobody, does not work.
+	switch e, absent, err := d.configured(ctx, w); {
 	case absent != "":
 		return failed(name, absent)
+	case err == nil && len(e.ClientConfig.CABundle) == 0:
+		return failed(name, noCABundle)
+	case stopped != nil:
+		return Check{Name: name, Result: Unchecked, Detail: "the dry run of a " + stopped.kind.Kind + " was stopped: " + explain(stopped.err)}
+	case cmp.Or(err, unlisted) != nil:
+		return unchecked(name, cmp.Or(err, unlisted))
+	case w.OnDelete:
+		return untried(name, "it is configured, but a dry run needs a template to delete; name a namespace that has one with -n")
 	default:
-		return passed(name, "it is configured; no dry run was sent to it")
+		return untried(name, "it is configured, but no kind that it sees is installed")
 	}
 }
 
@@ -107,6 +102,13 @@ func (d doctor) configured(ctx context.Context, w shipped.Webhook) (e entry, abs
 	return e, "it is not in the " + title, nil
 }
 
-func (e entry) matches(kind schema.GroupKind) bool {
-	return capi.MatchCreation(e.Rules, capi.GroupResource(kind))
+// matches reports whether the entry's rules match the operation that a webhook is tried with.
+func (e entry) matches(w shipped.Webhook, kind schema.GroupKind) bool {
+	operation := admissionv1.Create
+	if w.OnDelete {
+		operation = admissionv1.Delete
+	}
+	return slices.ContainsFunc(e.Rules, func(rule admissionv1.RuleWithOperations) bool {
+		return capi.MatchOperation(rule, operation, capi.GroupResource(kind))
+	})
 }

@@ -12,6 +12,10 @@ import (
 // Manager is the field manager by which a dry run asks for a Reply.
 const Manager = "capiguard-doctor"
 
+// GracePeriod is the number of seconds by which the dry run of a deletion asks for a Reply. A deletion
+// has no field manager, and a custom resource ignores its grace period. The number is one that nobody would type.
+const GracePeriod int64 = 7_140_593
+
 const marker = "ping "
 
 // Server is what a server says of itself.

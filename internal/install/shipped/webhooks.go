@@ -16,14 +16,15 @@ import (
 // ProviderGroups are the API groups of most providers. The chart adds others to each rule that has the last of these.
 var ProviderGroups = []string{"bootstrap.cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"}
 
-// The name and the path of the webhook that judges providers' templates.
+// The webhooks whose rules match whole API groups, and whose match conditions pick the kinds.
 const (
-	TemplateWebhook = "templates.preflight.capiguard.io"
-	TemplatePath    = "/preflight/templates"
+	TemplateWebhook        = "templates.preflight.capiguard.io"
+	ProviderHistoryWebhook = "providers.history.capiguard.io"
+	DeletionWebhook        = "deletions.consistency.capiguard.io"
 )
 
-// OtherHistoryPath records the kinds that the first release did not.
-const OtherHistoryPath = "/history/others"
+// otherHistoryPath serves two webhooks. No kind matches both.
+const otherHistoryPath = "/history/others"
 
 // Webhook is what differs between our webhooks. All fail open.
 type Webhook struct {
@@ -33,17 +34,14 @@ type Webhook struct {
 	HasSideEffects bool
 	// OnDelete is for one that sees deletions. The others see creations and updates.
 	OnDelete bool
-	// HasNoCanary is for one that no dry run of doctor's reaches.
-	HasNoCanary bool
-	Rules       []admissionv1.Rule
+	Rules    []admissionv1.Rule
 	// Conditions spare the calls whose answer would be to change nothing and say nothing.
 	Conditions []admissionv1.MatchCondition
 }
 
 // Webhooks returns all of ours. To add one, list it here and give it a handler in the package webhooks.
 func Webhooks(owners []*kinds.Kind) []Webhook {
-	// The first release answers with a warning for a kind that it does not know, so
-	// later kinds have later paths. It meets them during an upgrade.
+	// Match conditions apply to all of a webhook's rules, so kinds that need other conditions have another webhook.
 	owners, parts := split(owners)
 	return []Webhook{{
 		Name: "history.capiguard.io", Path: "/history", Mutating: true,
@@ -54,7 +52,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules:      ownerRules(owners, kinds.Cloned),
 		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
 	}, {
-		Name: TemplateWebhook, Path: TemplatePath, HasSideEffects: true,
+		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
 		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
 		Conditions: []admissionv1.MatchCondition{
 			// This also keeps our own probes from coming back to us.
@@ -69,7 +67,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Name: "clusterclasses.preflight.capiguard.io", Path: "/preflight/clusterclasses",
 		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
 	}, {
-		Name: "core.history.capiguard.io", Path: OtherHistoryPath, Mutating: true, HasNoCanary: true,
+		Name: "core.history.capiguard.io", Path: otherHistoryPath, Mutating: true,
 		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, "clusterclasses", "clusters"),
 			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"), ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
 		Conditions: []admissionv1.MatchCondition{
@@ -77,7 +75,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		},
 	}, {
 		// Each of these is recorded in the version that it is written in.
-		Name: "providers.history.capiguard.io", Path: OtherHistoryPath, Mutating: true, HasNoCanary: true,
+		Name: ProviderHistoryWebhook, Path: otherHistoryPath, Mutating: true,
 		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
 		Conditions: []admissionv1.MatchCondition{
 			anyOf("is-a-template-or-a-control-plane",
@@ -85,27 +83,27 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 			isNoCopy, mayChangeOtherHistory,
 		},
 	}, {
-		Name: "others.preflight.capiguard.io", Path: "/preflight/others", HasNoCanary: true,
+		Name: "others.preflight.capiguard.io", Path: "/preflight/others",
 		Rules: append(ownerRules(parts, kinds.Cloned), anyIn(kinds.ControlPlaneGroup)),
 		Conditions: []admissionv1.MatchCondition{
 			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)), standsAlone(parts), createsOrChanges("changes-the-spec", "spec"),
 		},
 	}, {
-		Name: "consistency.capiguard.io", Path: "/consistency", HasNoCanary: true,
+		Name: "consistency.capiguard.io", Path: "/consistency",
 		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools")},
 		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-what-a-rule-reads", "spec.selector", "spec.template", "spec.failureDomains")},
 	}, {
-		Name: "deletions.consistency.capiguard.io", Path: "/consistency/deletions", OnDelete: true, HasNoCanary: true,
+		Name: DeletionWebhook, Path: "/consistency/deletions", OnDelete: true,
 		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
 		Conditions: []admissionv1.MatchCondition{
 			anyOf("is-a-template", "request.kind.kind.endsWith('Template')"),
-			anyOf("is-not-by-a-controller", "!request.userInfo.?username.orValue('').matches('"+controllers+"')"),
+			anyOf("is-not-by-a-controller", "!request.userInfo.?username.orValue('').matches('"+Controllers+"')"),
 		},
 	}}
 }
 
-// controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs. None reads a warning.
-const controllers = "^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)"
+// Controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs. None reads a warning.
+const Controllers = "^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)"
 
 func ruleFor(version schema.GroupVersion, resources ...string) admissionv1.Rule {
 	return admissionv1.Rule{APIGroups: []string{version.Group}, APIVersions: []string{version.Version}, Resources: resources}
