@@ -39,12 +39,15 @@ const (
 	StatusStale        Reason = "StatusStale"
 )
 
+// Unchecked has the status Unknown too. It is for a part that the caller of status may not read, and no condition has it.
+const Unchecked Reason = "Unchecked"
+
 // Status is that of a condition with this reason.
 func (r Reason) Status() metav1.ConditionStatus {
 	switch r {
 	case Converged:
 		return metav1.ConditionTrue
-	case ControllerDown, ClusterUnreachable, Paused, StatusStale:
+	case ControllerDown, ClusterUnreachable, Paused, StatusStale, Unchecked:
 		return metav1.ConditionUnknown
 	default:
 		return metav1.ConditionFalse
@@ -157,6 +160,10 @@ const (
 	AwaitsDeletion Obstacle = "AwaitsDeletion"
 	// AwaitsControlPlane is for workers that Cluster API holds back until their control plane is stable.
 	AwaitsControlPlane Obstacle = "AwaitsControlPlane"
+	// AwaitsReconcile is for an edit of a class's template: Cluster API does not watch those.
+	AwaitsReconcile Obstacle = "AwaitsReconcile"
+	// TopologyFailed is for a Cluster whose topology controller reports an error.
+	TopologyFailed Obstacle = "TopologyFailed"
 )
 
 // maxCause is room for a denial, or for the complaints of a few Machines.

@@ -19,7 +19,8 @@ func newStatus(s *session) *cobra.Command {
 		Long: `Show ready against desired, and what stands in the way. It is worked out from
 the objects, so it is right also while capiguard's server is down.
 
-With no object it lists the clusters of the namespace, the worst first.`,
+With no object it lists the clusters of the namespace, the worst first. It exits
+1 if something has not converged, and 3 if all has but a part could not be read.`,
 		Example: `  kubectl capiguard status cluster/shop
   kubectl capiguard status cluster/shop --wait --timeout=30m --stall-timeout=10m
   kubectl capiguard status -A`,
@@ -75,10 +76,14 @@ With no object it lists the clusters of the namespace, the worst first.`,
 		if err != nil {
 			return err
 		}
-		if latest.Worst() != convergence.Converged {
+		switch latest.Worst() {
+		case convergence.Converged:
+			return nil
+		case convergence.Unchecked:
+			return exit(exitUnchecked)
+		default:
 			return exit(exitRefused)
 		}
-		return nil
 	}
 	return cmd
 }

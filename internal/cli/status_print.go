@@ -10,6 +10,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/duration"
 
+	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/status"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -82,6 +83,9 @@ func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted bool) 
 	explain := func(indent string, state status.State) []string {
 		if state.Cause == "" {
 			return nil
+		}
+		if state.Reason == convergence.Unchecked {
+			return []string{indent + "cause: " + state.Cause, indent + "next:  " + state.Next}
 		}
 		return []string{
 			indent + "cause: " + state.Cause,

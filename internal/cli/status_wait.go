@@ -29,7 +29,7 @@ const (
 	settle = 250 * time.Millisecond
 )
 
-// waitFor surveys a scope until it has converged or is Blocked. When the time
+// waitFor surveys a scope until it is Converged, Unchecked or Blocked. When the time
 // is up, it returns the latest survey, if there is one, beside the error.
 func (s *session) waitFor(ctx context.Context, scope status.Scope, timeout, stall time.Duration, output *choice) (latest *status.Survey, _ error) {
 	ctx, cancel := context.WithCancel(ctx)
@@ -54,7 +54,7 @@ func (s *session) waitFor(ctx context.Context, scope status.Scope, timeout, stal
 		case err == nil:
 			latest, lost = next, false
 			story.tell(latest, scope)
-			if worst := latest.Worst(); worst == convergence.Converged || worst == convergence.Blocked {
+			if slices.Contains([]convergence.Reason{convergence.Converged, convergence.Unchecked, convergence.Blocked}, latest.Worst()) {
 				return latest, nil
 			}
 			if stall > 0 && latest.Longest() >= stall {
@@ -122,13 +122,20 @@ func progressOf(cluster status.Cluster, scope status.Scope) (lines []progress) {
 	}
 	for _, owner := range cluster.Owners {
 		verdict := convergence.Verdict{Counts: owner.Counts, Cause: owner.Cause}
-		lines = append(lines, progress{prefix + owner.Short, fmt.Sprintf("%s: %s", owner.Reason, verdict.Message())})
+		lines = append(lines, progress{prefix + owner.Short, describeState(owner.State, verdict.Message())})
 		explained = explained || strings.HasPrefix(cluster.Cause, owner.Short+": ")
 	}
 	if cluster.Cause != "" && !explained {
-		lines = append(lines, progress{prefix + "cluster/" + cluster.Name, fmt.Sprintf("%s: %s", cluster.Reason, cluster.Cause)})
+		lines = append(lines, progress{prefix + "cluster/" + cluster.Name, describeState(cluster.State, cluster.Cause)})
 	}
 	return lines
+}
+
+func describeState(state status.State, message string) string {
+	if state.EndsWait {
+		message += "; " + state.Next
+	}
+	return fmt.Sprintf("%s: %s", state.Reason, message)
 }
 
 // changesIn signals when an object that a survey reads may have changed. A

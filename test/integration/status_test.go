@@ -58,6 +58,20 @@ func TestStatusOfALivingCluster(t *testing.T) {
 		}
 	})
 
+	s.stage("a kind that the caller may not list is not taken to be absent", func(s *sandbox) {
+		s.grant("tenant", "get", kcp.kind.Group, "kubeadmcontrolplanes")
+		s.grant("tenant", "get", cluster.kind.Group, "clusters")
+		for _, resource := range []string{"machinedeployments", "machines"} {
+			s.grant("tenant", "list", cluster.kind.Group, resource)
+		}
+		s.plugin("status cluster/shop --as tenant").exits(2, "machinesets")
+		s.grant("tenant", "list", cluster.kind.Group, "machinesets")
+		for _, line := range []string{"status cluster/shop", "status cluster/shop --wait"} {
+			s.plugin(line+" --as tenant").exits(3, "Unchecked", "could not see whether it has MachinePools: grant tenant list on machinepools")
+		}
+		s.plugin("status kcp/shop-cp --as tenant").exits(0)
+	})
+
 	s.stage("a version skew, which Cluster API leaves on a MachineSet", func(s *sandbox) {
 		s.edit(md, `spec: {template: {spec: {version: v1.35.0}}}`).allowed()
 		s.plugin("status cluster/shop --wait --timeout=2m").exits(1, "Blocked")

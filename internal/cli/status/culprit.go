@@ -24,7 +24,8 @@ import (
 // wayBack offers an undo if a revision touched the cause. It is zero if none did.
 func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) step {
 	switch v.Root.Obstacle {
-	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped, convergence.AwaitsDeletion, convergence.AwaitsControlPlane:
+	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped, convergence.AwaitsDeletion, convergence.AwaitsControlPlane,
+		convergence.AwaitsReconcile:
 		return step{}
 	default:
 	}
@@ -43,13 +44,28 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 			}
 		}
 	}
-	if culprit == nil {
+	if culprit == nil || changesTopologyVersion(culprit) {
 		return step{}
 	}
 	return step{
 		fmt.Sprintf("take back revision %d of %s, which changed %s", culprit.Revision, culprit.Object.Short(), field),
 		fmt.Sprintf("kubectl capiguard undo -n %s %s --to-revision=%d", j.Namespace, culprit.Object.Short(), culprit.Revision-1),
 	}
+}
+
+// changesTopologyVersion reports whether going back to before a revision would give a Cluster's topology
+// another version. Cluster API refuses a lower one, even while no Machine runs the higher.
+func changesTopologyVersion(r *timeline.Revision) bool {
+	if r.Object.GroupVersionKind() != capi.Cluster {
+		return false
+	}
+	var before map[string]any
+	fields, err := r.Object.FieldsAt(r.Revision-1, false)
+	if err == nil {
+		err = json.Unmarshal(fields, &before)
+	}
+	const version kinds.Path = "spec.topology.version"
+	return err != nil || version.In(before) != version.In(r.Object.Object)
 }
 
 // suspects are the objects that people edit to change an owner or a Cluster.

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -43,6 +44,10 @@ type members struct {
 // identity is that of the Cluster, by which its pools and health checks are found.
 func (m *members) identity() identity { return identity{capi.Cluster.Kind, m.Namespace, m.Name} }
 
+func (m *members) hasOwner(ref capi.Ref) bool {
+	return slices.ContainsFunc(m.owners, func(owner *unstructured.Unstructured) bool { return capi.RefTo(owner) == ref })
+}
+
 // identity has no UID, since Cluster API gives a control plane its Machines by name.
 type identity struct{ kind, namespace, name string }
 
@@ -68,6 +73,8 @@ type objects struct {
 	pools        map[identity][]clusterv1.MachinePool
 	healthChecks map[identity][]clusterv1.MachineHealthCheck
 	expired      []string
+	// unlisted has the missing right for each kind that makes machines and could not be read.
+	unlisted map[schema.GroupKind]string
 	// evidence is what the consistency rules read.
 	evidence consistency.Reader
 
@@ -83,6 +90,7 @@ func (o *objects) cannotSee(what string) {
 
 func (s *Surveyor) gather(ctx context.Context, scope Scope) (_ *objects, err error) {
 	found := &objects{machines: map[identity][]clusterv1.Machine{}, sets: map[identity][]clusterv1.MachineSet{}, evidence: fleet.Objects(s.Client)}
+	found.unlisted = map[schema.GroupKind]string{}
 	narrow := []client.ListOption{client.InNamespace(scope.Namespace)}
 	if scope.Name == "" {
 		found.clusters, err = s.allClusters(ctx, found, scope.Namespace)
@@ -131,8 +139,16 @@ func (o *objects) unlessForbidden(what string, err error) error {
 	return nil
 }
 
+// unlessUnlisted is unlessForbidden for a kind that makes machines. A cluster that may have some is not Converged.
+func (o *objects) unlessUnlisted(kind schema.GroupKind, err error) error {
+	if apierrors.IsForbidden(err) {
+		_, o.unlisted[kind] = preflight.Explain(err)
+	}
+	return o.unlessForbidden(kind.Kind+"s", err)
+}
+
 func (s *Surveyor) fleet(found *objects) fleet.Live {
-	return fleet.Live{Reader: s.Client, Unlisted: func(kind *kinds.Kind, err error) { _ = found.unlessForbidden(kind.Kind+"s", err) }}
+	return fleet.Live{Reader: s.Client, Unlisted: func(kind *kinds.Kind, err error) { _ = found.unlessUnlisted(kind.GroupKind(), err) }}
 }
 
 func (s *Surveyor) readPools(ctx context.Context, found *objects, scope Scope, narrow []client.ListOption) error {
@@ -149,7 +165,7 @@ func (s *Surveyor) readPools(ctx context.Context, found *objects, scope Scope, n
 	if err != nil {
 		found.pools = nil
 	}
-	return found.unlessForbidden("MachinePools", err)
+	return found.unlessUnlisted(capi.MachinePool.GroupKind(), err)
 }
 
 func (s *Surveyor) readHealthChecks(ctx context.Context, found *objects, narrow []client.ListOption) error {

@@ -20,6 +20,9 @@ import (
 // StalledAfter is how long a state may make no progress before the next step is no longer to wait.
 const StalledAfter = 10 * time.Minute
 
+// reconcileAnnotation means nothing to any controller. Setting it is a write to the Cluster.
+const reconcileAnnotation = "capiguard.io/reconcile-requested-at"
+
 func isOnItsWay(reason convergence.Reason) bool {
 	return slices.Contains([]convergence.Reason{convergence.Bootstrapping, convergence.RollingOut, convergence.Scaling, convergence.Deleting}, reason)
 }
@@ -33,6 +36,9 @@ func (j *clusterJudge) stateOf(ctx context.Context, v convergence.Verdict, objec
 	if v.Reason == convergence.Converged {
 		return state
 	}
+	if v.Reason == convergence.Unchecked {
+		v.Since = time.Time{} // What was not seen cannot stall.
+	}
 	state.Since = v.Since.UTC()
 	state.Stalled = !v.Since.IsZero() && j.ServerTime().Sub(v.Since) >= StalledAfter
 	next := nextStep(v, state.Stalled, object, j.members)
@@ -40,6 +46,7 @@ func (j *clusterJudge) stateOf(ctx context.Context, v convergence.Verdict, objec
 		next = step{next.advice + "; or " + back.advice, back.command}
 	}
 	state.Next, state.Command = next.advice+": "+next.command, next.command
+	state.EndsWait = v.Root.Obstacle == convergence.AwaitsReconcile
 	return state
 }
 
@@ -49,17 +56,25 @@ func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstruct
 	if ref := v.Root.Object; ref.Name != "" {
 		root = strings.ToLower(ref.Kind) + "/" + ref.Name
 	}
+	edited := short
+	if capi.TopologyOwned(object) { // The topology controller would put an edit of its own object back.
+		edited = "cluster/" + m.Name
+	}
+	// Any change to the Cluster will do. The value differs after each edit of a template.
+	touch := kubectl("annotate", "cluster/"+m.Name) + " --overwrite " + reconcileAnnotation + "=" + v.Since.UTC().Format(time.RFC3339)
 	if cure, known := map[convergence.Obstacle]step{
 		convergence.CloneDenied:        {"correct what is denied, or the rule that denies it", kubectl("capiguard check", short)},
 		convergence.TemplateMissing:    {"create the template, or refer to one that exists", kubectl("get", missingKind(v, object))},
-		convergence.VersionSkew:        {"give it a version that goes with the control plane's", kubectl("edit", short)},
-		convergence.Inconsistent:       {"correct what the cause names", kubectl("edit", short)},
+		convergence.VersionSkew:        {"give it a version that goes with the control plane's", kubectl("edit", edited)},
+		convergence.Inconsistent:       {"correct what the cause names", kubectl("edit", edited)},
 		convergence.SecretMissing:      {"create the Secret, or correct its name", kubectl("describe", root)},
 		convergence.QuotaFull:          {"raise the quota, or ask for fewer machines", kubectl("edit", root)},
 		convergence.MachineFailed:      {"correct what the provider reports, and then delete the Machine", kubectl("describe", root)},
 		convergence.ProviderError:      {"correct what the provider reports", kubectl("describe", root)},
 		convergence.DrainHeld:          {"let the pod be evicted, or relax its disruption budget", kubectl("describe", root)},
 		convergence.RemediationStopped: {"mend or delete the unhealthy Machines, or let more be unhealthy", kubectl("describe", root)},
+		convergence.AwaitsReconcile:    {"Cluster API takes up to ten minutes to notice; a write to the Cluster makes it look now", touch},
+		convergence.TopologyFailed:     {"correct what the cause names, in the Cluster or its ClusterClass", kubectl("describe", "cluster/"+m.Name)},
 		convergence.AwaitsDeletion:     {"delete the old Machines, one at a time", kubectl("delete", "machine/"+v.Root.Machine)},
 	}[v.Root.Obstacle]; known {
 		return cure
@@ -71,6 +86,8 @@ func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstruct
 		return step{"nothing has moved for over ten minutes; find out why", kubectl("describe", root)}
 	case isOnItsWay(v.Reason):
 		return step{"wait", kubectl("capiguard status", short) + " --wait"}
+	case v.Reason == convergence.Unchecked:
+		return step{"get the right that the cause names; to see those that you have", kubectl("auth can-i", "--list")}
 	case v.Reason == convergence.Paused:
 		return step{"when the pause is over, end it", resume(object, m)}
 	case v.Reason == convergence.ControllerDown:

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/convergence"
@@ -26,6 +27,16 @@ func TestEveryNextStepIsACommandAndNoneWaitsForWhatHasStalled(t *testing.T) {
 	}
 	failing := convergence.Verdict{Reason: convergence.Scaling, Root: convergence.Root{Obstacle: convergence.ProviderError, Object: capi.Ref{Kind: "AWSMachine", Name: "a-1"}}}
 	assert.Equal(t, step{"correct what the provider reports", "kubectl describe -n prod awsmachine/a-1"}, nextStep(failing, false, owner, m))
+}
+
+func TestNoNextStepEditsWhatATopologyWouldPutBack(t *testing.T) {
+	owner := capi.New(kinds.MachineDeployment.GroupVersionKind)
+	owner.SetLabels(map[string]string{clusterv1.ClusterTopologyOwnedLabel: ""})
+	m := &members{ObjectKey: client.ObjectKey{Namespace: "prod", Name: "shop"}}
+	for _, obstacle := range []convergence.Obstacle{convergence.VersionSkew, convergence.Inconsistent} {
+		verdict := convergence.Verdict{Reason: convergence.Blocked, Root: convergence.Root{Obstacle: obstacle}}
+		assert.Equal(t, "kubectl edit -n prod cluster/shop", nextStep(verdict, false, owner, m).command)
+	}
 }
 
 func TestAStateStallsTenMinutesAfterItsLastProgress(t *testing.T) {

@@ -52,8 +52,11 @@ func (j *clusterJudge) owner(ctx context.Context, owner *unstructured.Unstructur
 		j.followTrail(ctx, &e)
 		verdict = convergence.Judge(owner, e)
 	}
-	o := j.row(ctx, owner, capi.KindOf(owner).Role, verdict)
+	o := j.row(ctx, owner, capi.KindOf(owner).Role, j.underTopology(ctx, owner, verdict))
 	o.Revision, o.Notes = revisionOf(owner), j.editedSince(ctx, owner, templates, e.Machines)
+	if j.hasTopology() && capi.TopologyOwned(owner) && awaitsUpgrade(j.cluster, owner) && isDeferred(j.cluster, owner) {
+		o.Notes = append(o.Notes, "its upgrade to "+j.cluster.Spec.Topology.Version+" is deferred, and so is every other change from its topology")
+	}
 	return o, ctx.Err()
 }
 

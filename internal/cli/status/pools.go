@@ -22,7 +22,7 @@ func (j *clusterJudge) pool(ctx context.Context, pool *clusterv1.MachinePool) Ow
 		j.followTrail(ctx, &e, pool.Spec.Template.Spec.Bootstrap.ConfigRef, pool.Spec.Template.Spec.InfrastructureRef)
 		verdict = convergence.Pool(pool, e)
 	}
-	o := j.row(ctx, object, kinds.Workers, verdict)
+	o := j.row(ctx, object, kinds.Workers, j.underTopology(ctx, object, verdict))
 	if len(e.Machines) == 0 && verdict.Desired > 0 {
 		j.found.cannotSee("whether the Nodes of a MachinePool with no Machines of its own are healthy, only that they have joined")
 	}
@@ -33,7 +33,8 @@ func (j *clusterJudge) pool(ctx context.Context, pool *clusterv1.MachinePool) Ow
 func (j *clusterJudge) missingPools(ctx context.Context) (rows []Owner) {
 	add := func(kind, name string, replicas int32) {
 		verdict := convergence.Verdict{Reason: convergence.Scaling, Cause: "the topology has not made it yet"}
-		if reason, cause := clusterObstacle(j.found, j.members); reason.Status() == metav1.ConditionUnknown || reason == convergence.Deleting {
+		if reason, cause := clusterObstacle(j.found, j.members); reason == convergence.Deleting ||
+			reason.Status() == metav1.ConditionUnknown && reason != convergence.Unchecked {
 			verdict.Reason, verdict.Cause = reason, verdict.Cause+"; "+cause
 		} else if reason == convergence.RollingOut {
 			verdict.Cause += "; " + cause

@@ -31,6 +31,8 @@ type State struct {
 	// Next says what to do, and ends in Command.
 	Next    string `json:"next,omitempty"`
 	Command string `json:"command,omitempty"`
+	// EndsWait says that Command saves minutes of waiting.
+	EndsWait bool `json:"-"`
 }
 
 // Owner is a control plane or a pool.
@@ -82,7 +84,7 @@ var byUrgency = []convergence.Reason{
 	convergence.Blocked, convergence.Degraded,
 	convergence.ControllerDown, convergence.ClusterUnreachable, convergence.StatusStale,
 	convergence.Bootstrapping, convergence.RollingOut, convergence.Scaling, convergence.Deleting, convergence.Paused,
-	convergence.Converged,
+	convergence.Unchecked, convergence.Converged,
 }
 
 // urgency is less for what is worse. What has stalled comes before all that is on its way.
@@ -112,7 +114,8 @@ func (s *Survey) Longest() (longest time.Duration) {
 
 // Surveyor takes surveys.
 type Surveyor struct {
-	Client client.Reader
+	// Client only reads and dry-runs.
+	Client client.Client
 	Prober *probe.Prober
 	// ServerTime is the API server's clock.
 	ServerTime func() time.Time

@@ -5,6 +5,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/yaml"
 
@@ -21,6 +22,7 @@ func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
 	for _, c := range []struct {
 		name, cluster string
 		expired       []string
+		unlisted      map[schema.GroupKind]string
 		reason        convergence.Reason
 		cause         string
 	}{
@@ -42,12 +44,20 @@ func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
 		{name: "another provider's control plane is starting", cluster: foreign, reason: convergence.Bootstrapping},
 		{name: "it is unavailable", cluster: foreign + `, status: {` + initialized + `}`, reason: convergence.Degraded},
 		{name: "it is available", cluster: available, reason: convergence.Converged},
+		{
+			name: "the caller may not read it", cluster: available, reason: convergence.Unchecked, cause: "could not see Hosted cp: grant me",
+			unlisted: map[schema.GroupKind]string{{Group: "example.com", Kind: "Hosted"}: "grant me"},
+		},
+		{
+			name: "the caller may not read a kind that it does not use", cluster: available, reason: convergence.Converged,
+			unlisted: map[schema.GroupKind]string{{Group: "example.com", Kind: "Other"}: "grant me"},
+		},
 		{name: "it was available when the manager stopped", cluster: available, expired: []string{convergence.CoreLease}, reason: convergence.ControllerDown},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			m := &members{cluster: &clusterv1.Cluster{}}
 			require.NoError(t, yaml.UnmarshalStrict([]byte("{"+c.cluster+"}"), m.cluster))
-			reason, cause := clusterObstacle(&objects{expired: c.expired}, m)
+			reason, cause := clusterObstacle(&objects{expired: c.expired, unlisted: c.unlisted}, m)
 			assert.Equal(t, c.reason, reason)
 			assert.Contains(t, cause, c.cause)
 		})
