@@ -32,7 +32,7 @@ func (s *sandbox) awaitQuiet(ids ...id) {
 func TestStatusOfALivingTopology(t *testing.T) {
 	long(t)
 	s := parallel(t).withoutHouseRules()
-	workerConfig := configTemplate.named("standard-worker")
+	workerConfig, machineTemplate := configTemplate.named("standard-worker"), mdTemplate.named("standard-machine")
 	files := func(more string) string {
 		return `spec: {template: {spec: {files: [{path: /etc/motd, content: hello` + more + `}]}}}`
 	}
@@ -44,7 +44,6 @@ func TestStatusOfALivingTopology(t *testing.T) {
 
 	s.stage("an edit that the class's patch overwrites is no lag", func(s *sandbox) {
 		s.awaitQuiet(depot, m.pool, m.controlPlane)
-		machineTemplate := mdTemplate.named("standard-machine")
 		s.remove(machineTemplate)
 		s.plugin("status "+pool).exits(1, "standard-machine")
 		s.given(topology().with(machineTemplate, `spec: {template: {spec: {marketType: Spot}}}`).only(machineTemplate))
@@ -99,7 +98,8 @@ func TestStatusOfALivingTopology(t *testing.T) {
 	s.stage("a stuck rollout is told of the edit that has not reached it", func(s *sandbox) {
 		s.says("status "+controlPlane, "is starting: AWSMachine")
 		s.awaitQuiet(depot, m.pool, m.controlPlane)
-		s.edit(classKCP, `spec: {template: {spec: {kubeadmConfigSpec: {preKubeadmCommands: [date]}}}}`).allowed()
+		s.remove(machineTemplate)
+		s.given(topology().with(machineTemplate, `spec: {template: {spec: {instanceType: m6i.xlarge}}}`).only(machineTemplate))
 		s.plugin("status "+controlPlane).exits(1, "has not reached it yet; until then: 1 machine to replace", "kubectl annotate")
 	})
 

@@ -60,8 +60,7 @@ func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstruct
 	if capi.TopologyOwned(object) { // The topology controller would put an edit of its own object back.
 		edited = "cluster/" + m.Name
 	}
-	// Any change to the Cluster will do. The value differs after each edit of a template.
-	touch := kubectl("annotate", "cluster/"+m.Name) + " --overwrite " + reconcileAnnotation + "=" + v.Since.UTC().Format(time.RFC3339)
+	touch := kubectl("annotate", "cluster/"+m.Name) + " --overwrite " + reconcileRequest(m.cluster, v.Since)
 	if cure, known := map[convergence.Obstacle]step{
 		convergence.CloneDenied:        {"correct what is denied, or the rule that denies it", kubectl("capiguard check", short)},
 		convergence.TemplateMissing:    {"create the template, or refer to one that exists", kubectl("get", missingKind(v, object))},
@@ -99,6 +98,14 @@ func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstruct
 	default:
 		return step{"find what failed", kubectl("describe", root)}
 	}
+}
+
+// reconcileRequest is an annotation that changes the Cluster, which may be nil. It does not follow the clock, so --wait prints it once.
+func reconcileRequest(cluster *clusterv1.Cluster, edited time.Time) string {
+	if cluster != nil && cluster.Annotations[reconcileAnnotation] == edited.UTC().Format(time.RFC3339) {
+		edited = edited.Add(time.Second)
+	}
+	return reconcileAnnotation + "=" + edited.UTC().Format(time.RFC3339)
 }
 
 // missingKind is that of the template that a cause names.
