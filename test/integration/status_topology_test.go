@@ -12,7 +12,8 @@ import (
 	"github.com/capiguard/capiguard/test/lab/cloud"
 )
 
-// awaitQuiet waits until Cluster API has stopped writing to a Cluster and its owners. Each such write would bring it the edits of its class.
+// awaitQuiet waits until Cluster API has stopped writing to a Cluster and its owners.
+// Each such write would bring it the edits of its class.
 func (s *sandbox) awaitQuiet(ids ...id) {
 	s.t.Helper()
 	const quietTicks = 15
@@ -70,7 +71,7 @@ func TestStatusOfALivingTopology(t *testing.T) {
 	s.stage("a caller who may not read the class's templates is told so", func(s *sandbox) {
 		s.mayReadClusters("viewer")
 		s.converges("depot")
-		s.plugin("status cluster/depot --wait --as viewer").exits(3, "Unchecked", "could not see whether it has the latest edits of its ClusterClass")
+		s.plugin("status cluster/depot --wait --as viewer").exits(3, "Unchecked", "could not see whether it lags its ClusterClass")
 	})
 
 	s.stage("a caller who may not dry-run goes by the times of the writes", func(s *sandbox) {
@@ -107,7 +108,8 @@ func TestStatusOfALivingTopology(t *testing.T) {
 		s.label("capiguard.io/preflight", "warn")
 		s.editClass(withPatch(topology(), workerPatch("true", "absent/v1.34.4", "x"))).allowed()
 		s.plugin("status cluster/depot --wait --timeout=1m").exits(1,
-			"cluster/depot Blocked: Cluster API cannot apply the topology", "absent/v1.34.4")
+			"Cluster API cannot apply the topology", "absent/v1.34.4")
+		s.plugin("status -o wide").exits(1, "Blocked")
 		s.plugin("status "+controlPlane).exits(1, "Blocked")
 
 		// The error quotes the version that the Cluster's last revisions brought.

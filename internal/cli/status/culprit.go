@@ -24,8 +24,8 @@ import (
 // wayBack offers an undo if a revision touched the cause. It is zero if none did.
 func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) step {
 	switch v.Root.Obstacle {
-	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped, convergence.AwaitsDeletion, convergence.AwaitsControlPlane,
-		convergence.AwaitsReconcile:
+	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped,
+		convergence.AwaitsDeletion, convergence.AwaitsControlPlane, convergence.AwaitsReconcile:
 		return step{}
 	default:
 	}

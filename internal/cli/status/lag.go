@@ -56,7 +56,8 @@ func (j *clusterJudge) underTopology(ctx context.Context, owner *unstructured.Un
 
 // yieldsToFailedTopology leaves out the states in which the failure is stale or beside the point.
 func yieldsToFailedTopology(reason convergence.Reason) bool {
-	return !slices.Contains([]convergence.Reason{convergence.Blocked, convergence.Deleting, convergence.Paused, convergence.ControllerDown}, reason)
+	standing := []convergence.Reason{convergence.Blocked, convergence.Deleting, convergence.Paused, convergence.ControllerDown}
+	return !slices.Contains(standing, reason)
 }
 
 // heldBack is zero for an owner that has all that its topology means to give it.
@@ -130,7 +131,7 @@ func (j *clusterJudge) lag(ctx context.Context, part capi.Ref, labels map[string
 		}
 	} else if err != nil {
 		_, why := preflight.Explain(err)
-		return convergence.Verdict{Reason: convergence.Unchecked, Cause: "could not see whether it has the latest edits of its ClusterClass: " + why}
+		return convergence.Verdict{Reason: convergence.Unchecked, Cause: "could not see whether it lags its ClusterClass: " + why}
 	}
 	writes := j.watchedWrites(ctx)
 	inDoubt := func(edit classEdit, queue time.Duration) bool {

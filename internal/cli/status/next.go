@@ -73,7 +73,7 @@ func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstruct
 		convergence.DrainHeld:          {"let the pod be evicted, or relax its disruption budget", kubectl("describe", root)},
 		convergence.RemediationStopped: {"mend or delete the unhealthy Machines, or let more be unhealthy", kubectl("describe", root)},
 		convergence.AwaitsReconcile:    {"Cluster API takes up to ten minutes to notice; a write to the Cluster makes it look now", touch},
-		convergence.TopologyFailed:     {"correct what the cause names, in the Cluster or its ClusterClass", kubectl("describe", "cluster/"+m.Name)},
+		convergence.TopologyFailed:     {"correct the Cluster or its class, as the cause says", kubectl("describe", "cluster/"+m.Name)},
 		convergence.AwaitsDeletion:     {"delete the old Machines, one at a time", kubectl("delete", "machine/"+v.Root.Machine)},
 	}[v.Root.Obstacle]; known {
 		return cure

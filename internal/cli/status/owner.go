@@ -55,7 +55,7 @@ func (j *clusterJudge) owner(ctx context.Context, owner *unstructured.Unstructur
 	o := j.row(ctx, owner, capi.KindOf(owner).Role, j.underTopology(ctx, owner, verdict))
 	o.Revision, o.Notes = revisionOf(owner), j.editedSince(ctx, owner, templates, e.Machines)
 	if j.hasTopology() && capi.TopologyOwned(owner) && awaitsUpgrade(j.cluster, owner) && isDeferred(j.cluster, owner) {
-		o.Notes = append(o.Notes, "its upgrade to "+j.cluster.Spec.Topology.Version+" is deferred, and so is every other change from its topology")
+		o.Notes = append(o.Notes, "its upgrade to "+j.cluster.Spec.Topology.Version+" is deferred, with every other change from its topology")
 	}
 	return o, ctx.Err()
 }

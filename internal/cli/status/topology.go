@@ -86,8 +86,8 @@ func topologyFailure(cluster *clusterv1.Cluster) (message string, since time.Tim
 }
 
 // outage matches the errors of a program that is down or busy, and of a write that lost a race.
-var outage = regexp.MustCompile(`(?i)failed calling webhook|conversion webhook|extension|connection re|deadline exceeded|timeout|timed out|` +
-	`has been modified|too many requests|unable to handle the request`)
+var outage = regexp.MustCompile(`(?i)failed calling webhook|conversion webhook|extension|connection re|deadline exceeded|` +
+	`timeout|timed out|has been modified|too many requests|unable to handle the request`)
 
 // patienceWith is how long an error of the topology controller may last before it counts as Blocked.
 func patienceWith(message string) time.Duration {

@@ -103,7 +103,8 @@ func TestWhichUpgradesAreDeferred(t *testing.T) {
 
 func TestEachPartOfATopologyHasItsOwnTemplates(t *testing.T) {
 	pool := func(class string) string {
-		return fmt.Sprintf(`{class: %s, infrastructure: {templateRef: {name: %[1]s-machine}}, bootstrap: {templateRef: {name: %[1]s-config}}}`, class)
+		return fmt.Sprintf(`{class: %s, infrastructure: {templateRef: {name: %[1]s-machine}},
+			bootstrap: {templateRef: {name: %[1]s-config}}}`, class)
 	}
 	class := decoded[clusterv1.ClusterClass](t, `spec: {infrastructure: {templateRef: {name: network}},
 		controlPlane: {templateRef: {name: cp}, machineInfrastructure: {templateRef: {name: cp-machine}}},

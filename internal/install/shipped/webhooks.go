@@ -102,7 +102,8 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 	}}
 }
 
-// Controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs. None reads a warning.
+// Controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs.
+// None reads a warning.
 const Controllers = "^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)"
 
 func ruleFor(version schema.GroupVersion, resources ...string) admissionv1.Rule {
