@@ -6,6 +6,7 @@ import (
 
 	rbacv1 "k8s.io/api/rbac/v1"
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,7 +23,9 @@ func (d doctor) checkControlPlanes(ctx context.Context, server ping.Server, cust
 			continue
 		}
 		crd := &apiextensionsv1.CustomResourceDefinition{}
-		if err := d.client.Get(ctx, client.ObjectKey{Name: resource.String()}, crd); err != nil {
+		if err := d.client.Get(ctx, client.ObjectKey{Name: resource.String()}, crd); apierrors.IsNotFound(err) {
+			continue // It was uninstalled after the list.
+		} else if err != nil {
 			checks = append(checks, unchecked("control plane "+resource.Resource, err))
 			continue
 		}
