@@ -3,6 +3,8 @@
 // KubeadmControlPlanes. It keeps one too on Clusters with a topology,
 // ClusterClasses and templates.
 //
+// It keeps no value that may be a secret, only a stand-in for it.
+//
 // It works on JSON, so fields that it has never heard of survive, and it makes
 // no API call. Cluster API's own kinds must be given in v1beta2. [Read] opens
 // an object's history, [History.At] rebuilds a revision, [Compare] says what a

@@ -50,7 +50,7 @@ func (c *Checker) Try(ctx context.Context, via client.Writer, w Write) (_ Findin
 		}
 		return withoutQuotedObjects(err)
 	}
-	finding := sender.probe(ctx, Subject{Cluster: w.Cluster}, written, w.Object)
+	finding := sender.probe(ctx, Subject{Owner: w.Old, Cluster: w.Cluster}, written, w.Object)
 	return finding, stored
 }
 

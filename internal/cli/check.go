@@ -28,6 +28,8 @@ type checkOptions struct {
 	ignore            *wordList
 	ignoreDenialsFrom []string
 	standInNamespace  string
+	// isPublished is that of the input, once that has been read.
+	isPublished func(string) bool
 }
 
 func newCheck(s *session) *cobra.Command {
@@ -69,10 +71,11 @@ under kubectl apply --dry-run=server.`,
 		if err := o.validate(flags, args, *s.flags.Namespace); err != nil {
 			return err
 		}
-		outcome, err := s.check(cmd.Context(), o, args)
+		outcome, err := s.check(cmd.Context(), &o, args)
 		if err != nil {
 			return err
 		}
+		outcome.Conceal(o.isPublished)
 		if outcome.FailOn(failOn.words); *problemsOnly {
 			outcome.KeepProblems()
 		}
@@ -103,7 +106,7 @@ func (o checkOptions) validate(flags *pflag.FlagSet, args []string, namespace st
 	}
 }
 
-func (s *session) check(ctx context.Context, o checkOptions, args []string) (*report.Report, error) {
+func (s *session) check(ctx context.Context, o *checkOptions, args []string) (*report.Report, error) {
 	bar := &progressBar{}
 	if isTerminal(s.stderr) {
 		defer bar.show(s.stderr)()
@@ -111,20 +114,21 @@ func (s *session) check(ctx context.Context, o checkOptions, args []string) (*re
 	if o.hasFiles() {
 		return s.checkFiles(ctx, o, bar)
 	}
-	outcome, err := s.checkLive(ctx, o, args, bar)
+	outcome, err := s.checkLive(ctx, *o, args, bar)
 	if apierrors.IsForbidden(err) {
 		return check.Unread(err), nil
 	}
 	return outcome, err
 }
 
-func (s *session) checkFiles(ctx context.Context, o checkOptions, bar *progressBar) (outcome *report.Report, err error) {
+func (s *session) checkFiles(ctx context.Context, o *checkOptions, bar *progressBar) (outcome *report.Report, err error) {
 	log.SetOutput(io.Discard) // Kustomize logs users' text there as it is.
 	o.sources.Progress = func(done, total int) { bar.set("parsing KiB", done>>10, total>>10) }
 	input, err := manifest.Read(o.sources)
 	if err != nil {
 		return nil, err
 	}
+	o.isPublished = input.IsPublished
 	if input.Problems != nil {
 		outcome = check.Unreadable(input)
 	} else if err := s.connect(); apierrors.IsForbidden(err) {
@@ -132,7 +136,7 @@ func (s *session) checkFiles(ctx context.Context, o checkOptions, bar *progressB
 	} else if err != nil {
 		return nil, err
 	} else {
-		outcome = s.newRun(ctx, o, bar).Input(ctx, input, o.prune)
+		outcome = s.newRun(ctx, *o, bar).Input(ctx, input, o.prune)
 	}
 	for _, file := range input.Skipped {
 		outcome.Skip(report.SkippedFile, file)

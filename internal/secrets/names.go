@@ -53,7 +53,7 @@ var (
 	proseName     = anyOf(`^(description|enabled-if|message|rule)$`)
 	randomName    = anyOf(
 		`(public|authorized)-keys?$|(^|-)(checksum|hash|hashes|digest|sha\d*|commit|revision|thumbprint|fingerprint|arn|uid)(-|$)`,
-		`(^|-)(network|subnet|vpc|group|project|tenant|subscription|cluster|pool|client)s?(-ids?)?$`)
+		`(^|-)(network|subnet|vpc|security-group)s?(-ids?)?$|(^|-)(project|tenant|subscription|cluster|pool|client)-ids?$`)
 	addressName = anyOf(`(^|-)(proxy|url|addr|address|host|endpoint|server)s?$`)
 	choiceName  = anyOf(
 		`(^|-)(gates|plugins|labels|taints|cipher-suites|cloud-provider|authorization-mode|runtime-config|tls-min-version)$`,

@@ -21,11 +21,17 @@ var (
 	// termPattern finds a run of the characters that a message does not use to set a value apart.
 	termPattern = regexp.MustCompile("[^\\s\"'`\\\\,;:=(){}\\[\\]<>…]+")
 	plainWord   = regexp.MustCompile(`^([A-Z]?[a-z]{1,15}|[A-Z]{1,6})$`)
-	// quotedTemplate is how Cluster API quotes a patch's template, and what that rendered. Our own limit may have cut it short.
-	quotedTemplate = regexp.MustCompile(`(?s)( template: )"(?:[^"\\]|\\.)*"?`)
-	// variableDefault is what a ${VARIABLE} stands for when it is not set.
-	variableDefault = regexp.MustCompile(`(\$\{\w+:?[=-])[^}]+`)
-	leadingKey      = regexp.MustCompile(`^(- )?[\w./-]+: `)
+	// dumps are parts of a message that hold values in forms that cannot be found again. Each keeps its first group.
+	dumps = []*regexp.Regexp{
+		// Cluster API quotes a patch's template, and what that rendered. Our own limit may have cut it short.
+		regexp.MustCompile(`(?s)( template: )"(?:[^"\\]|\\.)*"?`),
+		// A webhook compares an immutable spec with go-cmp, which cuts text where it differs.
+		regexp.MustCompile(`(?s)(\b[Dd]iff: ).*[})]`),
+		regexp.MustCompile(`(\[\](?:uint8|byte))\{[^}]*\}?`),
+		// What a ${VARIABLE} stands for when it is not set.
+		regexp.MustCompile(`(\$\{\w+:?[=-])[^}]+`),
+	}
+	leadingKey = regexp.MustCompile(`^(- )?[\w./-]+: `)
 )
 
 // Redactor takes the values of some objects out of what is printed about them. It is not safe for concurrent use.
@@ -134,7 +140,9 @@ func (r *Redactor) Quoted(words string) string { return r.redact(words, true) }
 func (r *Redactor) Message(words string) string { return r.redact(words, false) }
 
 func (r *Redactor) redact(words string, foreign bool) string {
-	words = variableDefault.ReplaceAllString(quotedTemplate.ReplaceAllString(words, "${1}"+Redacted), "${1}"+Redacted)
+	for _, dump := range dumps {
+		words = dump.ReplaceAllString(words, "${1}"+Redacted)
+	}
 	var found []string
 	for value := range r.hidden {
 		if r.spelt[value] == nil {

@@ -166,6 +166,8 @@ func TestAQuotedValueIsRedactedInAnySpelling(t *testing.T) {
 		`near key: \"t0p\u003cs\u003e3cret-value\" in it`:    `near [redacted] in it`,
 		`it begins with my-clien… and 3cret-val`:             `it begins with [redacted]… and [redacted]`,
 		`failed to render template: "any \"thing\"": why`:    `failed to render template: [redacted]: why`,
+		`is immutable. Diff: T{ - "hun", + "x" } as it is`:   `is immutable. Diff: [redacted] as it is`,
+		`Invalid value: v1.JSON{Raw:[]uint8{0x22, 0x68}}`:    `Invalid value: v1.JSON{Raw:[]uint8[redacted]}`,
 		`cannot reach http://a:elsewhere@proxy`:              `cannot reach http[redacted]proxy`,
 		`${PASSWORD:=elsewhere} is not set`:                  `${PASSWORD:=[redacted]} is not set`,
 		`spec.files[0].content of /etc/motd: the first line`: `spec.files[0].content of /etc/motd: the first line`,

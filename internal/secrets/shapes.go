@@ -86,18 +86,26 @@ func classChanges(run string) (changes int) {
 }
 
 // looksRandom recognises generated text. Hexadecimal and base64 change their class of
-// character at every other one, and names in camel case at every sixth or so.
+// character at every other one, and names in camel case at every sixth or so, with few digits.
 func looksRandom(text string) bool {
 	const shortest, fewestChanges = 12, 4
 	if !strings.ContainsFunc(text, func(r rune) bool { return unicode.IsDigit(r) || unicode.IsUpper(r) }) || len(text) < shortest {
 		return false
 	}
 	for run := range strings.FieldsFuncSeq(cloudID.ReplaceAllString(text, " "), endsRun) {
-		if changes := classChanges(run); len(run) >= shortest && changes >= fewestChanges && 4*changes >= len(run) {
+		changes, digits := classChanges(run), len(run)-len(strings.Map(dropDigit, run))
+		if len(run) >= shortest && changes >= fewestChanges && (4*changes >= len(run) || 4*digits >= len(run)) {
 			return true
 		}
 	}
 	return uuid.MatchString(text)
+}
+
+func dropDigit(r rune) rune {
+	if unicode.IsDigit(r) {
+		return -1
+	}
+	return r
 }
 
 // isHarmless recognises numbers, durations, versions, paths and gates, and lists of those.

@@ -3,7 +3,6 @@ package check
 import (
 	"cmp"
 	"slices"
-	"strings"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
@@ -42,16 +41,6 @@ func blame(f preflight.Finding, owner, template *inputObject) *manifest.Location
 		return locateRef(owner, f)
 	}
 	return cmp.Or(locateDenied(sourcesOf(f, owner, template), f), template.location(), owner.location())
-}
-
-// withoutSecret leaves out the text of a line that would give away what a denial's words had redacted. It takes nil.
-func withoutSecret(at *manifest.Location, f preflight.Finding) *manifest.Location {
-	if at == nil || !strings.Contains(f.Detail, "[redacted]") {
-		return at
-	}
-	blank := *at
-	blank.Text = ""
-	return &blank
 }
 
 // locateDenied finds the field that a denial is about, by the surest means that works, or returns nil.

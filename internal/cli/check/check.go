@@ -53,7 +53,14 @@ func Unreadable(input *manifest.Input) *report.Report {
 		}
 		w.invalid(&problem.Location, "Unreadable", problem.Message)
 	}
-	return &report.Report{Findings: w.findings, Objects: []report.Object{}}
+	return &report.Report{Findings: w.findings, Objects: []report.Object{}, Sources: decoded(input.Documents)}
+}
+
+func decoded(documents []*manifest.Document) (objects []map[string]any) {
+	for _, d := range documents {
+		objects = append(objects, d.Object.Object)
+	}
+	return objects
 }
 
 // Unread is the report on live owners that could not be read.
@@ -147,7 +154,7 @@ func (w *world) check(ctx context.Context, jobsOf func(*namespace) []job) []*row
 }
 
 func (w *world) report(rows []*row) *report.Report {
-	out := &report.Report{Findings: w.findings, Objects: objectsOf(rows), Skipped: w.skipped.Skipped}
+	out := &report.Report{Findings: w.findings, Objects: objectsOf(rows), Skipped: w.skipped.Skipped, Sources: w.sources}
 	for _, n := range w.sorted() {
 		out.Findings = append(out.Findings, n.findings...)
 	}

@@ -185,7 +185,7 @@ func (n *namespace) noteAnswer(ctx context.Context, r *row, answer preflight.Fin
 func (r *row) locateRefusal(answer preflight.Finding, v versions) (at *manifest.Location, differing []string) {
 	var changed []report.Value
 	if v.before != nil {
-		changed = differingValues("spec", v.before.Object["spec"], v.after.Object["spec"])
+		changed = differingSpecs(v.before, v.after)
 	}
 	namesParent := func(value report.Value) bool {
 		return slices.ContainsFunc(answer.Fields, func(named string) bool {
@@ -205,5 +205,5 @@ func (r *row) locateRefusal(answer preflight.Finding, v versions) (at *manifest.
 	default:
 		at = locateDenied([]cloneSource{{r.source, "spec", "spec"}, {r.source, "metadata", "metadata"}}, answer)
 	}
-	return withoutSecret(cmp.Or(at, r.Location), answer), differing
+	return cmp.Or(at, r.Location), differing
 }

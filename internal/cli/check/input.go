@@ -18,6 +18,7 @@ func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *rep
 		in, notRendered = r.narrow(ctx, whole, prune, &leftOut), r.notRendered(ctx, whole, prune)
 	}
 	out := r.Files(ctx, in)
+	out.Sources = slices.Concat(out.Sources, decoded(in.Documents), decoded(in.Deleted))
 	r.warnOfVariables(out, in.Documents)
 	if i := slices.IndexFunc(out.Findings, func(f report.Finding) bool { return f.Reason == ReasonNothingToCheck }); i >= 0 {
 		if notRendered != nil {

@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
+	"github.com/capiguard/capiguard/internal/text"
 )
 
 // locate finds a field, or else the object. It takes nil.
@@ -20,13 +21,10 @@ func (in *inputObject) locate(path ...string) *manifest.Location {
 	return in.location()
 }
 
-// locateDotted finds as much as it can of a path, and leaves out the text of a line that may hold a secret. It takes nil.
+// locateDotted finds as much as it can of a path. It takes nil.
 func (in *inputObject) locateDotted(dotted string) *manifest.Location {
 	for path := splitPath(dotted); in != nil && len(path) > 0; path = path[:len(path)-1] {
 		if at, found := in.document.Locate(path...); found {
-			if secretPath.MatchString(dotted) {
-				at.Text = ""
-			}
 			return &at
 		}
 	}
@@ -100,6 +98,5 @@ func (f field) valueQuotedIn(words string) bool {
 }
 
 func holdsTerm(words, term string) bool {
-	return (strings.ToLower(term) != term || strings.ContainsAny(term, "-/.")) && strings.Contains(words, term) &&
-		regexp.MustCompile(`(^|[^\w-])`+regexp.QuoteMeta(term)+`($|[^\w-])`).MatchString(words)
+	return (strings.ToLower(term) != term || strings.ContainsAny(term, "-/.")) && text.HoldsTerm(words, term)
 }

@@ -97,7 +97,7 @@ func findingsOf(f preflight.Finding, owner, template *inputObject) []report.Find
 	if variables := append(unsubstituted(template, f.Detail, f.Fields), unsubstituted(owner, f.Detail, f.Fields)...); variables != nil {
 		return variables
 	}
-	finding := report.Finding{Severity: report.Unchecked, Reason: string(f.Cause), Message: f.String(), Location: withoutSecret(blame(f, owner, template), f)}
+	finding := report.Finding{Severity: report.Unchecked, Reason: string(f.Cause), Message: f.String(), Location: blame(f, owner, template)}
 	if f.Verdict == preflight.Denied {
 		finding.Severity, finding.Reason = report.Error, preflight.Result{f}.Condition(nil).Reason
 	}

@@ -65,8 +65,8 @@ func (n *namespace) previewUpdate(ctx context.Context, r *row, live, next *unstr
 		}
 	}
 	if change.Effect != report.None {
-		change.Values = slices.DeleteFunc(differingValues("spec", live.Object["spec"], next.Object["spec"]), func(value report.Value) bool {
-			return value.Field == string(kind.Replicas) || value.To == `"`+rotatedName+`"`
+		change.Values = slices.DeleteFunc(differingSpecs(live, next), func(value report.Value) bool {
+			return value.Field == string(kind.Replicas) || value.After.Value == rotatedName
 		})
 	}
 	change.Counts = countsOf(change, kind, machineCount(live))
@@ -120,7 +120,7 @@ func templateValues(from, to *unstructured.Unstructured) (values []report.Value)
 	}
 	for _, part := range []kinds.Path{"spec", "metadata"} {
 		path := kinds.Path("spec.template").Child(part)
-		values = append(values, differingValues(string(part), path.In(from.Object), path.In(to.Object))...)
+		values = append(values, differingValues(string(part), nodeAt(from, path), nodeAt(to, path))...)
 	}
 	for i := range values {
 		values[i].Kind = to.GetKind()

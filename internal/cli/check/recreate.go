@@ -43,7 +43,7 @@ func whyApplierRecreates(v versions, update preflight.Finding) string {
 func isOutOfSync(v versions) bool {
 	return slices.ContainsFunc(changedValues(v.before, v.after), func(value report.Value) bool {
 		path := splitPath(value.Field)
-		return path[0] != "metadata" || value.To != "" || !policy.IsTrackingKey(path[len(path)-1])
+		return path[0] != "metadata" || value.After.Value != nil || !policy.IsTrackingKey(path[len(path)-1])
 	})
 }
 

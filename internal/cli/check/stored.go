@@ -30,6 +30,7 @@ func (v versions) isNew() bool { return v.before == nil && v.readErr == nil }
 func (n *namespace) versionsOf(ctx context.Context, written *unstructured.Unstructured) (v versions) {
 	v.before, v.readErr = n.stored(ctx, written)
 	v.after = n.applied(ctx, written, v.before)
+	n.addSources(v.before, written)
 	if defaulted, err := withDefaults(ctx, v.after, v.before); err != nil {
 		v.defaultsErr = err
 	} else if defaulted != nil {

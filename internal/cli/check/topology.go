@@ -26,6 +26,7 @@ func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject)
 	return func(ctx context.Context) []*row {
 		t := &topology{namespace: n, cluster: cluster, source: source, input: n.input[capi.ClusterRef(cluster.Name)]}
 		t.untyped, _ = capi.Untyped(capi.Cluster, cluster) // Cluster API's own types always convert.
+		n.addSources(t.untyped, n.liveClusters[cluster.Name])
 		for _, pool := range cluster.Spec.Topology.Workers.MachinePools {
 			n.skip(report.SkippedClones, "the MachinePool "+pool.Name+" of Cluster "+cluster.Name)
 		}

@@ -57,8 +57,8 @@ func renameAdvice(ctx context.Context, object *unstructured.Unstructured, dotted
 		specs[i] = converted.Object["spec"]
 	}
 	var names []string
-	for _, value := range differingValues("spec", specs[0], specs[1]) {
-		if value.To != "" {
+	for _, value := range differingValues("spec", node{value: specs[0]}, node{value: specs[1]}) {
+		if value.After.Value != nil {
 			names = append(names, listItem.ReplaceAllString(value.Field, "[]"))
 		}
 	}

@@ -6,6 +6,8 @@ import (
 	"slices"
 	"sync"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
 	"github.com/capiguard/capiguard/internal/cli/check/report"
@@ -29,6 +31,8 @@ type world struct {
 	// findings are about the input as a whole.
 	findings []report.Finding
 	skipped  report.Report
+	// sources are the live and the rendered objects that the input was compared with.
+	sources []map[string]any
 }
 
 func newWorld(r *Run) *world {
@@ -59,6 +63,17 @@ func (w *world) note(finding report.Finding) {
 	defer w.mu.Unlock()
 	if !slices.Contains(w.findings, finding) {
 		w.findings = append(w.findings, finding)
+	}
+}
+
+// addSources takes nil too.
+func (w *world) addSources(objects ...*unstructured.Unstructured) {
+	w.mu.Lock()
+	defer w.mu.Unlock()
+	for _, object := range objects {
+		if object != nil {
+			w.sources = append(w.sources, object.Object)
+		}
 	}
 }
 

@@ -32,7 +32,7 @@ func (r *reader) readWithBase() (*Input, error) {
 	// A source that only the base has was deleted by the change. One that neither has is a mistake, which read reports.
 	r.Paths = slices.DeleteFunc(slices.Clone(r.Paths), func(path string) bool { return r.lacks(path) && !base.lacks(path) })
 	r.Kustomizations = slices.DeleteFunc(slices.Clone(r.Kustomizations), func(dir string) bool { return r.lacks(dir) && !base.lacksKustomization(dir) })
-	in, err := r.read()
+	in, err := r.read(tree.Commit)
 	if err != nil {
 		return nil, err
 	}

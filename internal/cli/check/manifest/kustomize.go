@@ -3,6 +3,7 @@ package manifest
 import (
 	"bytes"
 	"cmp"
+	"errors"
 	"fmt"
 	"maps"
 	"path/filepath"
@@ -12,6 +13,8 @@ import (
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/api/types"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // build is one run of Kustomize, and the file system that it sees. That holds
@@ -40,7 +43,7 @@ func (r *reader) loadKustomization(dir string) error {
 			r.Problems = append(r.Problems, problems...)
 			return nil
 		}
-		return fmt.Errorf("building %s: %w", dir, err)
+		return fmt.Errorf("building %s: %w", dir, b.redacted(err))
 	}
 	f, _, err := r.load(dir, bytes.NewReader(output))
 	if err != nil {
@@ -72,6 +75,25 @@ func (b *build) run(dir string, loadAnywhere bool) (_ []byte, err error) {
 		return nil, err
 	}
 	return resources.AsYaml()
+}
+
+// redacted takes the values of the files out of Kustomize's error, which may quote a whole object or patch.
+func (b *build) redacted(failure error) error {
+	if b.refusal != nil {
+		return failure
+	}
+	redactor := secrets.NewRedactor()
+	for _, f := range b.read {
+		for _, part := range b.reader.parse(f, func(int) {}) {
+			if object, isObject := part.value.(map[string]any); isObject {
+				redactor.Add(object)
+			} else {
+				// A JSON patch may be for any kind.
+				redactor.Add(map[string]any{"selector": map[string]any{"kind": "Config"}, "jsonPatches": part.value})
+			}
+		}
+	}
+	return errors.New(redactor.Message(failure.Error()))
 }
 
 // syntaxProblems has the lines of the broken YAML that stopped a build, if that is what did.

@@ -5,9 +5,13 @@ package manifest
 import (
 	"fmt"
 	"io"
+	"path/filepath"
+	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+
+	"github.com/capiguard/capiguard/internal/cli/check/git"
 )
 
 // MaxSize is the limit on all input together.
@@ -47,6 +51,8 @@ type Input struct {
 	Base *Input
 	// Deleted are the objects that Base has and Documents lack, and that will be pruned. Package check works them out.
 	Deleted []*Document
+	// IsPublished reports whether Git has some text. It is nil if all the input was piped.
+	IsPublished func(text string) bool
 }
 
 // Problem is a part of the input that cannot be used.
@@ -81,10 +87,24 @@ func Read(sources Sources) (*Input, error) {
 	if sources.BaseRevision != "" {
 		return r.readWithBase()
 	}
-	return r.read()
+	return r.read("")
 }
 
-func (r *reader) read() (*Input, error) {
+// published is nil unless a source is on the disk. It goes by the repository of the first.
+func (s Sources) published(base string) func(string) bool {
+	for _, path := range slices.Concat(s.Paths, s.Kustomizations) {
+		if mode, err := (disk{}).Type(path); err == nil && mode.IsRegular() {
+			return git.Published(filepath.Dir(path), base)
+		} else if mode.IsDir() {
+			return git.Published(path, base)
+		}
+	}
+	return nil
+}
+
+// read takes the commit of the base, or "".
+func (r *reader) read(base string) (*Input, error) {
+	r.IsPublished = r.published(base)
 	// Everything is loaded first, so that too much is refused before any time goes into parsing.
 	for _, path := range r.Paths {
 		if err := r.loadPath(path); err != nil {

@@ -56,17 +56,17 @@ type Counts struct {
 	Delete  int `json:"delete"`
 }
 
-// Value is one field that differs. From and To are JSON, or Hidden, or empty where the field is not set.
+// Value is one field that differs. [Report.Conceal] sets From and To: JSON, or "(hidden)", or empty where the field is not set.
 type Value struct {
 	// Kind is the template's, or empty for a field of the object itself.
 	Kind  string `json:"kind,omitempty"`
 	Field string `json:"field"`
 	From  string `json:"from,omitempty"`
 	To    string `json:"to,omitempty"`
-}
 
-// Hidden stands for a value that may be a secret.
-const Hidden = "(hidden)"
+	Before Side `json:"-"`
+	After  Side `json:"-"`
+}
 
 func (v Value) String() string {
 	return strings.TrimSpace(fmt.Sprintf("%s %s: %s -> %s", v.Kind, v.Field, cmp.Or(v.From, "(not set)"), cmp.Or(v.To, "(not set)")))

@@ -66,6 +66,8 @@ type Report struct {
 	Skipped []Skipped `json:"skipped,omitempty"`
 	// Plan sums up the changes. It is nil for a check of what is live.
 	Plan *Totals `json:"plan,omitempty"`
+	// Sources are the decoded objects whose values the report may quote.
+	Sources []map[string]any `json:"-"`
 }
 
 // Count is the number of findings that have a severity.
