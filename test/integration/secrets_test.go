@@ -162,7 +162,8 @@ func (l *leaks) inPlugin(line string) run {
 func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testing.T) {
 	long(t)
 	s := alone(t).withoutHouseRules()
-	for name := range plantedKinds {
+	clones := strings.Fields("bootstrap/KThreesConfig bootstrap/RKE2Config bootstrap/K0sControllerConfig bootstrap/TalosConfig infrastructure/PlantedMachine")
+	for _, name := range slices.AppendSeq(clones, maps.Keys(plantedKinds)) {
 		group, kind, _ := strings.Cut(name, "/")
 		s.installKind(group, kind, anyObject, atomicConditions)
 	}
