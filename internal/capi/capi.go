@@ -127,6 +127,9 @@ func Short(object *unstructured.Unstructured) string {
 // TopologyManager is the field manager of the topology controller.
 const TopologyManager = "capi-topology"
 
+// ReconcileAnnotation is ours. Any write to a Cluster or its class has the topology controller read the class's templates again.
+const ReconcileAnnotation = "capiguard.io/reconcile-requested-at"
+
 // TopologyOwned reports whether a Cluster's topology makes and maintains an object.
 func TopologyOwned(object metav1.Object) bool {
 	_, owned := object.GetLabels()[clusterv1.ClusterTopologyOwnedLabel]

@@ -183,7 +183,7 @@ func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testin
 
 	l.inCheck(second).exits(0, "extraEnvs[HTTPS_PROXY].value: (hidden) -> (hidden)", "configPatches[0].value: (hidden) -> (hidden)")
 	l.inCheck(changesImmutable.only(classKCP)).exits(1, "is immutable")
-	l.inCheck(shop()).exits(0, "extraEnvs[VAULT_ROLE_ID].value: (hidden) -> (not set)")
+	l.inCheck(shop().with(kcp, `spec: {kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {name: a}}}}`)).exits(0, "extraEnvs[VAULT_ROLE_ID].value: (hidden) -> (not set)")
 	l.inCheck(second.with(configTemplate, p.plant(`spec: {template: {spec: {files: [{content: "NAMED", contentFrom: {secret: {name: a, key: b}}, path: /a}]}}}`))).
 		exits(1, "| - content: (hidden)")
 	l.inCheck(manifests{withPatch(second, workerPatch("true", "sshKeyName", `{{ .adminPassword | upper | lower }}{{ .note }}: [`))}).

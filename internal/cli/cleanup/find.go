@@ -58,7 +58,7 @@ func AddedAfterFirstRelease(kind schema.GroupVersionKind) bool {
 var (
 	conditionTypes = []string{preflight.ConditionType, convergence.ConditionType, consistency.ConditionType}
 	// capiguard.io/preflight is not among them: users set that, in their own files.
-	annotationKeys = []string{history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation}
+	annotationKeys = []string{history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation, capi.ReconcileAnnotation}
 )
 
 const pageSize = 250

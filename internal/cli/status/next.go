@@ -20,8 +20,6 @@ import (
 // StalledAfter is how long a state may make no progress before the next step is no longer to wait.
 const StalledAfter = 10 * time.Minute
 
-// reconcileAnnotation means nothing to any controller. Setting it is a write to the Cluster.
-const reconcileAnnotation = "capiguard.io/reconcile-requested-at"
 
 func isOnItsWay(reason convergence.Reason) bool {
 	return slices.Contains([]convergence.Reason{convergence.Bootstrapping, convergence.RollingOut, convergence.Scaling, convergence.Deleting}, reason)
@@ -102,10 +100,10 @@ func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstruct
 
 // reconcileRequest is an annotation that changes the Cluster, which may be nil. It does not follow the clock, so --wait prints it once.
 func reconcileRequest(cluster *clusterv1.Cluster, edited time.Time) string {
-	if cluster != nil && cluster.Annotations[reconcileAnnotation] == edited.UTC().Format(time.RFC3339) {
+	if cluster != nil && cluster.Annotations[capi.ReconcileAnnotation] == edited.UTC().Format(time.RFC3339) {
 		edited = edited.Add(time.Second)
 	}
-	return reconcileAnnotation + "=" + edited.UTC().Format(time.RFC3339)
+	return capi.ReconcileAnnotation + "=" + edited.UTC().Format(time.RFC3339)
 }
 
 // missingKind is that of the template that a cause names.

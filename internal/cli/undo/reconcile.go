@@ -16,8 +16,6 @@ import (
 )
 
 const (
-	// touchAnnotation is set and at once removed again. It differs from no file in Git, so no GitOps tool sees drift.
-	touchAnnotation = "capiguard.io/reconcile-requested-at"
 
 	untilResync = "until the Cluster is next written to, or Cluster API resyncs, which can take 10 minutes"
 )
@@ -77,7 +75,7 @@ func objectsAt(kind schema.GroupVersionKind, keys []client.ObjectKey) (objects [
 func touch(ctx context.Context, c client.Client, objects []*unstructured.Unstructured) error {
 	for _, object := range objects {
 		for _, value := range []string{`"` + time.Now().UTC().Format(time.RFC3339Nano) + `"`, "null"} {
-			change := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, touchAnnotation, value))
+			change := client.RawPatch(types.MergePatchType, fmt.Appendf(nil, `{"metadata":{"annotations":{%q:%s}}}`, capi.ReconcileAnnotation, value))
 			if err := c.Patch(ctx, object.DeepCopy(), change, client.FieldOwner(FieldManager)); err != nil {
 				return err
 			}
