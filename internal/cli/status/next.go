@@ -20,7 +20,6 @@ import (
 // StalledAfter is how long a state may make no progress before the next step is no longer to wait.
 const StalledAfter = 10 * time.Minute
 
-
 func isOnItsWay(reason convergence.Reason) bool {
 	return slices.Contains([]convergence.Reason{convergence.Bootstrapping, convergence.RollingOut, convergence.Scaling, convergence.Deleting}, reason)
 }

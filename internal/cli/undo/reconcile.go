@@ -16,7 +16,6 @@ import (
 )
 
 const (
-
 	untilResync = "until the Cluster is next written to, or Cluster API resyncs, which can take 10 minutes"
 )
 
