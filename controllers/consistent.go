@@ -24,10 +24,10 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -87,7 +87,7 @@ func editedOrAnnotated(before, after client.Object) bool {
 func clusterChanged(before, after client.Object) bool {
 	was, is := before.(*clusterv1.Cluster).Status, after.(*clusterv1.Cluster).Status
 	return editedOrAnnotated(before, after) || !reflect.DeepEqual(was.FailureDomains, is.FailureDomains) ||
-		slices.ContainsFunc([]string{consistency.ConditionType, clusterv1.ClusterTopologyReconciledCondition, clusterv1.ClusterInfrastructureReadyCondition}, func(name string) bool {
+		slices.ContainsFunc([]string{rules.ConditionType, clusterv1.ClusterTopologyReconciledCondition, clusterv1.ClusterInfrastructureReadyCondition}, func(name string) bool {
 			a, b := meta.FindStatusCondition(was.Conditions, name), meta.FindStatusCondition(is.Conditions, name)
 			return (a == nil) != (b == nil) || a != nil && (a.Reason != b.Reason || a.ObservedGeneration != b.ObservedGeneration)
 		})
@@ -96,8 +96,8 @@ func clusterChanged(before, after client.Object) bool {
 // clusterAndRivals adds the Clusters that may have taken a reference from this one.
 func (c *consistent) clusterAndRivals(ctx context.Context, cluster client.Object) ([]client.ObjectKey, error) {
 	rivals, err := c.clustersWhere(ctx, cluster.GetNamespace(), func(other *clusterv1.Cluster) bool {
-		condition := meta.FindStatusCondition(other.Status.Conditions, consistency.ConditionType)
-		return condition != nil && condition.Reason == string(consistency.ReferenceTaken)
+		condition := meta.FindStatusCondition(other.Status.Conditions, rules.ConditionType)
+		return condition != nil && condition.Reason == string(rules.ReferenceTaken)
 	})
 	return append(rivals, client.ObjectKeyFromObject(cluster)), err
 }
@@ -144,15 +144,15 @@ func (c *consistent) Reconcile(ctx context.Context, key client.ObjectKey) (ctrl.
 	ctx = ctrl.LoggerInto(ctx, ctrl.LoggerFrom(ctx, "namespace", key.Namespace, "name", key.Name))
 	cluster := &clusterv1.Cluster{}
 	if err := c.Cache.Get(ctx, key, cluster); apierrors.IsNotFound(err) || cluster.DeletionTimestamp != nil {
-		c.Publisher.Forget(capi.Cluster, key, consistency.ConditionType)
+		c.Publisher.Forget(capi.Cluster, key, rules.ConditionType)
 		c.backOff.Forget(key)
 		return ctrl.Result{}, nil
 	} else if err != nil {
 		return ctrl.Result{}, err
 	}
-	report := consistency.Cluster(ctx, c.Cache.Objects(c.Live), key.Namespace, key.Name)
+	report := rules.Cluster(ctx, c.Cache.Objects(c.Live), key.Namespace, key.Name)
 	if len(report.Findings) > 0 {
-		report = consistency.Cluster(ctx, c.Cache.FreshObjects(c.Live, math.MaxInt), key.Namespace, key.Name)
+		report = rules.Cluster(ctx, c.Cache.FreshObjects(c.Live, math.MaxInt), key.Namespace, key.Name)
 	}
 	standing := policy.StandingOf(report.Findings, cluster, c.ServerTime())
 	condition, decided := standing.Condition()

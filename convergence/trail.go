@@ -13,7 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/rules"
 )
 
 // problem is what holds up a Machine, and the others that it holds up too.
@@ -121,7 +121,7 @@ func rootProblemOf(machine *clusterv1.Machine, e Evidence) problem {
 
 // findSecrets takes the names from the config, which may be nil. Once all of them exist, the config only has to try again.
 func (t *problem) findSecrets(config *unstructured.Unstructured, existing []string) {
-	named := consistency.SecretNames(config)
+	named := rules.SecretNames(config)
 	quoted := slices.DeleteFunc(slices.Clone(named), func(name string) bool {
 		return !regexp.MustCompile(`[/" ]` + regexp.QuoteMeta(name) + `($|[":, ])`).MatchString(t.Words)
 	})

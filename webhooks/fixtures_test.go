@@ -22,8 +22,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/metrics"
 	"github.com/capiguard/capiguard/preflight"
@@ -89,5 +89,5 @@ func stream(t *testing.T, handler http.Handler, body io.Reader) *admissionv1.Adm
 // uncached stands in for the cache.
 type uncached struct{ fleet.View }
 
-func (u uncached) Objects(client.Reader) consistency.Reader           { return fleet.Objects(u) }
-func (u uncached) FreshObjects(client.Reader, int) consistency.Reader { return fleet.Objects(u) }
+func (u uncached) Objects(client.Reader) graph.Reader           { return fleet.Objects(u) }
+func (u uncached) FreshObjects(client.Reader, int) graph.Reader { return fleet.Objects(u) }

@@ -6,15 +6,15 @@ import (
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
 
 // tryRendered dry-runs the creation of each object of a topology that a write changes.
 // Cluster API accepts a Cluster whose objects are refused, and then retries for ever.
 func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excuse func() string) (a answer) {
-	if consistency.Ignores(w.Object, consistency.Rejected) {
+	if rules.Ignores(w.Object, rules.Rejected) {
 		return a
 	}
 	try := func(object preflight.Rendered) preflight.Finding {
@@ -35,7 +35,7 @@ func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excu
 			return
 		}
 		decision := c.before.DecideObject(object, finding, excuse(), try)
-		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", consistency.Rejected, subject, finding.Detail), decision.Excuse)
+		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", rules.Rejected, subject, finding.Detail), decision.Excuse)
 	})
 	for _, one := range answers {
 		a.add(one)

@@ -12,8 +12,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -47,10 +48,10 @@ func (g *guard) applyRules(ctx context.Context, w write) (a answer) {
 	findings, a := g.confirmedFindings(ctx, w.Old, w.Object)
 	for i, f := range findings {
 		switch {
-		case f.Reason == consistency.SelectorRunaway:
+		case f.Reason == rules.SelectorRunaway:
 			a.deny(f.String(), g.excuseForRunaway(ctx, w))
 		// A dry run never sees the other objects of its file.
-		case f.Reason == consistency.ReferenceNotFound && w.dryRun:
+		case f.Reason == rules.ReferenceNotFound && w.dryRun:
 		case i < maxRuleWarnings:
 			a.warn(f.String())
 		case i == maxRuleWarnings:
@@ -72,10 +73,10 @@ func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
 
 // confirmedFindings asks the cache, and reads from the API server only if that finds something.
 // The answer warns of a rule for which either took too long. Written is nil for a deletion.
-func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) (_ []consistency.Finding, a answer) {
+func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) (_ []finding.Finding, a answer) {
 	searching, cancel := context.WithTimeout(ctx, rulesTime)
 	defer cancel()
-	search := consistency.Write(searching, g.Cache.Objects(g.Live), stored, written)
+	search := rules.Write(searching, g.Cache.Objects(g.Live), stored, written)
 	suspected := search.Findings
 	if len(search.Skipped) > 0 && searching.Err() != nil {
 		a.warnOfUnchecked(search.Skipped[0].Reason, searching.Err())
@@ -83,9 +84,9 @@ func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstruct
 	if len(suspected) == 0 {
 		return nil, a
 	}
-	confirmed := consistency.Write(ctx, g.Cache.FreshObjects(g.Live, maxFreshReads), stored, written).Findings
-	lost := slices.IndexFunc(suspected, func(s consistency.Finding) bool {
-		return !slices.ContainsFunc(confirmed, func(c consistency.Finding) bool { return c.Reason == s.Reason })
+	confirmed := rules.Write(ctx, g.Cache.FreshObjects(g.Live, maxFreshReads), stored, written).Findings
+	lost := slices.IndexFunc(suspected, func(s finding.Finding) bool {
+		return !slices.ContainsFunc(confirmed, func(c finding.Finding) bool { return c.Reason == s.Reason })
 	})
 	if lost >= 0 && ctx.Err() != nil {
 		a.warnOfUnchecked(suspected[lost].Reason, ctx.Err())
@@ -93,7 +94,7 @@ func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstruct
 	return confirmed, a
 }
 
-func (a *answer) warnOfUnchecked(rule consistency.Reason, err error) {
+func (a *answer) warnOfUnchecked(rule finding.Reason, err error) {
 	a.warn(fmt.Sprintf("the rule %s was not checked: %s", rule, explained(err)))
 }
 
@@ -111,7 +112,7 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 	defer cancel()
 	labels, err := namespaceLabels(ctx, g.Cache, r.Namespace)
 	if w := (policy.Write{Object: template, NamespaceLabels: labels, ServerMode: policy.Mode(g.Mode)}); err == nil && w.Setting().Mode != policy.Off {
-		var findings []consistency.Finding
+		var findings []finding.Finding
 		findings, a = g.confirmedFindings(ctx, template, nil)
 		for _, f := range findings {
 			a.warn(f.String())

@@ -16,8 +16,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 )
 
 // slowToConfirm is a cache in front of an API server that takes a while for each read.
@@ -26,16 +26,16 @@ type slowToConfirm struct {
 	delay time.Duration
 }
 
-func (s slowToConfirm) FreshObjects(live client.Reader, maxReads int) consistency.Reader {
+func (s slowToConfirm) FreshObjects(live client.Reader, maxReads int) graph.Reader {
 	return slowObjects{s.CachedView.FreshObjects(live, maxReads), s.delay}
 }
 
 type slowObjects struct {
-	consistency.Reader
+	graph.Reader
 	delay time.Duration
 }
 
-func (s slowObjects) Get(ctx context.Context, key consistency.Key) (*unstructured.Unstructured, error) {
+func (s slowObjects) Get(ctx context.Context, key graph.Key) (*unstructured.Unstructured, error) {
 	select {
 	case <-time.After(s.delay):
 		return s.Reader.Get(ctx, key)
@@ -87,7 +87,7 @@ func TestASlowAPIServerDoesNotHideWhatARuleFound(t *testing.T) {
 // slowToSearch is a cache that lacks the objects of a write, in front of an API server that does not answer.
 type slowToSearch struct{ fleet.CachedView }
 
-func (s slowToSearch) Objects(live client.Reader) consistency.Reader {
+func (s slowToSearch) Objects(live client.Reader) graph.Reader {
 	return slowObjects{s.CachedView.Objects(live), time.Hour}
 }
 

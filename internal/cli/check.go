@@ -15,10 +15,10 @@ import (
 	kustomize "sigs.k8s.io/kustomize/api/types"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/check"
-	"github.com/capiguard/capiguard/internal/cli/check/manifest"
-	"github.com/capiguard/capiguard/internal/cli/check/report"
-	"github.com/capiguard/capiguard/internal/cli/memo"
+	"github.com/capiguard/capiguard/internal/check"
+	"github.com/capiguard/capiguard/internal/manifest"
+	"github.com/capiguard/capiguard/internal/memo"
+	"github.com/capiguard/capiguard/internal/report"
 )
 
 type checkOptions struct {

@@ -7,8 +7,8 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capiguard/capiguard/internal/cli/check"
-	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/check"
+	"github.com/capiguard/capiguard/internal/report"
 )
 
 // wordList is a flag that takes some of a fixed set of words: a list with commas, which may also be repeated.

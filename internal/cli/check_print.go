@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/report"
 )
 
 var reportFormats = []string{"text", "json", "junit", "markdown", "github"}
@@ -58,11 +59,11 @@ func (r *reportFiles) write(outcome *report.Report) error {
 
 func exitFor(outcome *report.Report) error {
 	switch {
-	case outcome.Count(report.Invalid) > 0:
+	case outcome.Count(finding.Invalid) > 0:
 		return exit(exitUnusable)
-	case outcome.Count(report.Error) > 0:
+	case outcome.Count(finding.Error) > 0:
 		return exit(exitRefused)
-	case outcome.Count(report.Unchecked) > 0:
+	case outcome.Count(finding.Unchecked) > 0:
 		return exit(exitUnchecked)
 	default:
 		return nil

@@ -8,7 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capiguard/capiguard/internal/cli/doctor"
+	"github.com/capiguard/capiguard/internal/doctor"
 	"github.com/capiguard/capiguard/internal/text"
 )
 

@@ -7,7 +7,7 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/capiguard/capiguard/internal/cli/doctor"
+	"github.com/capiguard/capiguard/internal/doctor"
 )
 
 func TestDoctorPrintsItsChecksAndExitsByTheWorst(t *testing.T) {

@@ -11,10 +11,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/memo"
-	"github.com/capiguard/capiguard/internal/cli/timeline"
-	"github.com/capiguard/capiguard/internal/cli/undo"
+	"github.com/capiguard/capiguard/internal/memo"
 	"github.com/capiguard/capiguard/internal/text"
+	"github.com/capiguard/capiguard/internal/timeline"
+	"github.com/capiguard/capiguard/internal/undo"
 )
 
 func newHistory(s *session) *cobra.Command {

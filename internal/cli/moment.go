@@ -6,7 +6,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/capiguard/capiguard/internal/cli/timeline"
+	"github.com/capiguard/capiguard/internal/timeline"
 )
 
 // moment is a flag that takes a time in the past.

@@ -10,8 +10,8 @@ import (
 	"go.yaml.in/yaml/v3"
 
 	"github.com/capiguard/capiguard/convergence"
-	"github.com/capiguard/capiguard/internal/cli/status"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/status"
 )
 
 func TestPrintedDataKeepsItsValueAndCannotControlATerminal(t *testing.T) {

@@ -14,9 +14,9 @@ import (
 	"k8s.io/klog/v2"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
-	"github.com/capiguard/capiguard/internal/cli/undo"
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/text"
+	"github.com/capiguard/capiguard/internal/undo"
 )
 
 // The exit codes, beyond 0.

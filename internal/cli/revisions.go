@@ -6,7 +6,7 @@ import (
 	"time"
 
 	"github.com/capiguard/capiguard/history"
-	"github.com/capiguard/capiguard/internal/cli/timeline"
+	"github.com/capiguard/capiguard/internal/timeline"
 )
 
 // revision is an entry of a history as -o json prints it.

@@ -8,8 +8,8 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/capiguard/capiguard/convergence"
-	"github.com/capiguard/capiguard/internal/cli/memo"
-	"github.com/capiguard/capiguard/internal/cli/status"
+	"github.com/capiguard/capiguard/internal/memo"
+	"github.com/capiguard/capiguard/internal/status"
 )
 
 func newStatus(s *session) *cobra.Command {

@@ -16,10 +16,10 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/memo"
-	"github.com/capiguard/capiguard/internal/cli/status"
-	"github.com/capiguard/capiguard/internal/cli/timeline"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/memo"
+	"github.com/capiguard/capiguard/internal/status"
+	"github.com/capiguard/capiguard/internal/timeline"
 )
 
 const (

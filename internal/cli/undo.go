@@ -15,11 +15,11 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/probe"
-	"github.com/capiguard/capiguard/internal/cli/timeline"
-	"github.com/capiguard/capiguard/internal/cli/undo"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/probe"
 	"github.com/capiguard/capiguard/internal/text"
+	"github.com/capiguard/capiguard/internal/timeline"
+	"github.com/capiguard/capiguard/internal/undo"
 )
 
 // undoOptions are all of the command's flags.

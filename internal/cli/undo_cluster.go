@@ -12,9 +12,9 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/timeline"
-	"github.com/capiguard/capiguard/internal/cli/undo"
 	"github.com/capiguard/capiguard/internal/text"
+	"github.com/capiguard/capiguard/internal/timeline"
+	"github.com/capiguard/capiguard/internal/undo"
 )
 
 func (s *session) undoCluster(ctx context.Context, object *timeline.Object, o undoOptions) error {

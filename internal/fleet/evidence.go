@@ -9,20 +9,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Objects serves the consistency rules from the cache, and from live only what
 // the cache lacks. So sound objects cost next to no request. Its objects are stripped
 // and may be behind: a finding that rests on them is a suspicion, for [Cache.FreshObjects] to confirm.
-func (c *Cache) Objects(live client.Reader) consistency.Reader {
+func (c *Cache) Objects(live client.Reader) graph.Reader {
 	return &cachedObjects{cache: c, live: liveObjects{live}}
 }
 
 // FreshObjects is [Cache.Objects], but reads its first maxReads objects from live.
 // The cache still tells which objects refer to another. It is not safe for concurrent use.
-func (c *Cache) FreshObjects(live client.Reader, maxReads int) consistency.Reader {
+func (c *Cache) FreshObjects(live client.Reader, maxReads int) graph.Reader {
 	return &cachedObjects{cache: c, live: liveObjects{live}, readsLeft: maxReads}
 }
 
@@ -32,7 +32,7 @@ type cachedObjects struct {
 	readsLeft int
 }
 
-func (c *cachedObjects) Get(ctx context.Context, key consistency.Key) (*unstructured.Unstructured, error) {
+func (c *cachedObjects) Get(ctx context.Context, key graph.Key) (*unstructured.Unstructured, error) {
 	if c.readsLeft > 0 {
 		c.readsLeft--
 	} else if objects := c.cache.untypedIndex(key.GroupKind); objects != nil {
@@ -50,7 +50,7 @@ func (c *cachedObjects) List(ctx context.Context, kind schema.GroupKind, namespa
 	return c.live.List(ctx, kind, namespace)
 }
 
-func (c *cachedObjects) Referrers(ctx context.Context, kind schema.GroupKind, target consistency.Key) ([]*unstructured.Unstructured, error) {
+func (c *cachedObjects) Referrers(ctx context.Context, kind schema.GroupKind, target graph.Key) ([]*unstructured.Unstructured, error) {
 	objects := c.cache.untypedIndex(kind)
 	switch {
 	case objects != nil:
@@ -59,15 +59,11 @@ func (c *cachedObjects) Referrers(ctx context.Context, kind schema.GroupKind, ta
 	default:
 		return c.live.referrers(ctx, kind, target)
 	}
-	found, err := objects.untypedReferringTo(ctx, target.Namespace, refOf(target))
+	found, err := objects.untypedReferringTo(ctx, target.Namespace, target.Ref())
 	for i := 0; i < len(found) && c.readsLeft > 0 && err == nil; i++ {
-		found[i], err = c.Get(ctx, consistency.KeyOf(found[i]))
+		found[i], err = c.Get(ctx, graph.KeyOf(found[i]))
 	}
 	return referringTo(target, found), err
-}
-
-func refOf(key consistency.Key) capi.Ref {
-	return capi.Ref{APIGroup: key.Group, Kind: key.Kind, Name: key.Name}
 }
 
 // untypedIndex is an index of any kind, as the consistency rules read it. Each object that it returns is a copy.
@@ -124,9 +120,9 @@ func untyped(kind schema.GroupVersionKind, cached client.Object) *unstructured.U
 // targetsOf gives the index of a kind what each of its objects refers to in its own namespace.
 func targetsOf[T client.Object](kind schema.GroupVersionKind) func(T) []capi.Ref {
 	return func(object T) (refs []capi.Ref) {
-		for _, target := range consistency.Targets(untyped(kind, object)) {
+		for _, target := range graph.Targets(untyped(kind, object)) {
 			if target.Namespace == object.GetNamespace() {
-				refs = append(refs, refOf(target))
+				refs = append(refs, target.Ref())
 			}
 		}
 		return refs

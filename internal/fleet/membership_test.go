@@ -15,9 +15,11 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/rules"
 )
 
 func TestWhoBelongsToWhom(t *testing.T) {
@@ -79,14 +81,14 @@ func TestWhoBelongsToWhom(t *testing.T) {
 				require.NoError(t, err)
 				objects = append(objects, untyped)
 			}
-			isOnOwner := func(f consistency.Finding) bool { return f.Reason == consistency.OverQuota }
-			findings := consistency.Review(t.Context(), consistency.Change{Live: consistency.NewSet(objects...), Applied: objects[:1]}).Findings
+			isOnOwner := func(f finding.Finding) bool { return f.Reason == rules.OverQuota }
+			findings := rules.Review(t.Context(), rules.Change{Live: graph.NewSet(objects...), Applied: objects[:1]}).Findings
 			require.True(t, slices.ContainsFunc(findings, isOnOwner))
 			assert.Equal(t, cmp.Or(test.want, capi.ClusterName(test.owner)), findings[slices.IndexFunc(findings, isOnOwner)].Cluster, "by the consistency rules")
 
 			for _, c := range test.clusters {
 				if c.Name != test.want {
-					assert.False(t, slices.ContainsFunc(consistency.Cluster(t.Context(), consistency.NewSet(objects...), "shop", c.Name).Findings, isOnOwner), "%s is blamed", c.Name)
+					assert.False(t, slices.ContainsFunc(rules.Cluster(t.Context(), graph.NewSet(objects...), "shop", c.Name).Findings, isOnOwner), "%s is blamed", c.Name)
 				}
 				members, err := live.Members(t.Context(), c)
 				require.NoError(t, err)

@@ -15,24 +15,24 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Objects serves the consistency rules from the API server. It lists a kind at
 // most once in each namespace, so it suits one command of the plugin.
-func Objects(reader client.Reader) consistency.Reader {
+func Objects(reader client.Reader) graph.Reader {
 	live := liveObjects{reader}
-	return listedObjects{consistency.Indexed(live), live}
+	return listedObjects{graph.Indexed(live), live}
 }
 
 type listedObjects struct {
-	consistency.Reader
+	graph.Reader
 	live liveObjects
 }
 
 // Referrers spares the question about one Cluster a list of its whole namespace.
-func (l listedObjects) Referrers(ctx context.Context, kind schema.GroupKind, target consistency.Key) ([]*unstructured.Unstructured, error) {
+func (l listedObjects) Referrers(ctx context.Context, kind schema.GroupKind, target graph.Key) ([]*unstructured.Unstructured, error) {
 	if labelOn(kind, target) != "" {
 		return l.live.referrers(ctx, kind, target)
 	}
@@ -40,7 +40,7 @@ func (l listedObjects) Referrers(ctx context.Context, kind schema.GroupKind, tar
 }
 
 // labelOn is the label in which each object of a kind that refers to target has its name, or "".
-func labelOn(kind schema.GroupKind, target consistency.Key) string {
+func labelOn(kind schema.GroupKind, target graph.Key) string {
 	switch owner := kinds.Preferred(target.GroupKind); {
 	// Cluster API's defaulters set it on each of its kinds that names a Cluster.
 	case target.GroupKind == capi.Cluster.GroupKind() && kind.Group == target.Group && kind != capi.ClusterClass.GroupKind():
@@ -54,7 +54,7 @@ func labelOn(kind schema.GroupKind, target consistency.Key) string {
 
 type liveObjects struct{ reader client.Reader }
 
-func (l liveObjects) referrers(ctx context.Context, kind schema.GroupKind, target consistency.Key) ([]*unstructured.Unstructured, error) {
+func (l liveObjects) referrers(ctx context.Context, kind schema.GroupKind, target graph.Key) ([]*unstructured.Unstructured, error) {
 	options := []client.ListOption{client.InNamespace(target.Namespace)}
 	if label := labelOn(kind, target); label != "" {
 		options = append(options, client.MatchingLabels{label: format.MustFormatValue(target.Name)})
@@ -63,15 +63,15 @@ func (l liveObjects) referrers(ctx context.Context, kind schema.GroupKind, targe
 	return referringTo(target, objects), err
 }
 
-func referringTo(target consistency.Key, objects []*unstructured.Unstructured) []*unstructured.Unstructured {
+func referringTo(target graph.Key, objects []*unstructured.Unstructured) []*unstructured.Unstructured {
 	return slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool {
-		return object == nil || !slices.Contains(consistency.Targets(object), target)
+		return object == nil || !slices.Contains(graph.Targets(object), target)
 	})
 }
 
 var secretKind = corev1.SchemeGroupVersion.WithKind("Secret")
 
-func (l liveObjects) Get(ctx context.Context, key consistency.Key) (*unstructured.Unstructured, error) {
+func (l liveObjects) Get(ctx context.Context, key graph.Key) (*unstructured.Unstructured, error) {
 	kind, err := l.versionOf(ctx, key.GroupKind)
 	if err != nil {
 		return nil, ignoreAbsence(err)

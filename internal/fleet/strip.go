@@ -13,9 +13,9 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/convergence"
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -48,7 +48,7 @@ func Strip(in any) (any, error) {
 	case *clusterv1.Cluster:
 		object.Spec.Topology = strippedTopology(object.Spec.Topology)
 		object.Status = clusterv1.ClusterStatus{
-			Conditions: only(object.Status.Conditions, preflight.ConditionType, consistency.ConditionType, convergence.ConditionType,
+			Conditions: only(object.Status.Conditions, preflight.ConditionType, rules.ConditionType, convergence.ConditionType,
 				clusterv1.ClusterRemoteConnectionProbeCondition, clusterv1.ClusterControlPlaneInitializedCondition, clusterv1.PausedCondition,
 				clusterv1.ClusterTopologyReconciledCondition, clusterv1.ClusterInfrastructureReadyCondition),
 			Initialization: object.Status.Initialization,
@@ -105,7 +105,7 @@ func strippedTopology(topology clusterv1.Topology) clusterv1.Topology {
 
 // keptAnnotations are those that are read from the cache.
 var keptAnnotations = []string{
-	policy.ModeKey, consistency.IgnoreAnnotation, clusterv1.PausedAnnotation, clusterv1.MachineSetSkipPreflightChecksAnnotation,
+	policy.ModeKey, rules.IgnoreAnnotation, clusterv1.PausedAnnotation, clusterv1.MachineSetSkipPreflightChecksAnnotation,
 	clusterv1.ClusterTopologyDeferUpgradeAnnotation, clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation,
 }
 

@@ -11,14 +11,14 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/graph"
 )
 
 // CachedView is a View that also serves the consistency rules. [Cache] implements it.
 type CachedView interface {
 	View
-	Objects(live client.Reader) consistency.Reader
-	FreshObjects(live client.Reader, maxReads int) consistency.Reader
+	Objects(live client.Reader) graph.Reader
+	FreshObjects(live client.Reader, maxReads int) graph.Reader
 }
 
 // View answers questions about a fleet. [Cache] and [Live] implement it.

@@ -12,7 +12,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -34,7 +35,7 @@ func Admissible(result preflight.Result, owner *unstructured.Unstructured, clust
 	unknown := func(why string) metav1.Condition {
 		return metav1.Condition{Type: condition.Type, Status: metav1.ConditionUnknown, Reason: preflight.ReasonUnchecked, Message: condition.Message + why}
 	}
-	switch graceEnds = consistency.GraceEnds(owner); {
+	switch graceEnds = rules.GraceEnds(owner); {
 	case isExcusedByCluster(cluster):
 		return unknown(", while Cluster " + cluster.Name + " is paused or being deleted"), time.Time{}
 	// An edit of some other field starts no new grace.
@@ -48,18 +49,18 @@ func Admissible(result preflight.Result, owner *unstructured.Unstructured, clust
 // Standing is what the consistency rules say of a Cluster as it stands.
 type Standing struct {
 	// Errors make SpecConsistent False, and the Cluster Blocked.
-	Errors []consistency.Finding
+	Errors []finding.Finding
 	// Warnings include the errors of a Cluster that is paused or being deleted.
-	Warnings []consistency.Finding
+	Warnings []finding.Finding
 	// Pending are those that the rest of a file may still end.
-	Pending []consistency.Finding
+	Pending []finding.Finding
 }
 
 // StandingOf sorts the findings on a Cluster, which may be nil. Now is the API server's time.
-func StandingOf(findings []consistency.Finding, cluster *clusterv1.Cluster, now time.Time) (s Standing) {
+func StandingOf(findings []finding.Finding, cluster *clusterv1.Cluster, now time.Time) (s Standing) {
 	var published string
 	if cluster != nil {
-		if condition := meta.FindStatusCondition(cluster.Status.Conditions, consistency.ConditionType); condition != nil {
+		if condition := meta.FindStatusCondition(cluster.Status.Conditions, rules.ConditionType); condition != nil {
 			published = condition.Message
 		}
 	}
@@ -68,7 +69,7 @@ func StandingOf(findings []consistency.Finding, cluster *clusterv1.Cluster, now 
 		// An edit of some other field starts no new grace.
 		case f.InGrace(now) && !strings.Contains(published, f.String()):
 			s.Pending = append(s.Pending, f)
-		case f.Severity == consistency.Error && !isExcusedByCluster(cluster):
+		case f.Severity == finding.Error && !isExcusedByCluster(cluster):
 			s.Errors = append(s.Errors, f)
 		default:
 			s.Warnings = append(s.Warnings, f)
@@ -82,7 +83,7 @@ const maxListed = 10
 
 // Condition is SpecConsistent. It is not ok while an error is pending: the answer is neither True nor False yet.
 func (s Standing) Condition() (_ metav1.Condition, ok bool) {
-	condition := metav1.Condition{Type: consistency.ConditionType, Status: metav1.ConditionTrue, Reason: consistency.ReasonConsistent}
+	condition := metav1.Condition{Type: rules.ConditionType, Status: metav1.ConditionTrue, Reason: rules.ReasonConsistent}
 	var lines []string
 	for i, f := range slices.Concat(s.Errors, s.Warnings) {
 		if i == maxListed {
@@ -95,5 +96,5 @@ func (s Standing) Condition() (_ metav1.Condition, ok bool) {
 		condition.Status, condition.Reason = metav1.ConditionFalse, string(s.Errors[0].Reason)
 		return condition, true
 	}
-	return condition, !slices.ContainsFunc(s.Pending, func(f consistency.Finding) bool { return f.Severity == consistency.Error })
+	return condition, !slices.ContainsFunc(s.Pending, func(f finding.Finding) bool { return f.Severity == finding.Error })
 }

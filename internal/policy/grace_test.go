@@ -11,34 +11,35 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
 
 func TestAStandingIsFalseOnlyForAnErrorThatHasHadItsTime(t *testing.T) {
 	now := time.Now()
-	finding := func(severity consistency.Severity, graceLeft time.Duration) consistency.Finding {
-		return consistency.Finding{Reason: consistency.VersionSkew, Severity: severity, Message: "too new", GraceEnds: now.Add(graceLeft)}
+	found := func(severity finding.Severity, graceLeft time.Duration) finding.Finding {
+		return finding.Finding{Reason: rules.VersionSkew, Severity: severity, Message: "too new", GraceEnds: now.Add(graceLeft)}
 	}
 	const listed = "* VersionSkew: too new"
-	published := &clusterv1.Cluster{Status: clusterv1.ClusterStatus{Conditions: []metav1.Condition{{Type: consistency.ConditionType, Message: listed}}}}
+	published := &clusterv1.Cluster{Status: clusterv1.ClusterStatus{Conditions: []metav1.Condition{{Type: rules.ConditionType, Message: listed}}}}
 	for name, test := range map[string]struct {
-		finding consistency.Finding
+		found   finding.Finding
 		cluster *clusterv1.Cluster
 		want    string
 	}{
-		"an old error is False":                      {finding(consistency.Error, -time.Second), nil, "False VersionSkew " + listed},
-		"a fresh error leaves the question open":     {finding(consistency.Error, time.Second), nil, "undecided"},
-		"an error that is published gets no grace":   {finding(consistency.Error, time.Second), published, "False VersionSkew " + listed},
-		"an old warning is in the message":           {finding(consistency.Warning, -time.Second), nil, "True Consistent " + listed},
-		"a fresh warning is left out":                {finding(consistency.Warning, time.Second), nil, "True Consistent "},
-		"a paused Cluster's error is only mentioned": {finding(consistency.Error, -time.Second), &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{Paused: new(true)}}, "True Consistent " + listed},
+		"an old error is False":                      {found(finding.Error, -time.Second), nil, "False VersionSkew " + listed},
+		"a fresh error leaves the question open":     {found(finding.Error, time.Second), nil, "undecided"},
+		"an error that is published gets no grace":   {found(finding.Error, time.Second), published, "False VersionSkew " + listed},
+		"an old warning is in the message":           {found(finding.Warning, -time.Second), nil, "True Consistent " + listed},
+		"a fresh warning is left out":                {found(finding.Warning, time.Second), nil, "True Consistent "},
+		"a paused Cluster's error is only mentioned": {found(finding.Error, -time.Second), &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{Paused: new(true)}}, "True Consistent " + listed},
 		"so is that of one that is being deleted": {
-			finding(consistency.Error, -time.Second), &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())}}, "True Consistent " + listed,
+			found(finding.Error, -time.Second), &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())}}, "True Consistent " + listed,
 		},
 	} {
 		got := "undecided"
-		if condition, ok := StandingOf([]consistency.Finding{test.finding}, test.cluster, now).Condition(); ok {
+		if condition, ok := StandingOf([]finding.Finding{test.found}, test.cluster, now).Condition(); ok {
 			got = fmt.Sprint(condition.Status, " ", condition.Reason, " ", condition.Message)
 		}
 		assert.Equal(t, test.want, got, name)

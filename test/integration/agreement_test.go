@@ -14,7 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -177,7 +177,7 @@ func TestARunningControlPlaneExcusesItsTemplateForEveryOwnerOfIt(t *testing.T) {
 func (s *sandbox) isExcusedByCheck(object *unstructured.Unstructured) bool {
 	s.t.Helper()
 	for _, checked := range s.check(manifests{object}, "-o", "json").exits(1).report().Objects {
-		if slices.ContainsFunc(checked.Findings, func(f report.Finding) bool { return f.Severity == report.Error && f.Excuse == "" }) {
+		if slices.ContainsFunc(checked.Findings, func(f finding.Finding) bool { return f.Severity == finding.Error && f.Excuse == "" }) {
 			return false
 		}
 	}

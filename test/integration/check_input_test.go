@@ -11,8 +11,8 @@ import (
 	"golang.org/x/text/encoding/unicode"
 	"sigs.k8s.io/yaml"
 
-	"github.com/capiguard/capiguard/internal/cli/check/manifest"
-	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/manifest"
 )
 
 // verdicts is what a run found, wherever that stood in the input.
@@ -131,7 +131,7 @@ func TestCheckDoesNotPassInputThatHoldsNothingToCheck(t *testing.T) {
 	for _, file := range []fmt.Stringer{verbatim(""), verbatim("# nothing\n"), verbatim("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")} {
 		s.check(file).exits(2, "the input holds no control plane", "Nothing was checked.")
 	}
-	assert.Equal(t, report.Invalid, s.checkIn(nil, "-f", ".", "-o", "json").exits(2).report().Findings[0].Severity)
+	assert.Equal(t, finding.Invalid, s.checkIn(nil, "-f", ".", "-o", "json").exits(2).report().Findings[0].Severity)
 }
 
 func TestCheckRefusesInputPastALimitUnderAMemoryCap(t *testing.T) {

@@ -63,7 +63,7 @@ func (r run) reasons() (found []string) {
 		findings = append(findings, o.Findings...)
 	}
 	for _, f := range findings {
-		found = append(found, string(f.Severity)+" "+f.Reason)
+		found = append(found, string(f.Severity)+" "+string(f.Reason))
 	}
 	slices.Sort(found)
 	return slices.Compact(found)

@@ -13,7 +13,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/check/report"
+	"github.com/capiguard/capiguard/internal/report"
 )
 
 func TestCheckFindsEachFaultBeforeAnythingExistsAndStoresNothing(t *testing.T) {
@@ -50,7 +50,7 @@ func TestCheckGivesAllFindingsAtOnceInAFixedOrder(t *testing.T) {
 		var got []string
 		for _, o := range s.check(file, "-o", "json").exits(1).report().Objects {
 			for _, f := range o.Findings {
-				got = append(got, o.Name+" "+f.Reason)
+				got = append(got, o.Name+" "+string(f.Reason))
 			}
 		}
 		assert.Equal(t, []string{"shop-cp InfrastructureDenied", "shop-workers InfrastructureDenied", "shop-workers BootstrapDenied", "shop-workers MachineDenied"}, got)

@@ -16,7 +16,7 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/cleanup"
+	"github.com/capiguard/capiguard/internal/cleanup"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/test/lab"
 )

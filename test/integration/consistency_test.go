@@ -11,7 +11,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -113,7 +113,7 @@ func TestAMissingPartnerMakesNoConditionFalseUntilTheFileHasHadItsTime(t *testin
 	for conditionType, seen := range map[string][]sighting{specConsistent: clusters(), admissible: pools()} {
 		for _, version := range seen {
 			if condition := conditionOf(version.Unstructured, conditionType); condition.Status == metav1.ConditionFalse {
-				assert.GreaterOrEqual(t, condition.LastTransitionTime.Sub(version.GetCreationTimestamp().Time), consistency.Grace, conditionType)
+				assert.GreaterOrEqual(t, condition.LastTransitionTime.Sub(version.GetCreationTimestamp().Time), rules.Grace, conditionType)
 			}
 		}
 	}

@@ -12,25 +12,27 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/consistency"
+	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/rules"
 )
 
 // Each test here has a rule predict a fault, lets the fault in, and watches Cluster API's own controllers fail as predicted.
 
 // predicts checks that a review of a change, against the live objects, finds a reason.
-func (s *sandbox) predicts(reason consistency.Reason, severity consistency.Severity, applied manifests, deleted ...id) {
+func (s *sandbox) predicts(reason finding.Reason, severity finding.Severity, applied manifests, deleted ...id) {
 	s.t.Helper()
-	change := consistency.Change{Live: fleet.Objects(env.Client)}
+	change := rules.Change{Live: fleet.Objects(env.Client)}
 	for _, object := range applied {
 		change.Applied = append(change.Applied, patched(object, "metadata: {namespace: "+s.ns+"}"))
 	}
 	for _, i := range deleted {
-		change.Deleted = append(change.Deleted, consistency.KeyOf(s.object(i)))
+		change.Deleted = append(change.Deleted, graph.KeyOf(s.object(i)))
 	}
-	report := consistency.Review(s.t.Context(), change)
+	report := rules.Review(s.t.Context(), change)
 	require.Empty(s.t, report.Skipped)
-	require.True(s.t, slices.ContainsFunc(report.Findings, func(f consistency.Finding) bool { return f.Reason == reason && f.Severity == severity }), report.Findings)
+	require.True(s.t, slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.Reason == reason && f.Severity == severity }), report.Findings)
 }
 
 // awaitWords waits until one of Cluster API's conditions has words in its reason or message.
@@ -56,9 +58,9 @@ func TestClusterAPIFailsOnARejectedTopology(t *testing.T) {
 	s.awaitWords(depot, clusterv1.ClusterTopologyReconciledCondition, "cannot be an even number")
 	assert.Empty(t, s.list(kcp.kind))
 	s.eventually("the rule finds it", func(c *assert.CollectT) {
-		findings := consistency.Cluster(t.Context(), fleet.Objects(env.Client), s.ns, depot.name).Findings
+		findings := rules.Cluster(t.Context(), fleet.Objects(env.Client), s.ns, depot.name).Findings
 		require.NotEmpty(c, findings)
-		assert.Equal(c, consistency.Rejected, findings[0].Reason)
+		assert.Equal(c, rules.Rejected, findings[0].Reason)
 	})
 }
 
@@ -68,7 +70,7 @@ func TestClusterAPIWaitsForAReferenceThatIsNotFound(t *testing.T) {
 	misspelt := shop().with(cluster, `spec: {controlPlaneRef: {name: shop-pc}, infrastructureRef: {name: shpo}}`)
 	orphan := manifests{copyOf(md, "orphan", `spec: {clusterName: none, template: {spec: {clusterName: none}}}`)}
 	for _, file := range []manifests{orphan, topology().only(depot), misspelt} {
-		s.predicts(consistency.ReferenceNotFound, consistency.Error, file)
+		s.predicts(rules.ReferenceNotFound, finding.Error, file)
 		s.givenDespite(file)
 	}
 
@@ -88,7 +90,7 @@ func TestClusterAPIDeletesATakenControlPlaneWithTheSecondCluster(t *testing.T) {
 	}
 	owners(1)
 	second := manifests{copyOf(awsCluster, annex.name), copyOf(cluster, annex.name, `spec: {infrastructureRef: {name: annex}}`)}
-	s.predicts(consistency.ReferenceTaken, consistency.Error, second)
+	s.predicts(rules.ReferenceTaken, finding.Error, second)
 	s.given(second)
 	owners(2)
 
@@ -106,7 +108,7 @@ func TestClusterAPIMakesMachinesWithoutEndForARunawaySelector(t *testing.T) {
 	s.given(shop().without(md).templatesFirst())
 	const labels = `{cluster.x-k8s.io/deployment-name: shop-workers}`
 	copied := manifests{copyOf(md, "copy", eagerMD, replicas(1), `spec: {selector: {matchLabels: `+labels+`}, template: {metadata: {labels: `+labels+`}}}`)}
-	s.predicts(consistency.SelectorRunaway, consistency.Error, copied)
+	s.predicts(rules.SelectorRunaway, finding.Error, copied)
 
 	// A pause of the Cluster ends the runaway, at the fourth Machine or when the wait gives up.
 	defer func() { s.edit(cluster, pausedCluster).allowed() }()
@@ -121,7 +123,7 @@ func TestClusterAPIMakesNoMachineOnceATemplateInUseIsDeleted(t *testing.T) {
 	s.eventually("the pool has its Machine", func(c *assert.CollectT) { assert.Len(c, s.ofPool(anyMachine, md.name), 1) })
 
 	for _, template := range []id{mdTemplate, mdTemplate.named("standard-machine")} {
-		s.predicts(consistency.TemplateInUse, consistency.Error, nil, template)
+		s.predicts(rules.TemplateInUse, finding.Error, nil, template)
 		s.remove(template)
 	}
 	s.edit(md, replicas(2)).allowed()
@@ -143,13 +145,13 @@ func TestClusterAPIHoldsBackWorkersWithAVersionSkew(t *testing.T) {
 	}
 	for _, test := range []struct {
 		name, version, check string
-		severity             consistency.Severity
+		severity             finding.Severity
 	}{
-		{"ahead", "v1.35.0", "KubernetesVersionSkew", consistency.Error},
-		{"far-behind", "v1.30.0", "KubernetesVersionSkew", consistency.Error},
-		{"behind", "v1.33.0", "KubeadmVersionSkew", consistency.Warning},
+		{"ahead", "v1.35.0", "KubernetesVersionSkew", finding.Error},
+		{"far-behind", "v1.30.0", "KubernetesVersionSkew", finding.Error},
+		{"behind", "v1.33.0", "KubeadmVersionSkew", finding.Warning},
 	} {
-		s.predicts(consistency.VersionSkew, test.severity, pool(test.name, test.version))
+		s.predicts(rules.VersionSkew, test.severity, pool(test.name, test.version))
 		s.given(pool(test.name, test.version))
 		s.eventually("the pool has a MachineSet", func(c *assert.CollectT) { assert.Len(c, s.ofPool(anyMachineSet, test.name), 1) })
 		s.awaitWords(anyMachineSet.named(s.ofPool(anyMachineSet, test.name)[0].GetName()), clusterv1.MachineSetScalingUpCondition, test.check)

@@ -12,7 +12,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/cli/status"
+	"github.com/capiguard/capiguard/internal/status"
 )
 
 // mayReadClusters lets a user read Cluster API's own kinds in the sandbox, and nothing else.

@@ -12,9 +12,9 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/history"
-	"github.com/capiguard/capiguard/internal/consistency"
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -22,7 +22,7 @@ import (
 // increase in a series that first appears as 1, so an alert would miss it.
 var (
 	answers    = []string{"allowed", "warned", "refused", "failed"}
-	conditions = []string{preflight.ConditionType, convergence.ConditionType, consistency.ConditionType}
+	conditions = []string{preflight.ConditionType, convergence.ConditionType, rules.ConditionType}
 	effects    = []history.Effect{history.Initial, history.InPlace, history.Rollout}
 	causes     = map[preflight.Verdict][]preflight.Cause{
 		preflight.Admitted: {""},

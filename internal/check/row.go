@@ -1,0 +1,89 @@
+package check
+
+import (
+	"cmp"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// row is what a run has found on one object. Rows with the same title become one object of the report.
+type row struct {
+	report.Object
+	// key is the object's own. For one that a topology renders, the title is that of its Cluster.
+	key graph.Key
+	// after is the object as the input leaves it. It is nil if the input does not write it.
+	after *unstructured.Unstructured
+	// source is where in the input findings point, or nil.
+	source *inputObject
+	// rendered is set if a topology makes the object, and entry is then its place in source, if it has one.
+	rendered *preflight.Rendered
+	entry    kinds.Path
+	// minor rows are left out of the report unless they have a finding.
+	minor bool
+}
+
+// newRow starts the row of an object. Source is nil unless the object is in the input.
+func newRow(object *unstructured.Unstructured, source *inputObject) *row {
+	r := rowAt(graph.KeyOf(object))
+	r.source, r.Location = source, source.location()
+	return r
+}
+
+func rowAt(key graph.Key) *row {
+	return &row{key: key, Object: report.Object{Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Verdict: string(preflight.Admitted)}}
+}
+
+// add appends findings that the row does not have yet, and lets them worsen its verdict.
+func (r *row) add(findings ...finding.Finding) {
+	for _, f := range findings {
+		if !slices.ContainsFunc(r.Findings, func(known finding.Finding) bool { return known.Message == f.Message }) {
+			r.Findings = append(r.Findings, f)
+		}
+		switch f.Severity {
+		case finding.Error:
+			r.worsen(preflight.Denied)
+		case finding.Invalid, finding.Unchecked:
+			r.worsen(preflight.Unchecked)
+		case finding.Warning:
+		}
+	}
+}
+
+func (r *row) worsen(verdict preflight.Verdict) {
+	if verdict == preflight.Denied || r.Verdict == string(preflight.Admitted) {
+		r.Verdict = string(verdict)
+	}
+}
+
+// objectsOf joins rows, in an order that does not depend on that of the input.
+// If all of them are minor, they are all that was checked, and so are listed.
+func objectsOf(rows []*row) []report.Object {
+	shown := slices.DeleteFunc(slices.Clone(rows), func(r *row) bool { return r.minor && len(r.Findings) == 0 })
+	if len(shown) == 0 {
+		shown = slices.Clone(rows)
+	}
+	slices.SortStableFunc(shown, func(a, b *row) int {
+		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Part, b.Part))
+	})
+	objects := []report.Object{}
+	for _, r := range shown {
+		last := len(objects) - 1
+		if last < 0 || objects[last].Title() != r.Title() {
+			objects = append(objects, r.Object)
+			continue
+		}
+		joined := row{Object: objects[last]}
+		joined.add(r.Findings...)
+		joined.worsen(preflight.Verdict(r.Verdict))
+		joined.Change = cmp.Or(joined.Change, r.Change)
+		objects[last] = joined.Object
+	}
+	return objects
+}

@@ -1,0 +1,219 @@
+package manifest
+
+import (
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/manifest/git"
+)
+
+// Unrendered is a changed file that may make clusters, and whose change the input's objects do not show.
+type Unrendered struct {
+	// Location is its first line: in the base, if the change deletes it.
+	finding.Location
+	Tool Tool
+	// Outside says that it is not among the files and folders that were given.
+	Outside bool
+	// Kustomization is the folder of the kustomization that was not built, if Tool is Kustomize.
+	Kustomization string
+	// Documents are the objects that it has, or had, as it is written.
+	Documents []*Document
+}
+
+// comparison is the two readings of the sources. All its paths are real ones.
+type comparison struct {
+	before, now *reader
+	// folders were given with -f.
+	folders []string
+	// decoded files gave objects, built ones were read by a kustomization, and skipped ones were no manifests on one side or both.
+	decoded, built, skipped sets.Set[string]
+	unbuilt                 []unbuilt
+	// clusterCharts says of a chart's folder whether its templates have objects of Cluster API.
+	clusterCharts map[string]bool
+}
+
+func newComparison(before, now *reader) *comparison {
+	c := &comparison{
+		before: before, now: now, clusterCharts: map[string]bool{},
+		decoded: sets.New[string](), built: sets.New[string](), skipped: sets.New[string](),
+	}
+	for _, side := range []*reader{before, now} {
+		c.built.Insert(side.built...)
+		for _, name := range side.Skipped {
+			c.skipped.Insert(side.realPath(name))
+		}
+		for _, d := range side.Documents {
+			// The settings of some tools, and Kustomize's transformers, only look like objects.
+			if !d.chunk.file.built && (d.Object.GetName() == "" || d.Object.GetAPIVersion() == "builtin") {
+				c.skipped.Insert(side.realPath(d.chunk.file.name))
+			}
+		}
+		for _, name := range side.Paths {
+			if mode, _ := side.files.Type(name); mode.IsDir() {
+				c.folders = append(c.folders, side.realPath(name))
+			}
+		}
+	}
+	for _, side := range []*reader{before, now} {
+		for _, f := range side.loaded {
+			if path := side.realPath(f.name); ToolOf(path) != Kustomize {
+				c.decoded.Insert(path)
+			} else if !c.built.Has(path) {
+				c.unbuilt = append(c.unbuilt, parseUnbuilt(path, f.text))
+			}
+		}
+	}
+	// What was broken in the base and is gone now was never understood. If it is still there, the change is its repair.
+	for _, problem := range before.Problems {
+		if now.lacks(problem.File) {
+			c.skipped.Insert(before.realPath(problem.File))
+		}
+	}
+	return c
+}
+
+func (r *reader) realPath(name string) string {
+	path, _ := r.files.RealPath(name) // The file has just been read.
+	return path
+}
+
+// addUnrendered sets in.Unrendered, and adds to in.Excluded.
+func (c *comparison) addUnrendered(in *Input, touched []git.Touched) {
+	slices.SortFunc(touched, func(a, b git.Touched) int { return strings.Compare(a.Path, b.Path) })
+	for _, candidate := range touched {
+		found, ok := c.unrendered(candidate)
+		switch {
+		case !ok:
+		case !c.now.Excludes(found.File):
+			in.Unrendered = append(in.Unrendered, found)
+		case !slices.Contains(in.Excluded, found.File):
+			in.Excluded = append(in.Excluded, found.File)
+		}
+	}
+}
+
+func (c *comparison) unrendered(touched git.Touched) (_ Unrendered, ok bool) {
+	path, name := touched.Path, filepath.Base(touched.Path)
+	inside, isSource := c.isInside(path), sourceName.MatchString(name)
+	// A CI job leaves its own files in the work tree, such as a kubeconfig or a report.
+	if prose.MatchString(name) || !isSource && (touched.Untracked || !inside && !c.isInClusterChart(path)) {
+		return Unrendered{}, false
+	}
+	// A link that was read is judged as the file that it leads to.
+	target := c.now.realPath(path)
+	isDecoded := (c.decoded.Has(path) || c.decoded.Has(target)) && !c.skipped.HasAny(path, target)
+	if c.built.HasAny(path, target) || isDecoded && c.unbuilt == nil {
+		return Unrendered{}, false
+	}
+	before, now := c.before.contentOf(path), c.now.contentOf(path)
+	if before.equals(now) {
+		return Unrendered{}, false
+	}
+	found := Unrendered{Location: finding.Location{File: fromWorkingDirectory(path), Line: 1}, Outside: !inside}
+	if found.Documents = now.objects; !now.exists {
+		found.Commit, found.Documents = c.before.commit, before.objects
+	}
+	found.Tool, found.Kustomization = c.toolOf(path, slices.Concat(before.objects, now.objects))
+	switch {
+	case isDecoded:
+		return found, found.Kustomization != ""
+	case inside:
+		return found, true
+	default:
+		return found, c.bearsOnClusters(path, before) || c.bearsOnClusters(path, now)
+	}
+}
+
+// isInside reports whether the user pointed at a file, be it one that is no manifest.
+func (c *comparison) isInside(path string) bool {
+	if c.decoded.Has(path) || c.skipped.Has(path) || slices.ContainsFunc(c.unbuilt, func(u unbuilt) bool { return u.path == path }) {
+		return true
+	}
+	return slices.ContainsFunc(c.folders, func(folder string) bool {
+		relative, ok := pathFrom(folder, path)
+		return ok && !isHidden(relative) && (c.now.Recursive || filepath.Dir(relative) == ".")
+	})
+}
+
+// toolOf says what a file is for and, if that is a kustomization, in which folder.
+func (c *comparison) toolOf(path string, objects []*Document) (_ Tool, kustomization string) {
+	if ToolOf(path) == Kustomize {
+		return Kustomize, fromWorkingDirectory(filepath.Dir(path))
+	}
+	ofClusters := slices.DeleteFunc(slices.Clone(objects), func(d *Document) bool { return !isOfClusterAPI(d) })
+	for _, u := range c.unbuilt {
+		if slices.Contains(u.patches, path) && (objects == nil || len(ofClusters) > 0) || len(ofClusters) > 0 && u.alters(path, ofClusters) {
+			return Kustomize, fromWorkingDirectory(filepath.Dir(u.path))
+		}
+	}
+	switch {
+	case c.chartOf(path) != "":
+		return Helm, ""
+	case len(ofClusters) > 0:
+		return NoTool, ""
+	default:
+		return ToolOf(fromWorkingDirectory(path)), ""
+	}
+}
+
+// clusterAPIText finds Cluster API in text that is no manifest yet: as an API version, or as the target of a patch.
+var clusterAPIText = regexp.MustCompile(`cluster\.x-k8s\.io/v\d|group: *\S*cluster\.x-k8s\.io|` +
+	`kind: *(ClusterClass|MachineDeployment|MachinePool|\w+ControlPlane|\w+MachineTemplate)\b`)
+
+func isOfClusterAPI(d *Document) bool {
+	group := d.Object.GroupVersionKind().Group
+	return strings.HasSuffix(group, "cluster.x-k8s.io") && !strings.HasPrefix(group, "clusterctl.")
+}
+
+// bearsOnClusters is for a file outside the sources, which is a concern only if something ties it to clusters.
+func (c *comparison) bearsOnClusters(path string, content content) bool {
+	switch {
+	case ToolOf(path) == Kustomize:
+		listsInput := func(resource string) bool {
+			return slices.ContainsFunc(c.decoded.UnsortedList(), func(file string) bool { return isBelow(resource, file) })
+		}
+		return clusterAPIText.Match(content.text) || slices.ContainsFunc(parseUnbuilt(path, content.text).resources, listsInput)
+	case c.isInClusterChart(path):
+		return true
+	case content.objects != nil:
+		return slices.ContainsFunc(content.objects, isOfClusterAPI)
+	default:
+		return !isHidden(fromWorkingDirectory(path)) && clusterAPIText.Match(content.text)
+	}
+}
+
+// chartOf is the folder of the Helm chart that a file is or was in, or "".
+func (c *comparison) chartOf(path string) string {
+	for folder := filepath.Dir(path); folder != filepath.Dir(folder); folder = filepath.Dir(folder) {
+		if chart := filepath.Join(folder, chartFile); !c.now.lacks(chart) || !c.before.lacks(chart) {
+			return folder
+		}
+	}
+	return ""
+}
+
+func (c *comparison) isInClusterChart(path string) bool {
+	chart := c.chartOf(path)
+	if relative, _ := pathFrom(chart, path); chart == "" || isHidden(relative) {
+		return false
+	}
+	if _, known := c.clusterCharts[chart]; !known {
+		templates := filepath.Join(chart, "templates")
+		c.clusterCharts[chart] = c.now.mentionsClusterAPI(templates) || c.before.mentionsClusterAPI(templates)
+	}
+	return c.clusterCharts[chart]
+}
+
+// mentionsClusterAPI searches a file, or all that is below a folder.
+func (r *reader) mentionsClusterAPI(path string) bool {
+	if mode, _ := r.files.Type(path); !mode.IsDir() || r.files.IsLink(path) {
+		return clusterAPIText.Match(r.contentOf(path).text)
+	}
+	names, _ := r.files.List(path) // What cannot be listed shows no sign of it.
+	return slices.ContainsFunc(names, func(name string) bool { return r.mentionsClusterAPI(filepath.Join(path, name)) })
+}

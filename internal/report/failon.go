@@ -1,0 +1,70 @@
+package report
+
+import (
+	"slices"
+
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
+)
+
+// The words of --fail-on that are no reason.
+const (
+	OnRollout = "rollout"
+	OnDelete  = "delete"
+	OnWarning = "warning"
+)
+
+// FailOn makes errors of the changes and findings that words name. Each is one of the constants above, or a reason.
+func (r *Report) FailOn(words []string) {
+	promote := func(findings []finding.Finding) {
+		for i, f := range findings {
+			if at := slices.IndexFunc(words, func(word string) bool {
+				return f.Severity == finding.Warning && word == OnWarning || (f.Severity == finding.Warning || f.Severity == finding.Unchecked) && word == string(f.Reason)
+			}); at >= 0 {
+				findings[i].Severity, findings[i].Message = finding.Error, f.Message+" (--fail-on="+words[at]+" is set)"
+			}
+		}
+	}
+	promote(r.Findings)
+	for i := range r.Objects {
+		o := &r.Objects[i]
+		promote(o.Findings)
+		fail := func(word string, reason finding.Reason, what string) {
+			if what != "" && slices.Contains(words, word) {
+				message := "this change " + what + ", and --fail-on=" + word + " is set"
+				o.Findings = append(o.Findings, finding.Finding{Severity: finding.Error, Reason: reason, Message: message, Location: o.Location})
+			}
+		}
+		fail(OnRollout, "Rollout", o.replacement())
+		fail(OnDelete, "Delete", o.loss())
+	}
+}
+
+// replacement says how the change to an object replaces its Machines, or is "".
+func (o Object) replacement() string {
+	switch c := o.Change; {
+	case c.Rolls():
+		return "starts a rollout"
+	case c.Deletes() && c.Counts.Delete > 0 && c.Counts.Create > 0:
+		return "replaces all its Machines"
+	default:
+		return ""
+	}
+}
+
+// loss says what the change to an object deletes, or is "". A template is no loss: TemplateInUse guards one that is needed.
+func (o Object) loss() string {
+	switch c := o.Change; {
+	case c == nil, kinds.IsTemplate(o.Kind):
+		return ""
+	case c.Deletes():
+		return "deletes it"
+	case c.Counts.Delete > 0:
+		return "deletes " + text.Count(c.Counts.Delete, "Machine")
+	case c.Scale != nil && c.Scale.To == 0:
+		return "leaves it no Machine"
+	default:
+		return ""
+	}
+}

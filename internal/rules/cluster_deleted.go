@@ -1,0 +1,60 @@
+package rules
+
+import (
+	"context"
+	"fmt"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
+)
+
+// clusterDeleted finds the deletion of a live Cluster, or of the control plane or the infrastructure of one that stays.
+func clusterDeleted(ctx context.Context, s *subject) ([]finding.Finding, error) {
+	if !s.destroys(s.key) || kinds.IsTemplate(s.key.Kind) {
+		return nil, nil
+	}
+	deletes := "deletes " + s.key.String()
+	if s.recreated.Has(s.key) {
+		deletes += " before it is created again"
+	}
+	found := func(consequence string) []finding.Finding {
+		return []finding.Finding{{Severity: finding.Error, Message: fmt.Sprintf(
+			"this change %s, %s. If that is meant, run check with --ignore %s", deletes, consequence, ClusterDeleted)}}
+	}
+	if s.key.GroupKind == graph.ClusterKind {
+		return found("and with it all its Machines and their data"), nil
+	}
+	clusters, err := s.before.Referrers(ctx, graph.ClusterKind, s.key)
+	for _, cluster := range clusters {
+		part := partOf(cluster, s.key)
+		if part != "" && !s.destroys(graph.KeyOf(cluster)) && cluster.GetDeletionTimestamp() == nil && !Ignores(cluster, ClusterDeleted) {
+			return found(fmt.Sprintf("and %s does not survive the loss of its %s", graph.KeyOf(cluster), part)), nil
+		}
+	}
+	return nil, err
+}
+
+// destroys reports whether the change deletes an object, be it only to create it again.
+func (w *world) destroys(key graph.Key) bool { return w.after.Deletes(key) || w.recreated.Has(key) }
+
+// isPartOfCluster spares the read of a deleted object that no live Cluster refers to, which may be of any kind.
+func (w *world) isPartOfCluster(ctx context.Context, key graph.Key) bool {
+	clusters, err := w.before.Referrers(ctx, graph.ClusterKind, key)
+	w.skip(ClusterDeleted, err)
+	return len(clusters) > 0
+}
+
+// partOf says whether an object is a Cluster's "control plane" or its "infrastructure". It is "" if neither.
+func partOf(cluster *unstructured.Unstructured, key graph.Key) string {
+	switch key {
+	case graph.ReferenceAt(cluster, graph.ControlPlaneRef).Target:
+		return "control plane"
+	case graph.ReferenceAt(cluster, graph.InfrastructureRef).Target:
+		return "infrastructure"
+	default:
+		return ""
+	}
+}

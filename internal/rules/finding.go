@@ -1,0 +1,61 @@
+package rules
+
+import (
+	"slices"
+	"strings"
+
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+
+	"github.com/capiguard/capiguard/internal/finding"
+)
+
+const (
+	// ConditionType is the condition in which a Cluster shows its findings.
+	ConditionType = "SpecConsistent"
+	// ReasonConsistent is the reason of that condition while it is True.
+	ReasonConsistent = "Consistent"
+	// IgnoreAnnotation lists, with commas, the reasons that are silenced for the object that carries it.
+	IgnoreAnnotation = "capiguard.io/ignore"
+)
+
+// The reasons. Each has an entry in docs/rules.md.
+const (
+	Rejected                  finding.Reason = "Rejected"
+	ReferenceNotFound         finding.Reason = "ReferenceNotFound"
+	ReferenceTaken            finding.Reason = "ReferenceTaken"
+	SelectorRunaway           finding.Reason = "SelectorRunaway"
+	TemplateInUse             finding.Reason = "TemplateInUse"
+	VersionSkew               finding.Reason = "VersionSkew"
+	ClusterDeleted            finding.Reason = "ClusterDeleted"
+	Downgrade                 finding.Reason = "Downgrade"
+	TemplateEdited            finding.Reason = "TemplateEdited"
+	SecretNotFound            finding.Reason = "SecretNotFound"
+	UnknownFailureDomain      finding.Reason = "UnknownFailureDomain"
+	OverQuota                 finding.Reason = "OverQuota"
+	Paused                    finding.Reason = "Paused"
+	HealthCheckMatchesNothing finding.Reason = "HealthCheckMatchesNothing"
+)
+
+// Skip is a rule that was not applied, because its evidence could not be read.
+type Skip struct {
+	Reason finding.Reason
+	// Err is what the Reader returned.
+	Err error
+}
+
+// Report is the outcome of judging.
+type Report struct {
+	// Findings has errors first, then the order of [Reasons], then that of the objects' keys.
+	Findings []finding.Finding
+	// Skipped has each reason once for each distinct error.
+	Skipped []Skip
+}
+
+// Ignores reports whether an object's annotation silences a reason.
+func Ignores(object metav1.Object, reason finding.Reason) bool {
+	return slices.Contains(commaList(object.GetAnnotations()[IgnoreAnnotation]), string(reason))
+}
+
+func commaList(list string) []string {
+	return strings.Fields(strings.ReplaceAll(list, ",", " "))
+}

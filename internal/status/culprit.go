@@ -1,0 +1,121 @@
+package status
+
+import (
+	"context"
+	"encoding/json"
+	"fmt"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/timeline"
+)
+
+// wayBack offers an undo if a revision touched the cause. It is zero if none did.
+func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) step {
+	switch v.Root.Obstacle {
+	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped,
+		convergence.AwaitsDeletion, convergence.AwaitsControlPlane, convergence.AwaitsReconcile:
+		return step{}
+	default:
+	}
+	var culprit *timeline.Revision
+	var field string
+	for _, suspect := range j.suspects(ctx, object) {
+		revisions, _ := suspect.Revisions() // One with no history has no revision to blame.
+		// A later change to the same field has taken the earlier one's place.
+		overwritten := sets.New[string]()
+		for _, r := range slices.Backward(revisions[min(1, len(revisions)):]) {
+			for _, change := range r.Changes {
+				if !overwritten.Has(change.Field()) && !r.Lost && touches(r, change, v.Root) && (culprit == nil || r.Time.After(culprit.Time)) {
+					culprit, field = r, change.Field()
+				}
+				overwritten.Insert(change.Field())
+			}
+		}
+	}
+	if culprit == nil || changesTopologyVersion(culprit) {
+		return step{}
+	}
+	return step{
+		fmt.Sprintf("take back revision %d of %s, which changed %s", culprit.Revision, culprit.Object.Short(), field),
+		fmt.Sprintf("kubectl capiguard undo -n %s %s --to-revision=%d", j.Namespace, culprit.Object.Short(), culprit.Revision-1),
+	}
+}
+
+// changesTopologyVersion reports whether going back to before a revision would give a Cluster's topology
+// another version. Cluster API refuses a lower one, even while no Machine runs the higher.
+func changesTopologyVersion(r *timeline.Revision) bool {
+	if r.Object.GroupVersionKind() != capi.Cluster {
+		return false
+	}
+	var before map[string]any
+	fields, err := r.Object.FieldsAt(r.Revision-1, false)
+	if err == nil {
+		err = json.Unmarshal(fields, &before)
+	}
+	const version kinds.Path = "spec.topology.version"
+	return err != nil || version.In(before) != version.In(r.Object.Object)
+}
+
+// suspects are the objects that people edit to change an owner or a Cluster.
+func (j *clusterJudge) suspects(ctx context.Context, object *unstructured.Unstructured) (all []*timeline.Object) {
+	if capi.TopologyOwned(object) && j.cluster != nil {
+		object, _ = capi.Untyped(capi.Cluster, j.cluster) // Cluster API's own types always convert.
+	}
+	if kinds.WithHistory(object.GroupVersionKind()) == nil {
+		return nil
+	}
+	templates, _ := fleet.ReadAll(ctx, j.Client, j.Namespace, capi.TemplateRefs(object))
+	for _, suspect := range append(templates, object) {
+		all = append(all, timeline.Open(timeline.InRecordedVersion(ctx, j.Client, suspect)))
+	}
+	return all
+}
+
+// touches reports whether a change is to what a cause is about: the cause quotes
+// its value or names its field, or it has led to the template whose clone fails.
+func touches(r *timeline.Revision, change history.Change, root convergence.Root) bool {
+	var value any
+	_ = json.Unmarshal(change.To, &value) // A field that was removed has none.
+	kind := r.Object.Kind()
+	if root.Obstacle == convergence.VersionSkew {
+		return kind.KubernetesVersion != "" && kind.KubernetesVersion.Covers(change.Path)
+	}
+	for _, path := range []kinds.Path{kind.InfrastructureRefIn(r.Object.Object), kind.BootstrapRef} {
+		if path != "" && path.Covers(change.Path) {
+			// Templates of different kinds often have one name.
+			template := capi.RefAt(r.Object.Unstructured, path)
+			return template.Kind == root.Object.Kind+clusterv1.TemplateSuffix || quotes(root.Words, template.Kind+" "+template.Name)
+		}
+	}
+	// The names and kinds of objects say nothing of a field.
+	name := strings.Trim(change.Path[len(change.Path)-1], "[]")
+	return quotes(root.Words, value) || !slices.Contains([]string{"name", "kind", "value", "version"}, name) && quotes(root.Words, name)
+}
+
+// quotes reports whether words hold, as a word of its own, some text or number of a decoded value.
+func quotes(words string, value any) bool {
+	switch value := value.(type) {
+	case map[string]any:
+		return slices.ContainsFunc(slices.Collect(maps.Values(value)), func(member any) bool { return quotes(words, member) })
+	case []any:
+		return slices.ContainsFunc(value, func(item any) bool { return quotes(words, item) })
+	case string, float64:
+		const shortest = 3
+		word := fmt.Sprint(value)
+		return len(word) >= shortest && regexp.MustCompile(`(^|[^\w-])`+regexp.QuoteMeta(word)+`($|[^\w-])`).MatchString(words)
+	default:
+		return false
+	}
+}

@@ -1,0 +1,143 @@
+package undo
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/yaml"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/check"
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/manifest"
+	"github.com/capiguard/capiguard/internal/memo"
+	"github.com/capiguard/capiguard/internal/probe"
+	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/internal/rules"
+)
+
+// Review is what check says of the state that some steps lead to.
+type Review struct {
+	// Effects has a line for each object whose Machines are touched.
+	Effects []string
+	// Machines counts what becomes of them.
+	Machines report.Counts
+	// Destroys says that Machines are replaced or deleted, or that a pool is deleted, even one with no Machine.
+	Destroys bool
+	Warnings []string
+}
+
+// ReviewSteps judges the planned state as check would. It refuses an error that the steps bring in, unless the options excuse it.
+func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, options Options) (*Review, error) {
+	planned, err := checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.After })
+	if err != nil {
+		return nil, err
+	}
+	present := &report.Report{}
+	if planned.Count(finding.Error) > 0 {
+		if present, err = checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.Before }); err != nil {
+			return nil, err
+		}
+	}
+	r := &Review{}
+	var errs []string
+	hint := " (--force goes ahead anyway)"
+	for _, object := range append(planned.Objects, report.Object{Findings: planned.Findings}) {
+		if change := object.Change; change != nil && (change.Counts != report.Counts{} || change.Deletes()) {
+			r.Effects = append(r.Effects, object.Title()+": "+change.String())
+			r.Machines = r.Machines.Plus(change.Counts)
+			r.Destroys = r.Destroys || change.Deletes() || change.Counts.Replace+change.Counts.Delete > 0
+		}
+		for _, f := range object.Findings {
+			message := f.Message
+			if object.Kind != "" {
+				message = object.Title() + ": " + message
+			}
+			switch {
+			case f.Reason == rules.TemplateEdited, f.Reason == check.ReasonNothingToCheck:
+			case f.Severity == finding.Error && !options.excuse(f) && !hasFinding(present, object, f):
+				errs = append(errs, message)
+				if f.Reason == rules.Rejected {
+					hint = ""
+				}
+			default:
+				r.Warnings = append(r.Warnings, message)
+				for _, step := range steps {
+					step.findings = append(step.findings, f.Message)
+				}
+			}
+		}
+	}
+	lacksRights := false
+	for _, skipped := range planned.Skipped {
+		if skipped.Reason == report.SkippedRight {
+			r.Warnings, lacksRights = append(r.Warnings, "not checked: "+skipped.Name), true
+		}
+	}
+	if cluster := stepOf(steps, capi.Cluster); cluster != nil && lacksRights {
+		r.addUnseenPools(cluster, planned)
+	}
+	if errs != nil {
+		return r, refuse("nothing was written, since the result would not work%s:\n  %s", hint, strings.Join(errs, "\n  "))
+	}
+	return r, nil
+}
+
+// addUnseenPools names the pools that leave a topology and are not in the plan, since the caller may not list MachineDeployments.
+func (r *Review) addUnseenPools(cluster *Plan, planned *report.Report) {
+	entries := topology.Child(kinds.MachineDeployment.Topology.Entry)
+	pools, _ := entries.In(cluster.Before.Object).([]any)
+	for _, pool := range pools {
+		name := pool.(map[string]any)["name"]
+		isPlanned := slices.ContainsFunc(planned.Objects, func(o report.Object) bool { return o.Change.Deletes() && o.Change.Name == name })
+		if !isPlanned && itemWith(entries.In(cluster.After.Object), "name", name) == nil {
+			effect := fmt.Sprintf("%s: deletes %s and its Machines, which could not be counted", capi.Title(cluster.Before), name)
+			r.Effects, r.Destroys = append(r.Effects, effect), true
+		}
+	}
+}
+
+// excuse reports whether the undo goes ahead in spite of an error.
+func (o Options) excuse(f finding.Finding) bool {
+	return o.Force || f.Excuse != "" || o.AllowDowngrade && f.Reason == rules.Downgrade
+}
+
+func hasFinding(in *report.Report, object report.Object, f finding.Finding) bool {
+	return slices.ContainsFunc(in.Objects, func(other report.Object) bool {
+		return other.Title() == object.Title() && slices.ContainsFunc(other.Findings, func(known finding.Finding) bool { return known.Reason == f.Reason })
+	})
+}
+
+func checkState(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, state func(*Plan) *unstructured.Unstructured) (*report.Report, error) {
+	var documents bytes.Buffer
+	for _, step := range steps {
+		// An edit by hand to what a topology maintains replaces no Machine, and check renders that owner itself.
+		if object := state(step).DeepCopy(); capi.KindOf(object) == nil || !capi.TopologyOwned(object) {
+			object.SetManagedFields(nil)
+			delete(object.Object, "status")
+			text, err := yaml.Marshal(object)
+			if err != nil {
+				return nil, err
+			}
+			fmt.Fprintf(&documents, "---\n%s", text)
+		}
+	}
+	if documents.Len() == 0 {
+		return &report.Report{}, nil
+	}
+	input, err := manifest.Read(manifest.Sources{Paths: []string{"-"}, Stdin: &documents})
+	if err != nil {
+		return nil, err
+	} else if input.Problems != nil {
+		return nil, errors.New(input.Problems[0].Message)
+	}
+	run := &check.Run{Client: memo.Client(c), Prober: prober, Replace: true, Progress: func(string, int, int) {}}
+	return run.Files(ctx, input), nil
+}

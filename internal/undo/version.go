@@ -1,0 +1,118 @@
+package undo
+
+import (
+	"context"
+	"fmt"
+	"strings"
+
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/version"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/timeline"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+const (
+	topologyVersion kinds.Path = "spec.topology.version"
+
+	noTopologyDowngrade = "Cluster API refuses to lower a topology's version, and its controller never lowers the control plane's. " +
+		"Mend the upgrade and go forward"
+)
+
+// versionChange is the change of a Kubernetes version that an undo would make, with all that decides whether it may.
+type versionChange struct {
+	kind          *kinds.Kind
+	present, then string
+	// allowed is --allow-downgrade.
+	allowed bool
+	// refusal is what the API server answered to a dry run of the change, or "" if it admitted it.
+	refusal string
+
+	// controlPlane is the version that a topology's control plane asks for, or "" if that is not known.
+	controlPlane string
+	// skipsVersionCheck says that a Cluster has the annotation that turns off Cluster API's check of its version.
+	skipsVersionCheck bool
+}
+
+// obstacle says why the version has to stay, or returns "". It offers --allow-downgrade only where Cluster API would go along.
+func (v versionChange) obstacle() string {
+	lowersTopology := v.kind.GroupVersionKind == capi.Cluster && isOlder(v.then, v.present)
+	const offer = " (--allow-downgrade restores it anyway)"
+	switch {
+	// Even if the webhook is told to admit it, the topology controller fails on a version below the control plane's.
+	case lowersTopology && (v.controlPlane == "" || isOlder(v.then, v.controlPlane)):
+		return noTopologyDowngrade
+	case lowersTopology && !v.skipsVersionCheck:
+		return fmt.Sprintf("Cluster API refuses to lower a topology's version, unless the Cluster has the annotation %s. "+
+			"The control plane is still at %s, so with that annotation the version can go back",
+			clusterv1.ClusterTopologyUnsafeUpdateVersionAnnotation, v.controlPlane)
+	case v.refusal != "":
+		return "the API server refuses that: " + v.refusal
+	case v.allowed:
+		return ""
+	case lowersTopology:
+		return "a topology's version goes down only on request" + offer
+	case isOlder(v.present, v.then):
+		return "an undo does not upgrade a control plane" + offer
+	case v.kind.Cloner == kinds.ByKubeadm:
+		return "kubeadm does not support a downgrade" + offer
+	default:
+		return "Kubernetes does not support a downgrade of a control plane" + offer
+	}
+}
+
+// isOlder compares as Cluster API's webhook does, without pre-releases. It is false for what is no version.
+func isOlder(a, b string) bool {
+	first, errFirst := version.ParseGeneric(a)
+	second, errSecond := version.ParseGeneric(b)
+	return errFirst == nil && errSecond == nil && first.LessThan(second)
+}
+
+// keepVersion reports whether the version at path has to stay, and if so notes why.
+func (p *planner) keepVersion(ctx context.Context, path kinds.Path, then string) bool {
+	present, why := capi.StringAt(p.owner, path), ""
+	switch {
+	case present == then:
+	case p.kind.GroupVersionKind == capi.Cluster, p.kind.Role == kinds.ControlPlane && !capi.TopologyOwned(p.owner):
+		why = p.askAboutVersion(ctx, path, then).obstacle()
+	case p.controlPlaneKeepsVersion:
+		why = "the control plane's version stays too"
+	}
+	if p.versionKept = why != ""; p.versionKept {
+		p.lose(fmt.Sprintf("the version stays at %s and does not go back to %s: %s", present, then, why))
+	}
+	return p.versionKept
+}
+
+func (p *planner) askAboutVersion(ctx context.Context, path kinds.Path, then string) versionChange {
+	v := versionChange{kind: p.kind, present: capi.StringAt(p.owner, path), then: then, allowed: p.AllowDowngrade}
+	if p.kind.GroupVersionKind == capi.Cluster {
+		_, v.skipsVersionCheck = p.owner.GetAnnotations()[clusterv1.ClusterTopologyUnsafeUpdateVersionAnnotation]
+		v.controlPlane = p.controlPlaneVersion(ctx)
+	}
+	changed := p.owner.DeepCopy()
+	_ = unstructured.SetNestedField(changed.Object, then, path.Names()...) // The present version is there.
+	err := p.client.Patch(ctx, changed, client.MergeFrom(p.owner), client.DryRunAll, client.FieldOwner(FieldManager))
+	// Our own webhook sees this one field without the rest of the undo, and a missing right says nothing of the version.
+	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
+		if cause, _ := preflight.Explain(err); cause != preflight.NoRights && !strings.Contains(err.Error(), deniedByUs) {
+			v.refusal = err.Error()
+		}
+	}
+	return v
+}
+
+// controlPlaneVersion is that of the Cluster's control plane, or "" if it cannot be read.
+func (p *planner) controlPlaneVersion(ctx context.Context) string {
+	ref, _ := kinds.Path("spec.controlPlaneRef").In(p.owner.Object).(map[string]any)
+	controlPlane, err := timeline.Get(ctx, p.client, p.owner.GetNamespace(), capi.RefIn(ref))
+	if err != nil {
+		return ""
+	}
+	return capi.StringAt(controlPlane, "spec.version")
+}
