@@ -55,7 +55,7 @@ func (g *guard) judgeClass(ctx context.Context, w write) (a answer, _ error) {
 		return a, err
 	}
 
-	ctx, cancel := context.WithTimeout(ctx, classTime)
+	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(classTime))
 	defer cancel()
 	effects := make([]classEffect, len(users))
 	// A failure ends the work: a patch that runs away for one Cluster would do so for the next.

@@ -27,6 +27,12 @@ const (
 	maxReview = 7 << 20
 )
 
+// Stretch multiplies the time limits of a review, so that a test's verdict does not depend on the machine's speed. Zero counts as 1.
+type Stretch int
+
+// Of returns a stretched limit.
+func (s Stretch) Of(limit time.Duration) time.Duration { return time.Duration(max(1, s)) * limit }
+
 // handler answers a request. An error allows the write, with a warning.
 type handler func(context.Context, admission.Request) (admission.Response, error)
 
@@ -37,6 +43,7 @@ type failOpen struct {
 	path    string
 	handle  handler
 	answers *prometheus.CounterVec
+	stretch Stretch
 }
 
 func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
@@ -98,7 +105,7 @@ func readReview(body io.Reader, ofDeletion bool) (r admission.Request, _ error) 
 }
 
 func (f *failOpen) run(ctx context.Context, r admission.Request) (response admission.Response, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, deadline)
+	ctx, cancel := context.WithTimeout(ctx, f.stretch.Of(deadline))
 	defer cancel()
 	err := recovering(func() (err error) {
 		response, err = f.handle(ctx, r)

@@ -74,7 +74,7 @@ func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
 // confirmedFindings asks the cache, and reads from the API server only if that finds something.
 // The answer warns of a rule for which either took too long. Written is nil for a deletion.
 func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) (_ []finding.Finding, a answer) {
-	searching, cancel := context.WithTimeout(ctx, rulesTime)
+	searching, cancel := context.WithTimeout(ctx, g.Stretch.Of(rulesTime))
 	defer cancel()
 	search := rules.Write(searching, g.Cache.Objects(g.Live), stored, written)
 	suspected := search.Findings
@@ -108,7 +108,7 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 	if _, moved := template.GetAnnotations()[deleteForMove]; moved {
 		return a.response(r), nil
 	}
-	ctx, cancel := context.WithTimeout(ctx, deletionTime)
+	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(deletionTime))
 	defer cancel()
 	labels, err := namespaceLabels(ctx, g.Cache, r.Namespace)
 	if w := (policy.Write{Object: template, NamespaceLabels: labels, ServerMode: policy.Mode(g.Mode)}); err == nil && w.Setting().Mode != policy.Off {

@@ -43,7 +43,7 @@ func (g *guard) judgeTemplate(ctx context.Context, w write) (a answer, _ error) 
 
 	// An owner may have come since the cache last heard.
 	if t.sawRefusal && !t.refuses() && t.untried == 0 {
-		listing, cancel := context.WithTimeout(ctx, maxListTime)
+		listing, cancel := context.WithTimeout(ctx, g.Stretch.Of(maxListTime))
 		defer cancel()
 		if owners, err = g.Live.OwnersOf(listing, namespace, ref); err != nil {
 			owners, _ = g.Cache.OwnersOf(ctx, namespace, ref) // It has just answered the same.

@@ -49,7 +49,7 @@ type ownerResult struct {
 }
 
 func (g *guard) newTemplateCheck(w write) *templateCheck {
-	return &templateCheck{guard: g, write: w, end: time.Now().Add(templateTime)}
+	return &templateCheck{guard: g, write: w, end: time.Now().Add(g.Stretch.Of(templateTime))}
 }
 
 func (t *templateCheck) refuses() bool {

@@ -42,7 +42,7 @@ func (g *guard) renderChange(ctx context.Context, previous *preflight.Topology, 
 	if c.after, err = g.Checker.RenderAll(ctx, next); err != nil || previous == nil {
 		return c, err
 	}
-	ctx, cancel := context.WithTimeout(ctx, maxOldRender)
+	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(maxOldRender))
 	defer cancel()
 	rendering, err := g.Checker.RenderAll(ctx, *previous)
 	c.before = policy.NewStoredTopology(previous.Cluster, rendering, err)

@@ -31,6 +31,8 @@ type Options struct {
 	GitOpsManagers []string
 	// KeepRevisions is the length of a history.
 	KeepRevisions int
+	// Stretch is for tests.
+	Stretch Stretch
 	// Self is what "kubectl capiguard doctor" is told.
 	Self ping.Server
 }
@@ -53,7 +55,7 @@ func Handlers(options Options) map[string]http.Handler {
 		"/consistency":              g.consistency,
 		deletionPath:                g.deletion,
 	} {
-		handlers[path] = &failOpen{path: path, handle: g.pingable(path, handle), answers: options.Metrics.Answers}
+		handlers[path] = &failOpen{path: path, handle: g.pingable(path, handle), answers: options.Metrics.Answers, stretch: options.Stretch}
 	}
 	return handlers
 }

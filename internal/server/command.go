@@ -34,6 +34,7 @@ type options struct {
 	certDir       string
 	issueCertFor  []string
 	shutdownDelay time.Duration
+	stretch       webhooks.Stretch
 
 	leaderElect    bool
 	leaseNamespace string
@@ -90,6 +91,8 @@ func (o *options) flags() cliflag.NamedFlagSets {
 	f.StringVar(&o.certDir, "webhook-cert-dir", "/etc/capiguard/tls", "Folder that holds tls.crt and tls.key. They are reloaded when they change.")
 	f.StringSliceVar(&o.issueCertFor, "issue-cert-for", nil, "For local runs: first write a self-signed certificate for these hosts into that folder.")
 	f.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "After SIGTERM, keep answering until no review has come for this long, or for four times as long at most.")
+	f.IntVar((*int)(&o.stretch), "stretch-deadlines", 1, "For tests: multiply the time limits of a check. Raise timeoutSeconds to match.")
+	f.Lookup("stretch-deadlines").Hidden = true
 
 	f = groups.FlagSet("cluster")
 	f.BoolVar(&o.leaderElect, "leader-elect", true, "Elect one replica to write conditions. Every replica serves admission.")

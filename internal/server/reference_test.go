@@ -15,6 +15,9 @@ import (
 func TestTheReferenceListsEveryFlagWithItsDefault(t *testing.T) {
 	defaults := map[string]string{}
 	server.NewCommand().Flags().VisitAll(func(flag *pflag.Flag) {
+		if flag.Hidden {
+			return
+		}
 		if defaults[flag.Name] = flag.DefValue; flag.DefValue == "[]" {
 			defaults[flag.Name] = ""
 		}

@@ -28,9 +28,13 @@ import (
 	"github.com/capiguard/capiguard/webhooks"
 )
 
-// admissionTimeout bounds a check that a write waits for. One in the background
-// gets twice that, so that it can confirm the denial of a slow webhook.
-const admissionTimeout = 3 * time.Second
+const (
+	// admissionTimeout bounds a check that a write waits for. One in the background
+	// gets twice that, so that it can confirm the denial of a slow webhook.
+	admissionTimeout = 3 * time.Second
+	// sharedReadTimeout outlasts any review.
+	sharedReadTimeout = 5 * time.Second
+)
 
 // run serves until a little after stop ends.
 func run(stop context.Context, o *options) error {
@@ -92,7 +96,7 @@ func requireClusterAPI(config *rest.Config) error {
 func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverClock *clock.Server, drain *drain, o *options) error {
 	// The reviews of a burst read the same few templates, Clusters and policies.
 	sharing := *mgr.GetHTTPClient()
-	sharing.Transport = share.Reads(sharing.Transport)
+	sharing.Transport = share.Reads(sharing.Transport, o.stretch.Of(sharedReadTimeout))
 	live, err := client.New(mgr.GetConfig(), client.Options{Scheme: mgr.GetScheme(), Mapper: mgr.GetRESTMapper(), HTTPClient: &sharing})
 	if err != nil {
 		return err
@@ -114,13 +118,13 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	checker := func(origin string, maxInFlight int, timeout time.Duration) *preflight.Checker {
 		return preflight.NewChecker(fleet.ProbeClient(live, raw, cache), preflight.Options{
 			Account: self.Status.UserInfo.Username, IgnoreDenialsFrom: o.ignoreDenialsFrom,
-			MaxInFlight: maxInFlight, Timeout: timeout, Observe: m.Observer(origin),
+			MaxInFlight: maxInFlight, Timeout: o.stretch.Of(timeout), Observe: m.Observer(origin),
 		})
 	}
 
 	for path, handler := range webhooks.Handlers(webhooks.Options{
 		Client: live, Cache: cache, Live: fleet.Live{Reader: live}, Checker: checker("admission", o.maxProbes, admissionTimeout), Metrics: m,
-		Mode: o.mode, GitOpsManagers: o.gitOpsManagers, KeepRevisions: o.keepRevisions,
+		Mode: o.mode, GitOpsManagers: o.gitOpsManagers, KeepRevisions: o.keepRevisions, Stretch: o.stretch,
 		Self: o.describe(self.Status.UserInfo),
 	}) {
 		mgr.GetWebhookServer().Register(path, drain.wrap(handler))

@@ -121,7 +121,7 @@ func TestTheWebhookAndCheckAgreeOnWhatExcusesEachKindOfWrite(t *testing.T) {
 	pausedDepot := topology().with(depot, evenTopology, pausedCluster).get(depot)
 	agree := func(object *unstructured.Unstructured, wantRefusal bool) {
 		t.Helper()
-		written := s.create(object.DeepCopy(), client.DryRunAll).inTime()
+		written := s.create(object.DeepCopy(), client.DryRunAll)
 		assert.Equal(t, wantRefusal, written.err != nil, "the webhook on %s: %s", capi.Title(object), written.told())
 		assert.Equal(t, !wantRefusal, s.isExcusedByCheck(object), "check on %s", capi.Title(object))
 	}

@@ -106,7 +106,7 @@ var disturbances = []disturbance{
 
 func TestChaos(t *testing.T) {
 	long(t)
-	c := &chaos{pair: alone(t).pair(), counts: map[string]int{}}
+	c := &chaos{pair: alone(t).withShippedDeadlines().pair(), counts: map[string]int{}}
 	var writers sync.WaitGroup
 	var done atomic.Bool
 	for i, kind := range []id{md, md, md, md, kcp, kcp} {

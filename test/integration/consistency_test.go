@@ -57,7 +57,7 @@ func TestARunawaySelectorIsRefusedUnlessExcused(t *testing.T) {
 	s.create(copyOf(md, "copy", runawaySelector, mode("warn")), client.DryRunAll).warned("SelectorRunaway: ", "Allowed because capiguard.io/preflight is warn")
 
 	set := copyOf(md, "bare", `kind: MachineSet`, strings.ReplaceAll(runawaySelector, "deployment-name", "set-name"))
-	assert.ErrorContains(t, s.create(set, client.DryRunAll).inTime().err, "SelectorRunaway: MachineSet bare")
+	assert.ErrorContains(t, s.create(set, client.DryRunAll).err, "SelectorRunaway: MachineSet bare")
 }
 
 func TestATopologyThatRendersARefusedObjectIsRefused(t *testing.T) {

@@ -61,7 +61,7 @@ func TestWithPreflightOffTheRealControllerIsDeniedForTheSameReason(t *testing.T)
 func TestARefusalReadsAsDocumented(t *testing.T) {
 	s := parallel(t)
 	s.given(shop().with(kcpTemplate, faults[1].patch).only(cluster, awsCluster, kcpTemplate))
-	assert.EqualError(t, s.create(shop().get(kcp)).inTime().err, `admission webhook "owners.preflight.capiguard.io" denied the request: `+
+	assert.EqualError(t, s.create(shop().get(kcp)).err, `admission webhook "owners.preflight.capiguard.io" denied the request: `+
 		"KubeadmControlPlane shop-cp could not create machines: the AWSMachine cloned from AWSMachineTemplate shop-cp is denied: "+
 		"spec.awsLaunchTemplate.rootVolume.throughput: throughput must be between 125 Mib/s and 2000 MiB/s "+
 		"(webhook validation.awsmachine.infrastructure.cluster.x-k8s.io). To apply it anyway, set the annotation capiguard.io/preflight: warn")

@@ -57,7 +57,6 @@ func (s *sandbox) golden(name string, aliases ...string) *transcript {
 func (tr *transcript) plugin(line string) run {
 	tr.s.t.Helper()
 	r := tr.s.plugin(line)
-	postponeIfTimedOut(tr.s.t, r.stdout+r.stderr)
 	fmt.Fprintf(&tr.text, "$ kubectl capiguard %s\n%s", line, r.stdout)
 	for line := range strings.Lines(r.stderr) {
 		tr.text.WriteString("! " + line)

@@ -57,11 +57,11 @@ func runInLab(m *testing.M, dir string) (err error) {
 		}
 	}
 	ctx := context.Background()
-	if env, err = lab.Start(ctx, lab.Options{Dir: dir, Race: raced, Progress: os.Stderr}); err != nil {
+	if env, err = lab.Start(ctx, lab.Options{Dir: dir, Race: raced, Stretch: stretch, Progress: os.Stderr}); err != nil {
 		return err
 	}
-	if err = installHouseRules(ctx); err == nil {
-		err = runTests(m)
+	if err = installHouseRules(ctx); err == nil && m.Run() != 0 {
+		err = errors.New("tests failed")
 	}
 	return errors.Join(err, env.Stop(), checkServerLogs(dir))
 }

@@ -31,7 +31,7 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 	s.given(topology().without(depot))
 	s.edit(class, `spec: {controlPlane: {metadata: {labels: {a: b}}}}`).allowed()
 
-	target := must(lab.Start(t.Context(), lab.Options{Dir: t.TempDir(), Race: raced, Progress: io.Discard}))
+	target := must(lab.Start(t.Context(), lab.Options{Dir: t.TempDir(), Race: raced, Stretch: stretch, Progress: io.Discard}))
 	t.Cleanup(func() { assert.NoError(t, target.Stop()) })
 	for _, policy := range example("policies.yaml") {
 		require.NoError(t, target.Client.Create(t.Context(), policy))

@@ -150,7 +150,9 @@ func TestTheModeComesFromTheObjectThenItsNamespace(t *testing.T) {
 	try(mode("off")).silent()
 	misspelt := try(mode("wran"))
 	misspelt.refused()
-	assert.Equal(t, []string{`capiguard: capiguard.io/preflight on MachineDeployment shop-workers is ignored: "wran" is not enforce, warn or off`}, misspelt.inTime().warnings)
+	assert.Equal(t, []string{
+		`capiguard: capiguard.io/preflight on MachineDeployment shop-workers is ignored: "wran" is not enforce, warn or off`,
+	}, misspelt.warnings)
 
 	s.label("capiguard.io/preflight", "warn")
 	try().warned("is warn on the namespace " + s.ns)

@@ -63,6 +63,7 @@ func TestARunawayClassIsStoppedAndTheServerComesBackToRest(t *testing.T) {
 	}
 	inUse := alone(t).givenClass(topology().get(class))
 	inUse.create(topology().with(depot, pausedCluster).get(depot)).allowed()
+	inUse.withShippedDeadlines()
 	_, memoryBefore := usageOf(t, env.Server.PID())
 
 	for _, r := range runaways {

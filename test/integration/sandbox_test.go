@@ -196,16 +196,8 @@ func (o *outcome) allowed() *unstructured.Unstructured {
 	return o.object
 }
 
-// inTime goes before any assertion on the verdict. See postponeIfTimedOut.
-func (o *outcome) inTime(expected ...string) *outcome {
-	o.t.Helper()
-	postponeIfTimedOut(o.t, fmt.Sprint(o.err, o.warnings), expected...)
-	return o
-}
-
 func (o *outcome) silent() *unstructured.Unstructured {
 	o.t.Helper()
-	o.inTime()
 	require.NoError(o.t, o.err)
 	assert.Empty(o.t, o.warnings)
 	return o.object
@@ -213,14 +205,12 @@ func (o *outcome) silent() *unstructured.Unstructured {
 
 func (o *outcome) warned(words ...string) {
 	o.t.Helper()
-	o.inTime(words...)
 	require.NoError(o.t, o.err)
 	assertHolds(o.t, strings.Join(o.warnings, "\n"), append(words, "capiguard: ")...)
 }
 
 func (o *outcome) refused(words ...string) {
 	o.t.Helper()
-	o.inTime(words...)
 	var status *apierrors.StatusError
 	require.ErrorAs(o.t, o.err, &status, "warnings: %v", o.warnings)
 	assert.EqualValues(o.t, http.StatusForbidden, status.ErrStatus.Code)
@@ -280,7 +270,6 @@ func (v verbatim) String() string { return string(v) }
 // exits checks the exit code, and that the output holds words.
 func (r run) exits(code int, words ...string) run {
 	r.t.Helper()
-	postponeIfTimedOut(r.t, r.stdout+r.stderr, words...)
 	require.Equal(r.t, code, r.code, "stdout:\n%s\nstderr:\n%s", r.stdout, r.stderr)
 	assertHolds(r.t, r.stdout+r.stderr, words...)
 	return r

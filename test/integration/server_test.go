@@ -151,11 +151,11 @@ func TestEveryWebhookFailsOpenAndLeavesSubresourcesAlone(t *testing.T) {
 		require.NotEmpty(t, configuration.Webhooks)
 		for _, webhook := range configuration.Webhooks {
 			assert.Equal(t, admissionv1.Ignore, *webhook.FailurePolicy, webhook.Name)
-			assert.LessOrEqual(t, *webhook.TimeoutSeconds, int32(5), webhook.Name)
+			assert.LessOrEqual(t, *webhook.TimeoutSeconds, int32(5*stretch), webhook.Name)
 			for _, rule := range webhook.Rules {
 				if webhook.Name == "deletions.consistency.capiguard.io" {
 					assert.Equal(t, []admissionv1.OperationType{admissionv1.Delete}, rule.Operations)
-					assert.EqualValues(t, 1, *webhook.TimeoutSeconds)
+					assert.EqualValues(t, 1*stretch, *webhook.TimeoutSeconds)
 				} else {
 					assert.ElementsMatch(t, []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}, rule.Operations, webhook.Name)
 				}

@@ -103,6 +103,6 @@ func TestATemplateInAnOlderVersionIsJudgedToo(t *testing.T) {
 	old := shop().with(configTemplate, `{apiVersion: bootstrap.cluster.x-k8s.io/v1beta1,
 		spec: {template: {spec: {joinConfiguration: {nodeRegistration: {kubeletExtraArgs: {cloud-provider: external}}}}}}}`)
 	s.create(old.with(configTemplate, badUser).get(configTemplate)).refused("must be ssh-ed25519 keys")
-	assert.NotContains(t, fmt.Sprint(s.create(old.get(configTemplate)).inTime().warnings), "capiguard")
+	assert.NotContains(t, fmt.Sprint(s.create(old.get(configTemplate)).warnings), "capiguard")
 	s.await(md, admissible, "True", "Admitted")
 }

@@ -160,7 +160,7 @@ func TestWhatWeRenderIsWhatTheTopologyControllerCreates(t *testing.T) {
 }
 
 func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
-	s := parallel(t).givenClass(topology().get(class))
+	s := alone(t).givenClass(topology().get(class))
 	for name, value := range map[string]int{"depot": 250, "fast": 1500, "faster": 1800} {
 		s.create(patched(topology().get(depot), throughput(value), pausedCluster, "metadata: {name: "+name+"}")).silent()
 	}
@@ -177,7 +177,7 @@ func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
 	s.editClass(doubled, client.DryRunAll).warned("of its 3 Clusters could be checked: ", "failed to get the quota")
 	failing.lift()
 
-	s.webhook(hook{resources: "awsmachines", handle: func(ctx context.Context, r admission.Request) admission.Response {
+	s.withShippedDeadlines().webhook(hook{resources: "awsmachines", handle: func(ctx context.Context, r admission.Request) admission.Response {
 		if objectIn(r).GetLabels()[clusterv1.ClusterNameLabel] == "faster" {
 			<-ctx.Done()
 		}
@@ -205,7 +205,7 @@ func TestAClassWithExternalPatchesIsSilentAtAdmissionAndExplainedByCheck(t *test
 // noWordFromUs is silent for a write that Cluster API itself warns about.
 func (o *outcome) noWordFromUs() {
 	o.t.Helper()
-	require.NoError(o.t, o.inTime().err)
+	require.NoError(o.t, o.err)
 	assert.NotContains(o.t, fmt.Sprint(o.warnings), "capiguard")
 }
 

@@ -90,7 +90,7 @@ func TestAWebhookThatNamesNoFieldCountsOnlyOnceTheClusterIsThere(t *testing.T) {
 }
 
 func TestAWebhookThatStallsGetsAnAnswerOfUncheckedBeforeTheAPIServerGivesUpOnUs(t *testing.T) {
-	s := parallel(t)
+	s := alone(t).withShippedDeadlines()
 	s.given(shop().only(mdTemplate, configTemplate))
 	s.webhook(hook{resources: "awsmachines", mutating: true, handle: func(ctx context.Context, _ admission.Request) admission.Response {
 		select {
@@ -157,7 +157,7 @@ func TestTheServersFlagsSetTheDefaults(t *testing.T) {
 }
 
 func TestAProviderThatHangsDoesNotStarveAPatchOfABusyObject(t *testing.T) {
-	s := parallel(t)
+	s := alone(t).withShippedDeadlines()
 	s.given(workers())
 	s.webhook(hook{resources: "awsmachines", handle: func(ctx context.Context, _ admission.Request) admission.Response {
 		<-ctx.Done()

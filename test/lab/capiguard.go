@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"fmt"
 	"net/http"
 	"path/filepath"
 	"time"
@@ -51,8 +52,18 @@ func (l *Lab) InstallConfig(ctx context.Context, dir string, port proc.Port) err
 	if err != nil {
 		return err
 	}
+	for _, object := range objects {
+		hooks, _ := object.Object["webhooks"].([]any)
+		for _, hook := range hooks {
+			fields := hook.(map[string]any)
+			fields["timeoutSeconds"] = fields["timeoutSeconds"].(int64) * int64(l.Stretch)
+		}
+	}
 	return l.install(ctx, objects, port)
 }
+
+// StretchFlag gives our server the deadlines that fit what InstallConfig installs.
+func (l *Lab) StretchFlag() string { return fmt.Sprint("--stretch-deadlines=", l.Stretch) }
 
 // AccountKubeconfig writes a kubeconfig for a service account, and returns its path.
 func (l *Lab) AccountKubeconfig(ctx context.Context, namespace, name string) (string, error) {
@@ -96,6 +107,7 @@ func (l *Lab) NewReplica(name string, flags ...string) (*Replica, error) {
 		"--health-addr=" + r.Health.Address(),
 		"--diagnostics-address=" + r.Metrics.Address(),
 		"--shutdown-delay=0s",
+		l.StretchFlag(),
 	}, flags...)...)
 	return r, nil
 }

@@ -35,6 +35,8 @@ type Options struct {
 	Dir string
 	// Race names those of our programs to build with the race detector: "webhook", "kubectl-capiguard".
 	Race []string
+	// Stretch multiplies capiguard's deadlines, and the timeouts of its webhooks. It is at most 6. Zero leaves them as shipped.
+	Stretch int
 	// Progress gets a line for each step.
 	Progress io.Writer
 }
@@ -52,6 +54,8 @@ type Lab struct {
 	Server *Replica
 	// WebhookPorts are where the providers' webhooks listen, by process name.
 	WebhookPorts map[string]proc.Port
+	// Stretch is what NewReplica and InstallConfig multiply the shipped deadlines by.
+	Stretch int
 
 	dir     string
 	builder *builder
@@ -74,6 +78,7 @@ func Start(ctx context.Context, options Options) (*Lab, error) {
 		return nil, err
 	}
 	l := &Lab{Root: b.root, WebhookPorts: map[string]proc.Port{}, dir: options.Dir, builder: b, stopBackground: func() {}}
+	l.Stretch = max(1, options.Stretch)
 	all := providers()
 	if err := l.build(ctx, all, options.Race); err != nil {
 		return nil, err

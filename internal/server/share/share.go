@@ -13,22 +13,23 @@ import (
 	"golang.org/x/sync/singleflight"
 )
 
-const (
-	// maxWait keeps a request that hangs from holding up the next.
-	maxWait = 100 * time.Millisecond
-	// timeout outlasts any review. The request is everyone's, so no one caller's deadline may end it.
-	timeout = 5 * time.Second
-)
+// maxWait keeps a request that hangs from holding up the next.
+const maxWait = 100 * time.Millisecond
 
 // Reads wraps the transport of a client that always asks as the same user.
 //
 // A read goes out at once, unless the same one is on its way. That one may
 // have been answered already, so the read waits for it to end, and then goes
 // out together with all that have come meanwhile.
-func Reads(next http.RoundTripper) http.RoundTripper { return &reads{next: next} }
+//
+// The request is everyone's, so no one caller's deadline ends it. The timeout does.
+func Reads(next http.RoundTripper, timeout time.Duration) http.RoundTripper {
+	return &reads{next: next, timeout: timeout}
+}
 
 type reads struct {
-	next http.RoundTripper
+	next    http.RoundTripper
+	timeout time.Duration
 	// waiting holds the reads that are yet to be sent.
 	waiting singleflight.Group
 	// sent holds, for each read on its way, a channel that is closed when it ends.
@@ -73,7 +74,7 @@ func (r *reads) send(key string, request *http.Request) (*answer, error) {
 	// Whoever comes after this line needs a later answer.
 	r.waiting.Forget(key)
 
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(request.Context()), timeout)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(request.Context()), r.timeout)
 	defer cancel()
 	response, err := r.next.RoundTrip(request.WithContext(ctx))
 	if err != nil {

@@ -10,6 +10,7 @@ import (
 	"sync/atomic"
 	"testing"
 	"testing/synctest"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -40,7 +41,7 @@ func (s *server) RoundTrip(request *http.Request) (*http.Response, error) {
 
 func start() (*server, http.RoundTripper) {
 	s := &server{released: make(chan struct{})}
-	return s, share.Reads(s)
+	return s, share.Reads(s, 5*time.Second)
 }
 
 func get(ctx context.Context) *http.Request {
