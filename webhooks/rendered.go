@@ -4,9 +4,6 @@ import (
 	"context"
 	"fmt"
 
-	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -18,8 +15,7 @@ func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excu
 		return a
 	}
 	try := func(object preflight.Rendered) preflight.Finding {
-		// Our own webhooks let this field manager's dry runs by.
-		finding, _ := g.Checker.Try(ctx, client.WithFieldOwner(g.Client, policy.CheckManager), preflight.Write{Object: object.Unstructured, Cluster: w.Cluster})
+		finding, _ := g.Checker.Try(ctx, g.Client, preflight.Write{Object: object.Unstructured, Cluster: w.Cluster})
 		return finding
 	}
 	changed := c.after.Changed(c.before.Rendering)

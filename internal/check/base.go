@@ -32,6 +32,14 @@ func (r *Run) byKey(list []*manifest.Document) documents {
 	return indexed
 }
 
+// baseOf returns a manifest as it was before the change, in the same API version, or nil.
+func (r *Run) baseOf(file *unstructured.Unstructured) *unstructured.Unstructured {
+	if old := r.base[r.keyOf(file)]; len(old) > 0 && old[0].Object.GroupVersionKind() == file.GroupVersionKind() {
+		return old[0].Object
+	}
+	return nil
+}
+
 // narrow returns the part of the input that its change from the base reaches,
 // with what the change deletes, and sets r.Reach. It tells leftOut of the rest.
 func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOut *report.Report) *manifest.Input {
@@ -39,6 +47,7 @@ func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOu
 	if !anyOf(now, inClusterAPI) && !anyOf(before, inClusterAPI) {
 		return in // The paths are wrong, which must not pass for a change that reaches nothing.
 	}
+	r.base = before
 	narrowed := &manifest.Input{}
 	changed := sets.New[graph.Key]()
 	for key, written := range now {

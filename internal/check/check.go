@@ -38,6 +38,8 @@ type Run struct {
 	Ignore []string
 	// Reach limits which live objects the input draws into the check.
 	Reach Reach
+	// base is the input before the change, if that is known.
+	base documents
 	// Progress is told when a stage starts, and of each step in it.
 	Progress func(stage string, done, total int)
 }
@@ -135,9 +137,17 @@ func (w *world) dryRunInput(ctx context.Context) {
 			}
 		}
 	}
-	w.each("dry-running the input", len(judged), func(i int) {
-		in, n := judged[i], w.namespace(judged[i].GetNamespace())
-		in.versions = n.versionsOf(ctx, in.Unstructured)
+	each := func(stage string, do func(*namespace, *inputObject)) {
+		w.each(stage, len(judged), func(i int) { do(w.namespace(judged[i].GetNamespace()), judged[i]) })
+		for _, n := range w.busy {
+			n.indexClusters()
+		}
+	}
+	each("reading live objects", func(n *namespace, in *inputObject) {
+		n.prepare(ctx, in)
+		in.estimate = in.after
+	})
+	each("dry-running the input", func(n *namespace, in *inputObject) {
 		n.dryRun(ctx, in)
 		n.tryRecreation(ctx, in)
 	})

@@ -8,13 +8,14 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/apply"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
@@ -22,86 +23,82 @@ import (
 
 var admitted = preflight.Finding{Verdict: preflight.Admitted}
 
-// dryRun sends an object of the input as an apply would, and keeps the answer.
-func (n *namespace) dryRun(ctx context.Context, in *inputObject) {
-	var stored *unstructured.Unstructured
-	in.answer, stored = n.tryInput(ctx, in)
-	// An owner's plan must not depend on the caller's rights, so it keeps the defaults that we can work out.
-	if isOwner(in.Unstructured) || in.GroupVersionKind() == capi.Cluster || in.after.Object["spec"] == nil {
+// prepare reads the live object that one of the input stands for, and estimates what its applier makes of that.
+func (n *namespace) prepare(ctx context.Context, in *inputObject) {
+	if in.versions = n.read(ctx, in.Unstructured); in.before == nil {
 		return
 	}
-	if stored != nil && stored.GroupVersionKind() == in.GroupVersionKind() {
-		in.after.Object["spec"] = stored.Object["spec"]
-	} else if in.before != nil && !specDiffers(in.after, in.before) {
-		in.after.Object["spec"] = in.before.Object["spec"]
-	}
-}
-
-func (n *namespace) tryInput(ctx context.Context, in *inputObject) (preflight.Finding, *unstructured.Unstructured) {
-	if in.readErr != nil {
-		return failed(in.readErr), nil
-	}
-	creation, via := n.creationOf(in), n.withInputValidators(n.writer(), in)
-	if in.before == nil {
-		return n.try(ctx, via, creation)
-	}
-	if sameContent(in.after, in.before) && !hasUnknownFields(ctx, creation.Object, in.after) {
-		return admitted, nil
-	}
-	live := in.before
-	if sent := creation.Object; sent.GroupVersionKind() != live.GroupVersionKind() {
-		live = capi.New(sent.GroupVersionKind())
-		if err := n.Client.Get(ctx, client.ObjectKeyFromObject(sent), live); err != nil {
-			return failed(err), nil
+	// An applier writes in the API version of its file.
+	file, live := in.document.Object, in.before
+	if file.GroupVersionKind() != live.GroupVersionKind() {
+		live = capi.New(file.GroupVersionKind())
+		if err := n.Client.Get(ctx, client.ObjectKeyFromObject(in.before), live); err != nil {
+			in.before, in.readErr, in.answer = nil, err, failed(err)
+			return
 		}
 	}
-	next := n.applied(ctx, asWritten(creation.Object), live)
-	restoreFields(next.Object, asWritten(creation.Object).Object)
-	return n.try(ctx, via, updateOf(creation, live, next))
+	if n.Replace {
+		in.update = apply.Replacing(file, live)
+	} else {
+		in.update = apply.AsBefore(file, live, n.baseOf(file))
+	}
+	in.skippedBecause = in.update.SkippedBecause
+	in.change(ctx, live, in.update.Estimate)
 }
 
-func (n *namespace) creationOf(in *inputObject) preflight.Write {
-	creation := preflight.Write{Object: asSent(in.document.Object, n.name)}
+// dryRun sends an object of the input as its applier would, and keeps what would be stored.
+func (n *namespace) dryRun(ctx context.Context, in *inputObject) {
+	switch send := n.senderOf(ctx, in); {
+	case in.isNew():
+		in.create(ctx, apply.Sendable(in.document.Object, n.name), send)
+	case in.before != nil:
+		n.keep(ctx, &in.versions, in.update.Try(send))
+	}
+}
+
+// create dry-runs the creation of an object, and keeps what would be stored.
+func (v *versions) create(ctx context.Context, object *unstructured.Unstructured, send apply.DryRun) {
+	var stored *unstructured.Unstructured
+	if v.answer, stored = send(preflight.Write{Object: object}); stored == nil {
+		return
+	}
+	if converted, err := convert.To(ctx, stored, v.after.GroupVersionKind().Version); err == nil {
+		converted.SetNamespace(v.after.GetNamespace()) // It may have been tried in a stand-in.
+		v.after = apply.Content(converted)
+	}
+}
+
+// keep takes in the outcome of an update.
+func (n *namespace) keep(ctx context.Context, v *versions, outcome apply.Outcome) {
+	// What a controller has written since the object was read is in the answer, and is no part of the change.
+	if version := outcome.To.GetResourceVersion(); version != "" && version != v.before.GetResourceVersion() {
+		if newer, err := n.Prober.Reread(ctx, outcome.To); err == nil && outcome.From.GetResourceVersion() == "" {
+			outcome.From = newer
+		}
+	}
+	v.answer, v.isEstimate = outcome.Answer, outcome.IsEstimate
+	v.change(ctx, outcome.From, outcome.To)
+	n.addSources(v.after)
+}
+
+func (n *namespace) senderOf(ctx context.Context, in *inputObject) apply.DryRun {
+	var cluster *clusterv1.Cluster
 	if isOwner(in.Unstructured) {
-		creation.Cluster = n.after.ClusterOf(in.after)
+		cluster = n.after.ClusterOf(in.after)
 	}
-	return creation
+	return n.sender(ctx, n.withInputValidators(n.Client, in), cluster)
 }
 
-// restoreFields lays a manifest over the result of its apply. A merge in another API version loses the unknown fields.
-func restoreFields(merged, written map[string]any) {
-	for name, value := range written {
-		into, intoIsObject := merged[name].(map[string]any)
-		if members, isObject := value.(map[string]any); isObject && intoIsObject {
-			restoreFields(into, members)
-		} else {
-			merged[name] = value
+// sender dry-runs the writes of an object, in the stand-in namespace if need be. Cluster is the object's, or nil.
+func (n *namespace) sender(ctx context.Context, via client.Writer, cluster *clusterv1.Cluster) apply.DryRun {
+	return func(write preflight.Write) (preflight.Finding, *unstructured.Unstructured) {
+		if write.Cluster = cluster; write.Old == nil {
+			write.Object = write.Object.DeepCopy()
+			write.Object.SetNamespace(n.probeIn)
 		}
+		answer, stored := n.Prober.TryWrite(ctx, via, write, n.anySubject())
+		return n.doubtInStandIn(answer), stored
 	}
-}
-
-// updateOf turns a creation into the update that leads from live to next.
-func updateOf(creation preflight.Write, live, next *unstructured.Unstructured) preflight.Write {
-	update := preflight.Write{Object: creation.Object.DeepCopy(), Old: asWritten(live), Cluster: creation.Cluster}
-	update.Object.SetLabels(next.GetLabels())
-	update.Object.SetAnnotations(next.GetAnnotations())
-	if spec := next.Object["spec"]; spec != nil {
-		update.Object.Object["spec"] = spec
-	}
-	return update
-}
-
-// writer dry-runs under the field manager that capiguard's webhooks let by.
-func (w *world) writer() client.Writer { return client.WithFieldOwner(w.Client, policy.CheckManager) }
-
-// try dry-runs a write, in the stand-in namespace if need be.
-func (n *namespace) try(ctx context.Context, via client.Writer, write preflight.Write) (preflight.Finding, *unstructured.Unstructured) {
-	if write.Old == nil {
-		write.Object = write.Object.DeepCopy()
-		write.Object.SetNamespace(n.probeIn)
-	}
-	answer, stored := n.Prober.TryWrite(ctx, via, write, n.anySubject())
-	return n.doubtInStandIn(answer), stored
 }
 
 // anySubject is an owner of the namespace, or a template in the input. It is nil if there is none.
@@ -126,30 +123,9 @@ func failed(err error) preflight.Finding {
 	return preflight.Finding{Verdict: preflight.Unchecked, Cause: cause, Detail: why}
 }
 
-// asSent is a document without what the API server and the controllers keep. Unlike asWritten, it has the unknown fields.
-func asSent(document *unstructured.Unstructured, namespace string) *unstructured.Unstructured {
-	sent := document.DeepCopy()
-	sent.SetNamespace(namespace)
-	delete(sent.Object, "status")
-	for _, field := range []string{
-		"creationTimestamp", "deletionGracePeriodSeconds", "deletionTimestamp", "finalizers", "generateName",
-		"generation", "managedFields", "ownerReferences", "resourceVersion", "selfLink", "uid",
-	} {
-		unstructured.RemoveNestedField(sent.Object, "metadata", field)
-	}
-	dropNulls(sent.Object)
-	return sent
-}
-
-// hasUnknownFields reports whether reading and merging a document lost something, which the API server would refuse.
-func hasUnknownFields(ctx context.Context, sent, read *unstructured.Unstructured) bool {
-	back, err := convert.To(ctx, read, sent.GroupVersionKind().Version)
-	return err != nil || !holds(back.Object, sent.Object)
-}
-
 // noteAnswer adds to a row what the dry run of its object showed. Silencer is the object whose annotation can silence Rejected.
-func (n *namespace) noteAnswer(ctx context.Context, r *row, answer preflight.Finding, v versions, silencer metav1.Object) {
-	what := "it"
+func (n *namespace) noteAnswer(ctx context.Context, r *row, v versions, silencer metav1.Object) {
+	answer, what := v.answer, "it"
 	if r.rendered != nil {
 		what = "its " + r.key.Kind
 	}

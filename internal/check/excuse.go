@@ -80,7 +80,7 @@ func (t *topology) excuseOfRendered(ctx context.Context, object preflight.Render
 		return ""
 	}
 	try := func(old preflight.Rendered) preflight.Finding {
-		found, _ := t.try(ctx, t.writer(), preflight.Write{Object: old.Unstructured, Cluster: t.cluster})
+		found, _ := t.sender(ctx, t.Client, t.cluster)(preflight.Write{Object: old.Unstructured})
 		return found
 	}
 	return t.storedTopology(ctx).DecideObject(object, answer, t.excuseOfWrite(ctx, t.anySubject()), try).Excuse

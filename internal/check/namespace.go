@@ -93,9 +93,8 @@ func (n *namespace) load(ctx context.Context) {
 	} else if len(n.input) > 0 {
 		n.chooseStandIn(ctx)
 	}
-
-	n.clusters = map[string]*clusterv1.Cluster{}
 	var liveClusters []*clusterv1.Cluster
+	n.clusters = map[string]*clusterv1.Cluster{}
 	for name, object := range n.liveClusters {
 		if cluster := typedCluster(object); cluster != nil {
 			if liveClusters = append(liveClusters, cluster); !n.deletes(capi.ClusterRef(name)) {
@@ -103,16 +102,27 @@ func (n *namespace) load(ctx context.Context) {
 			}
 		}
 	}
+	n.before = fleet.NewSnapshot(liveClusters, slices.Collect(maps.Values(n.liveOwners)))
+	n.indexClusters()
+}
+
+// indexClusters takes in the Clusters of the input, as far as it is known by now what they will be.
+func (n *namespace) indexClusters() {
 	for ref, in := range n.input {
-		if ref == capi.ClusterRef(ref.Name) {
-			n.clusters[ref.Name] = typedCluster(n.versionsOf(ctx, in.Unstructured).after)
+		if ref != capi.ClusterRef(ref.Name) || in.after == nil {
+			continue
 		}
+		cluster := typedCluster(in.after)
+		// The dry run has defaulted the variables by the live class. The rendering does so by that of the input.
+		if class := n.inputClass(cluster); class != nil && (class.before == nil || isOutOfSync(class.versions)) {
+			cluster.Spec.Topology.Variables = typedCluster(in.estimate).Spec.Topology.Variables
+		}
+		n.clusters[ref.Name] = cluster
 	}
 	n.infrastructure = sets.New[capi.Ref]()
 	for _, cluster := range n.clusters {
 		n.infrastructure.Insert(cluster.Spec.InfrastructureRef)
 	}
-	n.before = fleet.NewSnapshot(liveClusters, slices.Collect(maps.Values(n.liveOwners)))
 	n.after = fleet.NewSnapshot(slices.Collect(maps.Values(n.clusters)), nil)
 }
 

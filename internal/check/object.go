@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"maps"
 	"reflect"
 	"slices"
 	"strings"
@@ -15,6 +14,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/validation"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/capiguard/capiguard/internal/apply"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/finding"
@@ -29,9 +29,11 @@ type inputObject struct {
 	*unstructured.Unstructured
 	document *manifest.Document
 
-	// These are set for an object that is judged. Answer is that of its dry run.
+	// These are set for an object that is judged. Update is only for one that is live.
 	versions
-	answer preflight.Finding
+	update apply.Update
+	// estimate is what after was before the dry run.
+	estimate *unstructured.Unstructured
 	// recreatedBecause says why its applier deletes it and creates it again, or is "".
 	recreatedBecause string
 }
@@ -46,7 +48,7 @@ func (in *inputObject) location() *finding.Location {
 
 // add takes in a document of the input.
 func (w *world) add(ctx context.Context, document *manifest.Document) {
-	in := &inputObject{Unstructured: asWritten(document.Object), document: document}
+	in := &inputObject{Unstructured: apply.Content(document.Object), document: document}
 	if in.GroupVersionKind().GroupKind() == capi.Namespace.GroupKind() {
 		w.namespace(in.GetName()).namespaceObject = in
 		return
@@ -72,7 +74,7 @@ func (w *world) add(ctx context.Context, document *manifest.Document) {
 
 // addDeleted takes in a document that the input no longer has. Only its name matters.
 func (w *world) addDeleted(document *manifest.Document) {
-	in := &inputObject{Unstructured: asWritten(document.Object), document: document}
+	in := &inputObject{Unstructured: apply.Content(document.Object), document: document}
 	if in.GroupVersionKind().GroupKind() == capi.Namespace.GroupKind() {
 		w.namespace(in.GetName()).deletedNamespace = in
 		return
@@ -118,36 +120,6 @@ func inClusterAPIGroup(in *inputObject) bool {
 	return strings.HasSuffix(group, clusterv1.GroupVersion.Group) && !strings.HasPrefix(group, "clusterctl.")
 }
 
-// asWritten leaves out what "kubectl get" adds to an object.
-func asWritten(object *unstructured.Unstructured) *unstructured.Unstructured {
-	written := capi.New(object.GroupVersionKind())
-	metadata := map[string]any{}
-	for _, field := range []string{"name", "namespace", "labels", "annotations"} {
-		if value, _, _ := unstructured.NestedFieldNoCopy(object.Object, "metadata", field); value != nil {
-			metadata[field] = value
-		}
-	}
-	written.Object["metadata"] = metadata
-	if spec, ok := object.Object["spec"]; ok {
-		written.Object["spec"] = spec
-	}
-	written = written.DeepCopy()
-	dropNulls(written.Object)
-	return written
-}
-
-// dropNulls does as the API server does with "labels:" and nothing after it.
-func dropNulls(value any) {
-	switch value := value.(type) {
-	case map[string]any:
-		maps.DeleteFunc(value, func(_ string, member any) bool { dropNulls(member); return member == nil })
-	case []any:
-		for _, item := range value {
-			dropNulls(item)
-		}
-	}
-}
-
 // normalise gives an object its namespace and version, or says what is wrong with it, and in which field.
 func (w *world) normalise(ctx context.Context, in *inputObject) (path, problem string) {
 	kind := in.GroupVersionKind().GroupKind()
@@ -178,6 +150,6 @@ func (w *world) normalise(ctx context.Context, in *inputObject) (path, problem s
 	if err != nil {
 		return "", err.Error()
 	}
-	in.Unstructured = asWritten(converted)
+	in.Unstructured = apply.Content(converted)
 	return "", ""
 }

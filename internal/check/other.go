@@ -34,7 +34,7 @@ func (n *namespace) objectJob(in *inputObject, unused bool) job {
 		}
 		// The rendering reports the variables, under a reason of their own.
 		if !strings.Contains(in.answer.Detail, "(webhook default.cluster.cluster.x-k8s.io)") || !n.hasInvalidVariables(ctx, in) {
-			n.noteAnswer(ctx, r, in.answer, in.versions, in.after)
+			n.noteAnswer(ctx, r, in.versions, in.after)
 		}
 		if kind := in.GroupVersionKind(); kind == capi.MachinePool || kinds.Of(kind) != nil {
 			n.skip(report.SkippedClones, capi.Title(in.Unstructured))
@@ -60,7 +60,7 @@ func changeOf(v versions) *report.Change {
 	if len(values) == 0 {
 		return nil
 	}
-	return &report.Change{Effect: report.InPlace, Fields: fieldsOf(values), Values: values}
+	return &report.Change{Effect: report.InPlace, Fields: fieldsOf(values), Values: values, Estimated: v.isEstimate}
 }
 
 func (n *namespace) comesWithCluster(in *inputObject) bool {

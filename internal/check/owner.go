@@ -23,10 +23,6 @@ func (n *namespace) ownerJob(in *inputObject, live *unstructured.Unstructured) j
 			owner = in.after
 		}
 		r := newRow(owner, in)
-		if in != nil && in.defaultsErr != nil {
-			r.add(finding.Finding{Severity: finding.Invalid, Reason: "Unreadable", Message: in.defaultsErr.Error(), Location: r.Location})
-			return []*row{r}
-		}
 		subject := preflight.Subject{Owner: owner, Cluster: n.after.ClusterOf(owner)}
 		if subject.Cluster != nil {
 			r.Cluster = subject.Cluster.Name
@@ -48,7 +44,7 @@ func (n *namespace) ownerJob(in *inputObject, live *unstructured.Unstructured) j
 			return []*row{r}
 		}
 		r.after = owner
-		n.noteAnswer(ctx, r, in.answer, in.versions, owner)
+		n.noteAnswer(ctx, r, in.versions, owner)
 		n.preview(ctx, r, in.Unstructured, in.versions, subject.Cluster)
 		if r.Change.Rolls() {
 			r.Change.Values = slices.Concat(r.Change.Values,

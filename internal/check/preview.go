@@ -33,6 +33,7 @@ func (n *namespace) preview(ctx context.Context, r *row, written *unstructured.U
 	if r.Change == nil {
 		return
 	}
+	r.Change.Estimated, r.Change.SkippedBecause = v.isEstimate, v.skippedBecause
 	r.Change.PausedBy = pausedBy(r.Change, v.after, cluster)
 	if scale := r.Change.Scale; scale != nil && capi.KindOf(written).Replicas.In(written.Object) == nil &&
 		!n.ignores(v.after, reasonReplicasDropped) && (r.rendered == nil || !n.ignores(cluster, reasonReplicasDropped)) {

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/capiguard/capiguard/internal/apply"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -22,7 +23,7 @@ func (n *namespace) tryRecreation(ctx context.Context, in *inputObject) {
 		return
 	}
 	if in.recreatedBecause = whyApplierRecreates(in.versions, in.answer); in.recreatedBecause != "" {
-		in.answer, _ = n.try(ctx, n.withInputValidators(n.writer(), in), n.creationOf(in))
+		in.answer, _ = n.senderOf(ctx, in)(preflight.Write{Object: apply.Sendable(in.document.Object, n.name)})
 	}
 }
 
@@ -40,13 +41,8 @@ func whyApplierRecreates(v versions, update preflight.Finding) string {
 	}
 }
 
-// isOutOfSync reports whether a manifest differs from the live object in more than the marks that its applier adds.
-func isOutOfSync(v versions) bool {
-	return slices.ContainsFunc(changedValues(v.before, v.after), func(value report.Value) bool {
-		path := splitPath(value.Field)
-		return path[0] != "metadata" || value.After.Value != nil || !policy.IsTrackingKey(path[len(path)-1])
-	})
-}
+// isOutOfSync reports whether an apply changes a live object.
+func isOutOfSync(v versions) bool { return len(changedValues(v.before, v.after)) > 0 }
 
 // whyRecreated says why a live object that the input still has is deleted all the same, or is "".
 func (n *namespace) whyRecreated(in *inputObject) string {

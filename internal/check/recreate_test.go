@@ -21,7 +21,6 @@ func TestWhenAnApplierDeletesAnObjectToCreateItAgain(t *testing.T) {
 	}{
 		"Argo CD does for a label":        {always, "", "a: b", admitted, true},
 		"not if the object is in sync":    {always, "", "", admitted, false},
-		"nor for its own label":           {always, "app.kubernetes.io/instance: shop", "", admitted, false},
 		"Replace alone is an update":      {argoCD + "Replace=true", "", "a: b", admitted, false},
 		"Force alone tries an update":     {argoCD + "Force=true", "", "a: b", admitted, false},
 		"so does Flux":                    {flux, "", "a: b", admitted, false},

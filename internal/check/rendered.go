@@ -2,12 +2,15 @@ package check
 
 import (
 	"context"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
+	"github.com/capiguard/capiguard/internal/apply"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
@@ -26,11 +29,8 @@ type renderedObject struct {
 func (t *topology) renderedRows(ctx context.Context, rendering preflight.Rendering) (rows []*row) {
 	objects := map[capi.Ref]renderedObject{}
 	for _, rendered := range rendering.Objects {
-		r, v := t.row(rendered.Part), t.versionsOf(ctx, rendered.Unstructured)
+		r, v := t.row(rendered.Part), t.tryRendered(ctx, rendered.Unstructured)
 		r.key, r.rendered, r.after, r.minor = graph.KeyOf(rendered.Unstructured), &rendered, v.after, true
-		if !isOwner(v.after) && v.before != nil && !specDiffers(v.after, v.before) {
-			v.after.Object["spec"] = v.before.Object["spec"]
-		}
 		objects[capi.RefTo(rendered.Unstructured)] = renderedObject{r, v}
 	}
 	for _, part := range rendering.Parts {
@@ -46,9 +46,8 @@ func (t *topology) renderedRows(ctx context.Context, rendering preflight.Renderi
 	}
 	for _, rendered := range rendering.Objects {
 		o := objects[capi.RefTo(rendered.Unstructured)]
-		answer := t.tryRendered(ctx, o)
-		t.noteAnswer(ctx, o.row, answer, o.versions, t.cluster)
-		o.noteExcuse(t.excuseOfRendered(ctx, rendered, answer), rules.Rejected)
+		t.noteAnswer(ctx, o.row, o.versions, t.cluster)
+		o.noteExcuse(t.excuseOfRendered(ctx, rendered, o.answer), rules.Rejected)
 		if !o.minor {
 			continue
 		}
@@ -79,17 +78,22 @@ func (t *topology) probePart(ctx context.Context, r *row, part preflight.Part) {
 // previewPart says what the topology controller will do to an owner. It never
 // edits a template's spec: it makes a new template, which is a rollout.
 func (t *topology) previewPart(ctx context.Context, owner renderedObject, part preflight.Part, objects map[capi.Ref]renderedObject) {
-	v, err := owner.versions, owner.defaultsErr
+	v := owner.versions
+	if v.before != nil && plan.IsDeferred(t.cluster, v.before) {
+		v.after, v.skippedBecause = v.before, "its upgrade is deferred, which holds back every other change too"
+	}
 	v.after = v.after.DeepCopy()
 	var values []report.Value
+	var err error
 	for _, path := range []kinds.Path{capi.KindOf(v.after).InfrastructureRefIn(v.after.Object), capi.KindOf(v.after).BootstrapRef} {
 		template, rendered := objects[capi.RefAt(v.after, path)]
 		switch {
-		case err != nil || v.before == nil || !rendered:
+		case err != nil || v.before == nil || v.skippedBecause != "" || !rendered:
 		case template.readErr != nil:
 			err = template.readErr
-		case template.before == nil || specDiffers(template.versions.after, template.before):
+		case template.before == nil || !reflect.DeepEqual(template.before.Object["spec"], template.versions.after.Object["spec"]):
 			values = append(values, templateValues(template.before, template.versions.after)...)
+			v.isEstimate = v.isEstimate || template.isEstimate
 			err = unstructured.SetNestedField(v.after.Object, rotatedName, path.Child("name").Names()...)
 		}
 	}
@@ -104,29 +108,31 @@ func (t *topology) previewPart(ctx context.Context, owner renderedObject, part p
 }
 
 // tryRendered dry-runs the write that the topology controller would make, if it would make one.
-func (t *topology) tryRendered(ctx context.Context, o renderedObject) preflight.Finding {
-	write, next := preflight.Write{Object: o.rendered.Unstructured, Cluster: t.cluster}, o.versions.after
-	switch {
-	case o.readErr != nil:
-		return failed(o.readErr)
-	case o.before == nil:
-	case kinds.IsTemplate(next.GetKind()):
-		if !specDiffers(next, o.before) {
-			return admitted
-		}
-	default:
-		// The controller upgrades in steps of its own choosing, and the Cluster's webhook has judged their end.
-		next = next.DeepCopy()
-		if version := capi.KubernetesVersion(o.before); version != "" {
-			_ = unstructured.SetNestedField(next.Object, version, capi.KindOf(next).KubernetesVersion.Names()...) // The live one has that path.
-		} else if version := capi.StringAt(o.before, "spec.version"); version != "" {
-			_ = unstructured.SetNestedField(next.Object, version, "spec", "version")
-		}
-		if sameContent(next, o.before) {
-			return admitted
-		}
-		write = updateOf(write, o.before, next)
+func (t *topology) tryRendered(ctx context.Context, rendered *unstructured.Unstructured) versions {
+	v, send := t.read(ctx, rendered), t.sender(ctx, t.Client, t.cluster)
+	if v.isNew() {
+		v.create(ctx, rendered, send)
 	}
-	answer, _ := t.try(ctx, t.writer(), write)
-	return answer
+	if v.before == nil {
+		return v
+	}
+	// The controller upgrades in steps of its own choosing, and the Cluster's webhook has judged their end.
+	versionField := graph.VersionField(rendered.GroupVersionKind().GroupKind())
+	if kind := capi.KindOf(rendered); kind != nil {
+		versionField = kind.KubernetesVersion
+	}
+	from, to := capi.StringAt(v.before, versionField), capi.StringAt(rendered, versionField)
+	upgrades := from != "" && to != "" && !capi.SameVersion(from, to)
+	if upgrades {
+		rendered = rendered.DeepCopy()
+		_ = unstructured.SetNestedField(rendered.Object, from, versionField.Names()...) // It has that path.
+	}
+	outcome := apply.ByTopology(rendered, v.before, send)
+	if t.keep(ctx, &v, outcome); upgrades {
+		_ = unstructured.SetNestedField(v.after.Object, to, versionField.Names()...) // It has that path.
+	}
+	if kinds.IsTemplate(rendered.GetKind()) && outcome.ChangesSpec() {
+		v.answer, _ = send(preflight.Write{Object: rendered}) // The controller creates a new one.
+	}
+	return v
 }

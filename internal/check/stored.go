@@ -2,16 +2,17 @@ package check
 
 import (
 	"context"
-	"sync"
 
-	structuralschema "k8s.io/apiextensions-apiserver/pkg/apiserver/schema"
-	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/defaulting"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/apply"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/capi/convert"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // versions are an object before and after it is applied.
@@ -19,26 +20,59 @@ type versions struct {
 	// before is nil if the object is new, or if readErr says why it is not known.
 	before, after *unstructured.Unstructured
 	readErr       error
-	// defaultsErr is why Cluster API's defaulter refused the object. After then lacks the defaults.
-	defaultsErr error
+	// answer is that of the dry run. If that did not show what would be stored, isEstimate is set.
+	answer     preflight.Finding
+	isEstimate bool
+	// skippedBecause says why the object's applier leaves it alone, or is "".
+	skippedBecause string
 }
 
-func (v versions) isNew() bool { return v.before == nil && v.readErr == nil }
+func (v *versions) isNew() bool { return v.before == nil && v.readErr == nil }
 
-// versionsOf works out what Cluster API will read once an object is applied. The
-// defaults of a template matter too: a class's patches see them, and its copies keep them.
-func (n *namespace) versionsOf(ctx context.Context, written *unstructured.Unstructured) (v versions) {
+// read sets before, and takes the object as it is written for after.
+func (n *namespace) read(ctx context.Context, written *unstructured.Unstructured) (v versions) {
 	v.before, v.readErr = n.stored(ctx, written)
-	v.after = n.applied(ctx, written, v.before)
-	n.addSources(v.before, written)
-	if defaulted, err := withDefaults(ctx, v.after, v.before); err != nil {
-		v.defaultsErr = err
-	} else if defaulted != nil {
-		v.after = defaulted
-	} else {
-		defaulting.Default(v.after.Object, n.schemaOf(ctx, written.GroupVersionKind()))
+	v.after, v.answer = withLeastDefaults(apply.Content(written), v.before), admitted
+	if v.readErr != nil {
+		v.answer = failed(v.readErr)
 	}
+	n.addSources(v.before, written)
 	return v
+}
+
+// change sets after to before, with the changes that lead from one object to another. Those two may be in another API version.
+func (v *versions) change(ctx context.Context, from, to *unstructured.Unstructured) {
+	if from == to {
+		v.after = v.before.DeepCopy()
+		return
+	}
+	version := v.before.GroupVersionKind().Version
+	from, errFrom := convert.To(ctx, from, version)
+	to, errTo := convert.To(ctx, to, version)
+	if errFrom == nil && errTo == nil {
+		after, _ := capi.CarryOver(apply.Content(from), apply.Content(to), v.before) // All three were decoded from JSON.
+		v.after = withLeastDefaults(after, v.before)
+	}
+}
+
+// withLeastDefaults gives an object that no dry run has returned the two defaults of Cluster API without
+// which its plan would be absurd: the replicas, and the "v" of a version. Live may be nil.
+func withLeastDefaults(object, live *unstructured.Unstructured) *unstructured.Unstructured {
+	versionField := graph.TopologyVersion
+	if kind := capi.KindOf(object); kind != nil && !kind.FollowsContract() {
+		versionField = kind.KubernetesVersion
+		replicas := int64(1)
+		if live != nil && object.GetAnnotations()[clusterv1.AutoscalerMinSizeAnnotation] != "" {
+			replicas = replicasOf(live)
+		}
+		if kind.Replicas.In(object.Object) == nil {
+			_ = unstructured.SetNestedField(object.Object, replicas, kind.Replicas.Names()...) // The types of its fields have been checked.
+		}
+	}
+	if version := capi.StringAt(object, versionField); version != "" && version[0] != 'v' {
+		_ = unstructured.SetNestedField(object.Object, "v"+version, versionField.Names()...) // It has that path.
+	}
+	return object
 }
 
 // stored returns the live object that has the name and the API version of another, or nil.
@@ -62,15 +96,3 @@ func (n *namespace) stored(ctx context.Context, like *unstructured.Unstructured)
 	return live, nil
 }
 
-// schemaOf is nil for a kind whose CRD cannot be read. The probe of its clone says why.
-func (w *world) schemaOf(ctx context.Context, kind schema.GroupVersionKind) *structuralschema.Structural {
-	load, _ := w.schemas.LoadOrStore(kind, sync.OnceValue(func() *structuralschema.Structural {
-		crd, err := capi.GetCRD(ctx, w.Client, kind.GroupKind())
-		if err != nil {
-			return nil
-		}
-		structural, _ := capi.Schema(crd, kind.Version)
-		return structural
-	}))
-	return load.(func() *structuralschema.Structural)()
-}

@@ -2,10 +2,8 @@ package check
 
 import (
 	"fmt"
-	"maps"
 	"reflect"
 	"regexp"
-	"slices"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -13,6 +11,7 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/apply"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/internal/secrets"
@@ -111,7 +110,7 @@ func (n node) children(path string) (children map[string]node, isBranch bool) {
 // changedValues are the labels, annotations and fields of the spec in which two objects differ.
 func changedValues(before, after *unstructured.Unstructured) []report.Value {
 	metadata := func(object *unstructured.Unstructured) node {
-		written := asWritten(object)
+		written := apply.Content(object)
 		for _, key := range []string{corev1.LastAppliedConfigAnnotation, history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation} {
 			unstructured.RemoveNestedField(written.Object, "metadata", "annotations", key)
 		}
@@ -133,45 +132,3 @@ func fieldsOf(values []report.Value) (fields []string) {
 	return fields
 }
 
-// sameContent reports whether two objects have equal labels, annotations and specs.
-func sameContent(a, b *unstructured.Unstructured) bool {
-	return maps.Equal(a.GetLabels(), b.GetLabels()) && maps.Equal(a.GetAnnotations(), b.GetAnnotations()) && reflect.DeepEqual(a.Object["spec"], b.Object["spec"])
-}
-
-// specDiffers compares an object that has not been through admission with a stored one. It
-// does not count the defaults that a webhook has put inside the lists of stored.
-func specDiffers(object, stored *unstructured.Unstructured) bool {
-	spec, _ := object.Object["spec"].(map[string]any)
-	storedSpec, _ := stored.Object["spec"].(map[string]any)
-	return !holds(storedSpec, spec) || lacksMember(spec, storedSpec)
-}
-
-// holds reports whether stored has every value of written. It may have more:
-// defaults. It may lack a zero value, which a typed webhook drops.
-func holds(stored, written any) bool {
-	switch written := written.(type) {
-	case map[string]any:
-		members, _ := stored.(map[string]any)
-		for name, value := range written {
-			if !holds(members[name], value) {
-				return false
-			}
-		}
-		return true
-	case []any:
-		items, _ := stored.([]any)
-		return slices.EqualFunc(items, written, holds)
-	default:
-		return stored == written || stored == nil && reflect.ValueOf(written).IsZero()
-	}
-}
-
-func lacksMember(object, stored map[string]any) bool {
-	for name, value := range stored {
-		members, _ := object[name].(map[string]any)
-		if below, isObject := value.(map[string]any); isObject && lacksMember(members, below) || !isObject && object[name] == nil {
-			return true
-		}
-	}
-	return false
-}

@@ -21,8 +21,6 @@ type world struct {
 	*Run
 	// live is what the consistency rules read.
 	live graph.Reader
-	// schemas holds what schemaOf has read, by kind.
-	schemas sync.Map
 	// busy are the namespaces that have something to check.
 	busy []*namespace
 

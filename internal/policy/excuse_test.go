@@ -77,7 +77,7 @@ func TestAMisspeltModeIsReported(t *testing.T) {
 
 func TestWhoseWritesAreNotJudged(t *testing.T) {
 	for manager, want := range map[string][2]bool{ // A real write, then a dry run.
-		"kubectl": {false, false}, "capi-topology": {true, true}, "fleet": {false, true}, policy.CheckManager: {false, true},
+		"kubectl": {false, false}, "capi-topology": {true, true}, "fleet": {false, true},
 		"kustomize-controller": {false, true}, "argocd-controller": {false, true},
 	} {
 		assert.Equal(t, want, [2]bool{policy.Exempt(manager, false, []string{"fleet"}), policy.Exempt(manager, true, []string{"fleet"})}, manager)

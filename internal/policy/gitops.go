@@ -9,8 +9,8 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// CheckManager is the field manager under which "kubectl capiguard check" dry-runs its input.
-const CheckManager = "capiguard-check"
+// FluxManager is the field manager of Flux's kustomize-controller.
+const FluxManager = "kustomize-controller"
 
 // GitOpsTool is a controller that applies objects from Git.
 type GitOpsTool struct {
@@ -26,7 +26,7 @@ type GitOpsTool struct {
 // GitOpsTools are those that we know without being told.
 var GitOpsTools = []GitOpsTool{
 	{
-		Name: "Flux", Managers: []string{"kustomize-controller", "helm-controller"}, suspends: suspendsFlux,
+		Name: "Flux", Managers: []string{FluxManager, "helm-controller"}, suspends: suspendsFlux,
 		TrackingKeys: []string{
 			"kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace",
 		},
@@ -44,10 +44,37 @@ func (t GitOpsTool) Reverts(object metav1.Object) bool {
 	return (tracked || applied) && (t.suspends == nil || !t.suspends(object))
 }
 
-// KeptFromPruning reports whether Flux or Argo CD leaves an object in place when Git no longer has it.
+// KeptFromPruning reports whether Flux, Argo CD or Helm leaves an object in place when the manifests no longer have it.
 func KeptFromPruning(object metav1.Object) bool {
-	return suspendsFlux(object) || tellsFlux(object, "prune", "disabled") || tellsArgoCD(object, "Prune=false")
+	return suspendsFlux(object) || tellsFlux(object, "prune", "disabled") || tellsArgoCD(object, "Prune=false") ||
+		keptByHelm(object)
 }
+
+// keptByHelm is false for an object that Flux's kustomize-controller has applied, which does not read Helm's annotation.
+func keptByHelm(object metav1.Object) bool {
+	return strings.EqualFold(strings.TrimSpace(object.GetAnnotations()["helm.sh/resource-policy"]), "keep") && !AppliedByFlux(object)
+}
+
+// AppliedByFlux reports whether a live object is one of kustomize-controller's.
+func AppliedByFlux(live metav1.Object) bool {
+	return live.GetLabels()["kustomize.toolkit.fluxcd.io/name"] != "" ||
+		slices.ContainsFunc(live.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return entry.Manager == FluxManager })
+}
+
+// WhyFluxSkips says why kustomize-controller would not apply a manifest to a live object, or is "".
+func WhyFluxSkips(file, live metav1.Object) string {
+	switch {
+	case suspendsFlux(file), suspendsFlux(live):
+		return "Flux is told to leave it alone"
+	case tellsFlux(file, "ssa", "IfNotPresent"):
+		return "Flux is told only to create it"
+	default:
+		return ""
+	}
+}
+
+// FluxMerges reports whether kustomize-controller leaves the fields that kubectl has set on an object.
+func FluxMerges(object metav1.Object) bool { return tellsFlux(object, "ssa", "Merge") }
 
 // ForcesReplacement reports whether Flux or Argo CD deletes an object and creates it anew, if it cannot be updated.
 func ForcesReplacement(object metav1.Object) bool {
@@ -61,15 +88,15 @@ func RecreatedAtEverySync(object metav1.Object) bool {
 
 // IsTrackingKey reports whether a GitOps tool adds a label or an annotation to the manifests that it applies.
 func IsTrackingKey(key string) bool {
-	// Argo CD 2 tracks by this label. It is not among its TrackingKeys, since charts set it too.
-	return key == "app.kubernetes.io/instance" ||
-		slices.ContainsFunc(GitOpsTools, func(tool GitOpsTool) bool { return slices.Contains(tool.TrackingKeys, key) })
+	return slices.ContainsFunc(GitOpsTools, func(tool GitOpsTool) bool { return slices.Contains(tool.TrackingKeys, key) })
 }
 
 // IsFluxLabel reports whether Flux puts a label on what it applies, or reads it there.
 func IsFluxLabel(key string) bool { return strings.Contains(key, ".toolkit.fluxcd.io/") }
 
-func suspendsFlux(object metav1.Object) bool { return tellsFlux(object, "reconcile", "disabled") }
+func suspendsFlux(object metav1.Object) bool {
+	return tellsFlux(object, "reconcile", "disabled") || tellsFlux(object, "ssa", "Ignore")
+}
 
 // tellsFlux reads a setting as Flux does, from a label or an annotation.
 func tellsFlux(object metav1.Object, setting, value string) bool {
@@ -89,8 +116,7 @@ func Exempt(manager string, dryRun bool, moreGitOpsManagers []string) bool {
 	if manager == capi.TopologyManager {
 		return true
 	}
-	// Flux applies nothing if one dry run fails, which could block the very commit that repairs the
-	// cause. And check judges the objects of its input together, which a single dry run cannot.
-	return dryRun && (manager == CheckManager || slices.Contains(moreGitOpsManagers, manager) ||
+	// Flux applies nothing if one dry run fails, which could block the very commit that repairs the cause.
+	return dryRun && (slices.Contains(moreGitOpsManagers, manager) ||
 		slices.ContainsFunc(GitOpsTools, func(tool GitOpsTool) bool { return slices.Contains(tool.Managers, manager) }))
 }

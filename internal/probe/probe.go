@@ -59,8 +59,7 @@ const maxRereads = 3
 func (p *Prober) CheckStored(ctx context.Context, subject preflight.Subject) (*unstructured.Unstructured, preflight.Result) {
 	result := p.Check(ctx, subject)
 	for rereads := 1; slices.ContainsFunc(result, policy.Broken); rereads++ {
-		newer := capi.New(subject.Owner.GroupVersionKind())
-		err := p.live.Get(ctx, client.ObjectKeyFromObject(subject.Owner), newer)
+		newer, err := p.Reread(ctx, subject.Owner)
 		switch {
 		case apierrors.IsNotFound(err):
 			return nil, nil

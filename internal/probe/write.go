@@ -7,6 +7,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -24,4 +25,10 @@ func (p *Prober) TryWrite(ctx context.Context, via client.Writer, write prefligh
 	options := p.options
 	options.IgnoreDenialsFrom = slices.Concat(options.IgnoreDenialsFrom, ignored)
 	return preflight.NewChecker(p.reader, options).Try(ctx, via, write)
+}
+
+// Reread gets an object again, past any memory of an earlier read.
+func (p *Prober) Reread(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	newer := capi.New(object.GroupVersionKind())
+	return newer, p.live.Get(ctx, client.ObjectKeyFromObject(object), newer)
 }

@@ -40,6 +40,10 @@ type Change struct {
 	RecreatedBecause string `json:"recreatedBecause,omitempty"`
 	// PausedBy names the object whose pause holds the change back.
 	PausedBy string `json:"pausedBy,omitempty"`
+	// SkippedBecause says why Flux or the topology controller leaves the object as it is.
+	SkippedBecause string `json:"skippedBecause,omitempty"`
+	// Estimated says that no dry run showed what would be stored, so defaults and mutations may be missing.
+	Estimated bool `json:"estimated,omitempty"`
 }
 
 // Scale is a change in the number of replicas.
@@ -109,6 +113,12 @@ func (c Change) String() string {
 	line := strings.Join(clauses, ", and ")
 	if c.PausedBy != "" {
 		line += "; nothing will happen yet, since " + c.PausedBy + " is paused"
+	}
+	if c.SkippedBecause != "" {
+		line += ", since " + c.SkippedBecause
+	}
+	if c.Estimated {
+		line += "; this is an estimate, since no dry run showed what would be stored"
 	}
 	return line
 }

@@ -10,6 +10,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/apply"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -26,7 +27,7 @@ func (j *clusterJudge) differsFromClass(ctx context.Context, part capi.Ref, labe
 	objects := j.renderedFor(j.rendering, part, labels)
 	isKnown = len(objects) > 0
 	for i, object := range objects {
-		changes, err := j.wouldChange(ctx, object)
+		changes, wasTried := j.wouldChange(ctx, object)
 		if changes {
 			// A patch that works on a generated name, as by hashing it, gives another result each time.
 			again := j.renderedFor(j.render(ctx), part, labels)
@@ -34,16 +35,14 @@ func (j *clusterJudge) differsFromClass(ctx context.Context, part capi.Ref, labe
 				return true, true
 			}
 		}
-		isKnown = isKnown && !changes && err == nil
+		isKnown = isKnown && !changes && wasTried
 	}
 	return false, isKnown
 }
 
 // render is empty for a topology that cannot be rendered.
 func (j *clusterJudge) render(ctx context.Context) *preflight.Rendering {
-	// The Prober has a checker too, but its reads are not this survey's.
-	checker := preflight.NewChecker(j.Client, preflight.Options{Timeout: 15 * time.Second})
-	rendering, _ := checker.RenderAll(ctx, preflight.Topology{Cluster: j.cluster, Owners: j.owners})
+	rendering, _ := j.checker().RenderAll(ctx, preflight.Topology{Cluster: j.cluster, Owners: j.owners})
 	return &rendering
 }
 
@@ -65,31 +64,21 @@ func (j *clusterJudge) renderedFor(rendering *preflight.Rendering, part capi.Ref
 	return objects
 }
 
-// wouldChange decides as the topology controller does. It dry-runs an apply of the
-// rendered object and one of the live object, so that both have today's defaults.
-func (j *clusterJudge) wouldChange(ctx context.Context, rendered *unstructured.Unstructured) (bool, error) {
+// wouldChange decides as the topology controller does.
+func (j *clusterJudge) wouldChange(ctx context.Context, rendered *unstructured.Unstructured) (changes, isKnown bool) {
 	live := capi.New(rendered.GroupVersionKind())
 	if err := j.Client.Get(ctx, client.ObjectKeyFromObject(rendered), live); err != nil || sameSpec(rendered, live) {
-		return apierrors.IsNotFound(err), err
+		return apierrors.IsNotFound(err), err == nil
 	}
-	after, err := j.dryRunApply(ctx, rendered)
-	if err != nil || sameSpec(after, live) {
-		return false, err
-	}
-	before, err := j.dryRunApply(ctx, live)
-	return err == nil && !sameSpec(before, after), err
+	outcome := apply.ByTopology(rendered, live, func(write preflight.Write) (preflight.Finding, *unstructured.Unstructured) {
+		return j.checker().Try(ctx, j.Client, write)
+	})
+	return outcome.ChangesSpec() && !outcome.IsEstimate, !outcome.IsEstimate
 }
 
-func (j *clusterJudge) dryRunApply(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	intent := capi.New(object.GroupVersionKind())
-	intent.SetNamespace(object.GetNamespace())
-	intent.SetName(object.GetName())
-	intent.SetLabels(object.GetLabels())
-	// Providers let such a dry run past their check that a template is immutable.
-	intent.SetAnnotations(map[string]string{clusterv1.TopologyDryRunAnnotation: ""})
-	intent.Object["spec"] = object.DeepCopy().Object["spec"]
-	return intent, j.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(intent),
-		client.DryRunAll, client.FieldOwner(capi.TopologyManager), client.ForceOwnership)
+// checker is not the Prober's, whose reads are not this survey's.
+func (j *clusterJudge) checker() *preflight.Checker {
+	return preflight.NewChecker(j.Client, preflight.Options{Timeout: 15 * time.Second})
 }
 
 func sameSpec(a, b *unstructured.Unstructured) bool {
