@@ -61,6 +61,8 @@ func (u Update) serverSide(applier metav1.ManagedFieldsEntry, live *unstructured
 		}
 	}
 	u.Estimate = estimate(u.file, u.live, own, others)
+	// To drop an owner reference, even in a dry run, can take the right to delete.
+	u.file.SetOwnerReferences(live.GetOwnerReferences())
 	return u
 }
 

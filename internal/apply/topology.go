@@ -35,7 +35,9 @@ func ByTopology(rendered, live *unstructured.Unstructured, dryRun DryRun) Outcom
 	outcome := update.Try(pastImmutability)
 	if outcome.ChangesSpec() && !outcome.IsEstimate {
 		// The live template is dry-run too, so that a default which a provider has gained since is no change.
-		if _, stored := pastImmutability(preflight.Write{Object: update.live, Old: update.live, Manager: capi.TopologyManager}); stored != nil {
+		again := preflight.Write{Object: Content(live), Old: update.live, Manager: capi.TopologyManager}
+		again.Object.SetOwnerReferences(live.GetOwnerReferences())
+		if _, stored := pastImmutability(again); stored != nil {
 			outcome.From = stored
 		}
 	}

@@ -10,7 +10,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/internal/plan"
 )
 
 // deletes reports whether the change deletes a live object itself, or its namespace.
@@ -23,7 +23,7 @@ func (n *namespace) liveClusterOf(live *unstructured.Unstructured) *clusterv1.Cl
 	switch {
 	case isOwner(live):
 		return n.before.ClusterOf(live)
-	case isMachinePool(live):
+	case plan.IsMachinePool(live):
 		return typedCluster(n.liveClusters[clusterNameOfPool(live)])
 	case live.GroupVersionKind() == capi.Cluster:
 		return typedCluster(live)
@@ -47,7 +47,7 @@ func (n *namespace) losesCluster(name string) bool {
 // mayLoseMachinePools spares most changes the list of them, and the right to it.
 func (n *namespace) mayLoseMachinePools() bool {
 	return n.deletedNamespace != nil || slices.ContainsFunc(slices.Collect(maps.Keys(n.liveClusters)), n.losesCluster) ||
-		slices.ContainsFunc(slices.Collect(maps.Values(n.deleted)), func(in *inputObject) bool { return isMachinePool(in.Unstructured) })
+		slices.ContainsFunc(slices.Collect(maps.Values(n.deleted)), func(in *inputObject) bool { return plan.IsMachinePool(in.Unstructured) })
 }
 
 // deletionJob lists what the change deletes in the namespace.
@@ -67,7 +67,7 @@ func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 		}
 	}
 	for ref, in := range n.deleted {
-		if !isForClusterAPI(in) || ref == capi.ClusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil || isMachinePool(in.Unstructured) {
+		if !isForClusterAPI(in) || ref == capi.ClusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil || plan.IsMachinePool(in.Unstructured) {
 			continue
 		}
 		// One that cannot be read is taken to be there, as its manifest says.
@@ -80,25 +80,13 @@ func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 
 func (n *namespace) deletionOf(live *unstructured.Unstructured) *row {
 	r := newRow(live, n.deleted[capi.RefTo(live)])
-	r.Change = &report.Change{Effect: report.Delete, Name: live.GetName(), Counts: report.Counts{Delete: machinesLostWith(live)}}
+	r.Change = plan.Deletion(live)
 	cluster := n.liveClusterOf(live)
 	if cluster != nil {
 		r.Cluster = cluster.Name
 	}
 	if cluster != nil || isOwner(live) {
-		r.Change.PausedBy = pausedBy(r.Change, live, cluster)
+		r.Change.PausedBy = plan.PausedBy(r.Change, live, cluster)
 	}
 	return r
-}
-
-// machinesLostWith counts the Machines of a live owner or MachinePool. It is 0 for any other object.
-func machinesLostWith(live *unstructured.Unstructured) int {
-	switch {
-	case isOwner(live):
-		return machineCount(live)
-	case isMachinePool(live):
-		return machinePoolSize(live)
-	default:
-		return 0
-	}
 }

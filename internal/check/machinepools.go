@@ -5,19 +5,14 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/report"
 )
-
-// isMachinePool holds for a MachinePool in any API version.
-func isMachinePool(object *unstructured.Unstructured) bool {
-	return object.GroupVersionKind().GroupKind() == kinds.MachinePool.GroupKind()
-}
 
 // liveMachinePools returns those of the namespace that are not being deleted. If they cannot be listed, the run is unchecked.
 func (n *namespace) liveMachinePools(ctx context.Context) []*unstructured.Unstructured {
@@ -28,27 +23,14 @@ func (n *namespace) liveMachinePools(ctx context.Context) []*unstructured.Unstru
 	return slices.DeleteFunc(slices.Clone(pools), func(pool *unstructured.Unstructured) bool { return pool.GetDeletionTimestamp() != nil })
 }
 
-func machinePoolReplicas(pool *unstructured.Unstructured) int64 {
-	replicas, _ := kinds.MachinePool.Replicas.In(pool.Object).(int64)
-	return replicas
-}
-
-// machinePoolSize also goes by the spec, since a provider may report a pool's instances late, or never.
-func machinePoolSize(pool *unstructured.Unstructured) int {
-	return max(machineCount(pool), int(machinePoolReplicas(pool)))
-}
-
 // withScale adds a new number of replicas to a MachinePool's change, which may be nil.
-func withScale(change *report.Change, from, to int64) *report.Change {
-	if from == to {
+func withScale(change *report.Change, v versions) *report.Change {
+	scaled := plan.Scaling(plan.Replicas(v.before), plan.Replicas(v.after))
+	if scaled == nil || change == nil {
 		return change
 	}
-	scaled := &report.Change{Effect: report.None, Scale: &report.Scale{From: from, To: to}}
-	scaled.Counts = report.Counts{Create: int(max(to-from, 0)), Delete: int(max(from-to, 0))}
-	if change != nil {
-		scaled.Values = slices.DeleteFunc(change.Values, func(value report.Value) bool { return value.Field == string(kinds.MachinePool.Replicas) })
-	}
-	if len(scaled.Values) > 0 {
+	scaled.Values = slices.DeleteFunc(change.Values, func(value report.Value) bool { return value.Field == string(kinds.MachinePool.Replicas) })
+	if scaled.EstimatedBecause = change.EstimatedBecause; len(scaled.Values) > 0 {
 		scaled.Effect, scaled.Fields = report.InPlace, fieldsOf(scaled.Values)
 	}
 	return scaled
@@ -69,7 +51,7 @@ func (t *topology) machinePoolRows(ctx context.Context) (rows []*row) {
 				live, r.key = pool, graph.KeyOf(pool)
 			}
 		}
-		if r.Change = topologyPoolChange(entry, t.cluster.Spec.Topology.Workers.MachinePools, live); r.Change == nil {
+		if r.Change = plan.MachinePoolOfTopology(entry, t.cluster.Spec.Topology.Workers.MachinePools, live); r.Change == nil {
 			continue
 		}
 		if capi.ClusterPaused(t.cluster) {
@@ -82,25 +64,4 @@ func (t *topology) machinePoolRows(ctx context.Context) (rows []*row) {
 
 func clusterNameOfPool(pool *unstructured.Unstructured) string {
 	return capi.StringAt(pool, kinds.MachinePool.ClusterName)
-}
-
-// topologyPoolChange is what a topology's next list of MachinePools does to one that it has now. It is nil if that is nothing.
-// Live is the pool itself, or nil: the entry then says how large it is.
-func topologyPoolChange(entry clusterv1.MachinePoolTopology, next []clusterv1.MachinePoolTopology, live *unstructured.Unstructured) *report.Change {
-	replicas := int64(ptr.Deref(entry.Replicas, 1))
-	size := int(replicas)
-	if live != nil {
-		replicas, size = machinePoolReplicas(live), machinePoolSize(live)
-	}
-	i := slices.IndexFunc(next, func(listed clusterv1.MachinePoolTopology) bool { return listed.Name == entry.Name })
-	switch {
-	case i < 0:
-		return &report.Change{Effect: report.Delete, Name: entry.Name, Counts: report.Counts{Delete: size}}
-	case ptr.Equal(entry.Replicas, next[i].Replicas):
-		return nil
-	case next[i].Replicas == nil && next[i].Metadata.Annotations[clusterv1.AutoscalerMinSizeAnnotation] != "":
-		return nil // The autoscaler takes over.
-	default:
-		return withScale(nil, replicas, int64(ptr.Deref(next[i].Replicas, 1)))
-	}
 }

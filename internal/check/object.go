@@ -53,7 +53,7 @@ func (w *world) add(ctx context.Context, document *manifest.Document) {
 		w.namespace(in.GetName()).namespaceObject = in
 		return
 	}
-	if w.noteIfNotServed(in) {
+	if w.noteIfEncrypted(in) || w.noteIfNotServed(in) {
 		return
 	}
 	if path, problem := w.normalise(ctx, in); problem != "" {
@@ -84,6 +84,22 @@ func (w *world) addDeleted(document *manifest.Document) {
 	if !isForClusterAPI(in) {
 		w.skip(report.SkippedKind, in.GetKind())
 	}
+}
+
+// reasonEncrypted is that of an object that SOPS has encrypted.
+const reasonEncrypted = "Encrypted"
+
+// noteIfEncrypted leaves out an object that its applier will decrypt. What refers to it cannot tell that it is missing.
+func (w *world) noteIfEncrypted(in *inputObject) bool {
+	if capi.String(in.document.Object, "sops", "mac") == "" || !isForClusterAPI(in) {
+		return false
+	}
+	w.encrypted.Insert(w.keyOf(in.Unstructured))
+	w.findings = append(w.findings, finding.Finding{
+		Severity: finding.Unchecked, Reason: reasonEncrypted, Location: in.location(),
+		Message: capi.Title(in.Unstructured) + " was not checked: SOPS has encrypted it. Pipe in what sops decrypt prints",
+	})
+	return true
 }
 
 // noteIfNotServed keeps an object with a typo in its kind or group from passing as an unrelated one.

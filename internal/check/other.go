@@ -8,6 +8,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -24,8 +25,8 @@ func (n *namespace) objectJob(in *inputObject, unused bool) job {
 		if in.GroupVersionKind() == capi.Cluster {
 			r.Cluster = in.GetName()
 		}
-		if isMachinePool(in.Unstructured) && in.before != nil && kinds.MachinePool.Replicas.In(in.after.Object) != nil {
-			r.Change = withScale(r.Change, machinePoolReplicas(in.before), machinePoolReplicas(in.after))
+		if plan.IsMachinePool(in.Unstructured) && in.before != nil && kinds.MachinePool.Replicas.In(in.after.Object) != nil {
+			r.Change = withScale(r.Change, in.versions)
 		}
 		if unused {
 			n.noteUnusedTemplate(ctx, r, in)
@@ -60,7 +61,7 @@ func changeOf(v versions) *report.Change {
 	if len(values) == 0 {
 		return nil
 	}
-	return &report.Change{Effect: report.InPlace, Fields: fieldsOf(values), Values: values, Estimated: v.isEstimate}
+	return &report.Change{Effect: report.InPlace, Fields: fieldsOf(values), Values: values, EstimatedBecause: v.estimatedBecause()}
 }
 
 func (n *namespace) comesWithCluster(in *inputObject) bool {

@@ -11,6 +11,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -80,6 +81,7 @@ func (n *namespace) noteClones(ctx context.Context, r *row, owner *unstructured.
 	for _, f := range result.Distinct() {
 		switch template := n.input[f.Template]; {
 		case f.Verdict == preflight.Admitted:
+		case f.Cause == preflight.TemplateNotFound && n.encrypted.Has(graph.KeyAt(n.name, f.Template)):
 		case f.Cause == preflight.TemplateNotFound, f.Cause == preflight.KindNotInstalled && f.Template.Name != "" && template == nil:
 			r.worsen(preflight.Denied)
 			r.add(n.missing(ctx, r.source, owner, f)...)

@@ -14,7 +14,7 @@ import (
 func Reasons() []string {
 	reasons := []string{
 		"BaseUnreadable", "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "PatchFailed", "Runaway", "UnusedClass",
-		reasonNoOwners,
+		reasonEncrypted, reasonNoOwners,
 		preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused,
 	}
 	for _, cause := range []preflight.Cause{

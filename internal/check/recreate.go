@@ -9,6 +9,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/preflight"
@@ -72,7 +73,8 @@ func (w *world) planRecreations(rows []*row) {
 		}
 		n, in := w.namespace(r.Namespace), r.source
 		if why := n.whyRecreated(in); why != "" {
-			r.Change, r.minor = recreation(in.versions, why), false
+			r.Change, r.minor = plan.Recreation(in.before, in.after, why), false
+			r.Change.Values = changedValues(in.before, in.after)
 			r.Change.PausedBy = n.deletionOf(in.before).Change.PausedBy
 		} else if startsSync && !w.Replace && policy.RecreatedAtEverySync(in.after) && !kinds.IsTemplate(in.GetKind()) &&
 			!w.ignores(in.after, reasonRecreatedAtSync) {
@@ -87,14 +89,3 @@ func (w *world) planRecreations(rows []*row) {
 
 // isOfInput reports whether the row is that of an object of the input itself, and not of something that the object bears on.
 func (r *row) isOfInput() bool { return r.after != nil && r.rendered == nil && r.source != nil }
-
-func recreation(v versions, why string) *report.Change {
-	change := &report.Change{Effect: report.Delete, Name: v.before.GetName(), RecreatedBecause: why, Values: changedValues(v.before, v.after)}
-	change.Counts.Delete = machinesLostWith(v.before)
-	if isOwner(v.after) {
-		change.Counts.Create = int(replicasOf(v.after))
-	} else if isMachinePool(v.after) {
-		change.Counts.Create = int(machinePoolReplicas(v.after))
-	}
-	return change
-}

@@ -3,10 +3,13 @@ package check
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
@@ -17,7 +20,7 @@ import (
 
 // reviewChange runs the consistency rules on all that the input writes and deletes.
 func (w *world) reviewChange(ctx context.Context, rows []*row) []*row {
-	change := rules.Change{Live: w.live}
+	change := rules.Change{Live: withHoles{w.live, w.encrypted}}
 	for _, r := range rows {
 		if r.after != nil {
 			change.Applied = append(change.Applied, r.after)
@@ -45,6 +48,20 @@ func (w *world) reviewChange(ctx context.Context, rows []*row) []*row {
 		w.namespace(r.Namespace).noteExcuseOfRunaway(ctx, r)
 	}
 	return rows
+}
+
+// withHoles is a graph in which an encrypted object that is not live yet is unknown, and not absent.
+type withHoles struct {
+	graph.Reader
+	encrypted sets.Set[graph.Key]
+}
+
+func (g withHoles) Get(ctx context.Context, key graph.Key) (*unstructured.Unstructured, error) {
+	object, err := g.Reader.Get(ctx, key)
+	if object == nil && g.encrypted.Has(key) {
+		return nil, errors.New(key.String() + " is encrypted")
+	}
+	return object, err
 }
 
 // addFindings puts each finding on the row of its object, and adds a row for a live object that has none.

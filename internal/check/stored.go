@@ -12,6 +12,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -28,6 +29,13 @@ type versions struct {
 }
 
 func (v *versions) isNew() bool { return v.before == nil && v.readErr == nil }
+
+func (v *versions) estimatedBecause() string {
+	if v.isEstimate {
+		return "no dry run showed what would be stored"
+	}
+	return ""
+}
 
 // read sets before, and takes the object as it is written for after.
 func (n *namespace) read(ctx context.Context, written *unstructured.Unstructured) (v versions) {
@@ -63,7 +71,7 @@ func withLeastDefaults(object, live *unstructured.Unstructured) *unstructured.Un
 		versionField = kind.KubernetesVersion
 		replicas := int64(1)
 		if live != nil && object.GetAnnotations()[clusterv1.AutoscalerMinSizeAnnotation] != "" {
-			replicas = replicasOf(live)
+			replicas = plan.Replicas(live)
 		}
 		if kind.Replicas.In(object.Object) == nil {
 			_ = unstructured.SetNestedField(object.Object, replicas, kind.Replicas.Names()...) // The types of its fields have been checked.
@@ -95,4 +103,3 @@ func (n *namespace) stored(ctx context.Context, like *unstructured.Unstructured)
 	}
 	return live, nil
 }
-

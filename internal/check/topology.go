@@ -14,6 +14,7 @@ import (
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/internal/rules"
@@ -118,6 +119,8 @@ func (t *topology) unrendered(ctx context.Context, err error) *row {
 	r := t.row("")
 	f := finding.Finding{Severity: finding.Error, Message: err.Error(), Location: r.Location}
 	switch {
+	case errors.Is(err, preflight.ErrClassIncomplete) && anyOf(t.encrypted, isShared):
+		f.Severity, f.Reason = finding.Unchecked, reasonEncrypted
 	case errors.Is(err, preflight.ErrClassIncomplete) && t.lacksClass(ctx):
 		r.worsen(preflight.Unchecked) // The rule ReferenceNotFound says why.
 		return r
@@ -159,8 +162,8 @@ func (t *topology) removedPools() (rows []*row) {
 			continue
 		}
 		r := t.row(preflight.Part{Pool: pool}.String())
-		r.key, r.Change = graph.KeyOf(owner), &report.Change{Effect: report.Delete, Name: pool, Counts: report.Counts{Delete: machineCount(owner)}}
-		r.Change.PausedBy = pausedBy(r.Change, owner, t.cluster)
+		r.key, r.Change = graph.KeyOf(owner), plan.Deletion(owner)
+		r.Change.Name, r.Change.PausedBy = pool, plan.PausedBy(r.Change, owner, t.cluster)
 		rows = append(rows, r)
 	}
 	return rows

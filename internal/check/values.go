@@ -111,7 +111,10 @@ func (n node) children(path string) (children map[string]node, isBranch bool) {
 func changedValues(before, after *unstructured.Unstructured) []report.Value {
 	metadata := func(object *unstructured.Unstructured) node {
 		written := apply.Content(object)
-		for _, key := range []string{corev1.LastAppliedConfigAnnotation, history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation} {
+		for _, key := range []string{
+			corev1.LastAppliedConfigAnnotation, "cluster.x-k8s.io/conversion-data",
+			history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation,
+		} {
 			unstructured.RemoveNestedField(written.Object, "metadata", "annotations", key)
 		}
 		unstructured.RemoveNestedField(written.Object, "metadata", "namespace")
@@ -131,4 +134,3 @@ func fieldsOf(values []report.Value) (fields []string) {
 	}
 	return fields
 }
-

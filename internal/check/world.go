@@ -7,6 +7,7 @@ import (
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
@@ -21,6 +22,8 @@ type world struct {
 	*Run
 	// live is what the consistency rules read.
 	live graph.Reader
+	// encrypted are the objects of the input that cannot be read.
+	encrypted sets.Set[graph.Key]
 	// busy are the namespaces that have something to check.
 	busy []*namespace
 
@@ -34,7 +37,7 @@ type world struct {
 }
 
 func newWorld(r *Run) *world {
-	return &world{Run: r, live: fleet.Objects(r.Client), namespaces: map[string]*namespace{}}
+	return &world{Run: r, live: fleet.Objects(r.Client), encrypted: sets.New[graph.Key](), namespaces: map[string]*namespace{}}
 }
 
 func (w *world) namespace(name string) *namespace {

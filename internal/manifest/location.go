@@ -51,6 +51,9 @@ func (d *Document) Location() finding.Location {
 	if d.origin != nil {
 		return d.origin.resource.Location()
 	}
+	if d.chunk == nil { // The object comes from no file.
+		return finding.Location{}
+	}
 	if d.within != nil {
 		if where, found := d.Locate(); found {
 			return where
@@ -61,7 +64,9 @@ func (d *Document) Location() finding.Location {
 
 // Locate finds a field. An item of a list is named by its index.
 func (d *Document) Locate(path ...string) (finding.Location, bool) {
-	if d.origin == nil {
+	if d.origin == nil && d.chunk == nil {
+		return finding.Location{}, false
+	} else if d.origin == nil {
 		return d.chunk.locate(slices.Concat(d.within, path))
 	}
 	if value, exists := valueAt(d.Object.Object, path...); exists {

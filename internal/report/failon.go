@@ -60,7 +60,7 @@ func (o Object) loss() string {
 		return ""
 	case c.Deletes():
 		return "deletes it"
-	case c.Counts.Delete > 0:
+	case c.Counts.Delete > 0 && c.Scale != nil: // Without a scale-down, it is the surplus of a rollout.
 		return "deletes " + text.Count(c.Counts.Delete, "Machine")
 	case c.Scale != nil && c.Scale.To == 0:
 		return "leaves it no Machine"

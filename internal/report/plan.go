@@ -42,8 +42,8 @@ type Change struct {
 	PausedBy string `json:"pausedBy,omitempty"`
 	// SkippedBecause says why Flux or the topology controller leaves the object as it is.
 	SkippedBecause string `json:"skippedBecause,omitempty"`
-	// Estimated says that no dry run showed what would be stored, so defaults and mutations may be missing.
-	Estimated bool `json:"estimated,omitempty"`
+	// EstimatedBecause says why the plan may be wrong.
+	EstimatedBecause string `json:"estimatedBecause,omitempty"`
 }
 
 // Scale is a change in the number of replicas.
@@ -117,8 +117,8 @@ func (c Change) String() string {
 	if c.SkippedBecause != "" {
 		line += ", since " + c.SkippedBecause
 	}
-	if c.Estimated {
-		line += "; this is an estimate, since no dry run showed what would be stored"
+	if c.EstimatedBecause != "" {
+		line += "; this is an estimate, since " + c.EstimatedBecause
 	}
 	return line
 }

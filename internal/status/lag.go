@@ -13,6 +13,7 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/timeline"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -70,7 +71,7 @@ func (j *clusterJudge) heldBack(ctx context.Context, owner *unstructured.Unstruc
 		pending.Cause = topologyNotSeen
 	case !awaitsUpgrade(j.cluster, owner):
 		return j.lag(ctx, capi.RefTo(owner), owner.GetLabels())
-	case isDeferred(j.cluster, owner):
+	case plan.IsDeferred(j.cluster, owner):
 		return convergence.Verdict{}
 	default:
 		pending.Cause, pending.Since = "the topology has yet to give it "+j.cluster.Spec.Topology.Version, j.lastMachineStep()

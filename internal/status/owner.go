@@ -18,6 +18,7 @@ import (
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/timeline"
@@ -56,7 +57,7 @@ func (j *clusterJudge) owner(ctx context.Context, owner *unstructured.Unstructur
 	}
 	o := j.row(ctx, owner, capi.KindOf(owner).Role, j.underTopology(ctx, owner, verdict))
 	o.Revision, o.Notes = revisionOf(owner), j.editedSince(ctx, owner, templates, e.Machines)
-	if j.hasTopology() && capi.TopologyOwned(owner) && awaitsUpgrade(j.cluster, owner) && isDeferred(j.cluster, owner) {
+	if j.hasTopology() && capi.TopologyOwned(owner) && awaitsUpgrade(j.cluster, owner) && plan.IsDeferred(j.cluster, owner) {
 		o.Notes = append(o.Notes, "its upgrade to "+j.cluster.Spec.Topology.Version+" is deferred, with every other change from its topology")
 	}
 	return o, ctx.Err()

@@ -2,7 +2,6 @@ package status
 
 import (
 	"regexp"
-	"slices"
 	"strings"
 	"time"
 
@@ -118,20 +117,6 @@ func failedTopology(message string, since, now time.Time) convergence.Verdict {
 func awaitsUpgrade(cluster *clusterv1.Cluster, owner *unstructured.Unstructured) bool {
 	version := capi.KubernetesVersion(owner)
 	return version != "" && !capi.SameVersion(version, cluster.Spec.Topology.Version)
-}
-
-// isDeferred reports whether the user holds back the upgrade of a MachineDeployment, by its own annotation or that of an earlier pool.
-func isDeferred(cluster *clusterv1.Cluster, owner *unstructured.Unstructured) bool {
-	pools, name := cluster.Spec.Topology.Workers.MachineDeployments, owner.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]
-	own := slices.IndexFunc(pools, func(pool clusterv1.MachineDeploymentTopology) bool { return pool.Name == name })
-	for i, pool := range pools[:own+1] {
-		_, defers := pool.Metadata.Annotations[clusterv1.ClusterTopologyDeferUpgradeAnnotation]
-		_, holds := pool.Metadata.Annotations[clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation]
-		if holds || defers && i == own {
-			return true
-		}
-	}
-	return false
 }
 
 type templateRefs = []clusterv1.ClusterClassTemplateReference

@@ -12,7 +12,6 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 var noon = time.Date(2030, 1, 1, 12, 0, 0, 0, time.UTC)
@@ -87,17 +86,6 @@ func TestAnUpgradeOrAnErrorAboutAnEarlierSpecIsNoFailure(t *testing.T) {
 		message, _ := topologyFailure(decoded[clusterv1.Cluster](t,
 			`metadata: {generation: 2}, status: {conditions: [{type: TopologyReconciled, status: "False", message: a, `+fields+`}]}`))
 		assert.Empty(t, message, fields)
-	}
-}
-
-func TestWhichUpgradesAreDeferred(t *testing.T) {
-	cluster := decoded[clusterv1.Cluster](t, `spec: {topology: {workers: {machineDeployments: [
-		{name: deferred, metadata: {annotations: {topology.cluster.x-k8s.io/defer-upgrade: ""}}}, {name: after-deferred},
-		{name: held, metadata: {annotations: {topology.cluster.x-k8s.io/hold-upgrade-sequence: ""}}}, {name: after-held}]}}}`)
-	for name, want := range map[string]bool{"deferred": true, "after-deferred": false, "held": true, "after-held": true, "": false} {
-		owner := capi.New(kinds.MachineDeployment.GroupVersionKind)
-		owner.SetLabels(map[string]string{clusterv1.ClusterTopologyMachineDeploymentNameLabel: name})
-		assert.Equal(t, want, isDeferred(cluster, owner), name)
 	}
 }
 

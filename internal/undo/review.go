@@ -1,16 +1,13 @@
 package undo
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
 	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/check"
@@ -36,15 +33,10 @@ type Review struct {
 
 // ReviewSteps judges the planned state as check would. It refuses an error that the steps bring in, unless the options excuse it.
 func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, options Options) (*Review, error) {
-	planned, err := checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.After })
-	if err != nil {
-		return nil, err
-	}
+	planned := checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.After })
 	present := &report.Report{}
 	if planned.Count(finding.Error) > 0 {
-		if present, err = checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.Before }); err != nil {
-			return nil, err
-		}
+		present = checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.Before })
 	}
 	r := &Review{}
 	var errs []string
@@ -115,29 +107,19 @@ func hasFinding(in *report.Report, object report.Object, f finding.Finding) bool
 	})
 }
 
-func checkState(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, state func(*Plan) *unstructured.Unstructured) (*report.Report, error) {
-	var documents bytes.Buffer
+func checkState(
+	ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, state func(*Plan) *unstructured.Unstructured,
+) *report.Report {
+	input := &manifest.Input{}
 	for _, step := range steps {
 		// An edit by hand to what a topology maintains replaces no Machine, and check renders that owner itself.
-		if object := state(step).DeepCopy(); capi.KindOf(object) == nil || !capi.TopologyOwned(object) {
-			object.SetManagedFields(nil)
-			delete(object.Object, "status")
-			text, err := yaml.Marshal(object)
-			if err != nil {
-				return nil, err
-			}
-			fmt.Fprintf(&documents, "---\n%s", text)
+		if object := state(step); capi.KindOf(object) == nil || !capi.TopologyOwned(object) {
+			input.Documents = append(input.Documents, &manifest.Document{Object: object})
 		}
 	}
-	if documents.Len() == 0 {
-		return &report.Report{}, nil
-	}
-	input, err := manifest.Read(manifest.Sources{Paths: []string{"-"}, Stdin: &documents})
-	if err != nil {
-		return nil, err
-	} else if input.Problems != nil {
-		return nil, errors.New(input.Problems[0].Message)
+	if input.Documents == nil {
+		return &report.Report{}
 	}
 	run := &check.Run{Client: memo.Client(c), Prober: prober, Replace: true, Progress: func(string, int, int) {}}
-	return run.Files(ctx, input), nil
+	return run.Files(ctx, input)
 }

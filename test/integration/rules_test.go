@@ -96,7 +96,9 @@ type hook struct {
 	resources string
 	// versions are those that it takes, if not all.
 	versions string
-	mutating bool
+	// operations are those that it takes, if not only CREATE.
+	operations string
+	mutating   bool
 	// first has it called before every other mutating webhook. Otherwise it comes last.
 	first bool
 	// more is further fields of the webhook, in YAML.
@@ -140,11 +142,12 @@ webhooks:
   - name: %[2]s
     clientConfig: {url: %[3]q, caBundle: %[4]s}
     namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[5]s}}
-    rules: [{apiGroups: ["*"], apiVersions: [%[8]s], operations: [CREATE], resources: [configmaps, %[6]s]}]
+    rules: [{apiGroups: ["*"], apiVersions: [%[8]s], operations: [%[9]s], resources: [configmaps, %[6]s]}]
     sideEffects: None
     admissionReviewVersions: [v1]
     %[7]s
-`, kind, name, url, base64.StdEncoding.EncodeToString(env.CA), s.ns, h.resources, h.more, cmp.Or(h.versions, `"*"`)))
+`, kind, name, url, base64.StdEncoding.EncodeToString(env.CA), s.ns, h.resources, h.more, cmp.Or(h.versions, `"*"`),
+		cmp.Or(h.operations, "CREATE")))
 }
 
 func always(response admission.Response) func(context.Context, admission.Request) admission.Response {

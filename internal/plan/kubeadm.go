@@ -1,12 +1,15 @@
-package check
+package plan
 
 import (
+	"cmp"
 	"errors"
 	"maps"
+	"time"
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/cluster-api/util/collections"
@@ -15,20 +18,59 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// staleByKubeadm finds the Machines that a change to kubeadmConfigSpec, or the age of their certificates, makes out of date.
-func staleByKubeadm(live, next *unstructured.Unstructured, machines collections.Machines, onV111 bool) (collections.Func, error) {
-	rollout, errCompare := compareKubeadm(live, next)
-	kcp, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](next)
-	if err := errors.Join(errCompare, errTyped); err != nil {
-		return nil, err
+// staleByKubeadm finds the Machines that kubeadmConfigSpec, or the age of their certificates, will make out of date.
+// It is an estimate if an earlier rollout is under way, and no history shows how the older Machines were made.
+func (m Machines) staleByKubeadm(before, after *unstructured.Unstructured) (_ collections.Func, isEstimate bool, _ error) {
+	kcp, err := capi.Typed[controlplanev1.KubeadmControlPlane](after)
+	if err != nil {
+		return nil, false, err
 	}
-	if onV111 {
-		rollout.first = rollout.firstByInit
+	first, stale := firstMachine(before, m.All), map[string]bool{}
+	for name, machine := range m.All.Filter(collections.ActiveMachines) {
+		madeBy := before
+		if meta.IsStatusConditionFalse(machine.Status.Conditions, clusterv1.MachineUpToDateCondition) {
+			earlier := configuredAt(machine.CreationTimestamp.Time, before, after)
+			madeBy, isEstimate = cmp.Or(earlier, before), isEstimate || earlier == nil
+		}
+		rollout, err := compareKubeadm(madeBy, after)
+		switch {
+		case err != nil:
+			return nil, false, err
+		case name != first:
+			stale[name] = rollout.joined
+		case m.OnV111:
+			stale[name] = rollout.firstByInit
+		default:
+			stale[name] = rollout.first
+		}
 	}
-	first, expiring := firstMachine(live, machines), collections.ShouldRolloutBefore(new(metav1.Now()), kcp.Spec.Rollout.Before)
-	return func(machine *clusterv1.Machine) bool {
-		return machine.Name == first && rollout.first || machine.Name != first && rollout.joined || expiring(machine)
-	}, nil
+	expiring := collections.ShouldRolloutBefore(new(metav1.Now()), kcp.Spec.Rollout.Before)
+	return func(machine *clusterv1.Machine) bool { return stale[machine.Name] || expiring(machine) }, isEstimate, nil
+}
+
+// configuredAt is a control plane with the kubeadmConfigSpec that its history gives for a moment before
+// the newest revision, or nil. A history keeps no secret, so those are looked for in before and after.
+func configuredAt(moment time.Time, before, after *unstructured.Unstructured) *unstructured.Unstructured {
+	encoded, _ := before.MarshalJSON() // It was decoded from JSON.
+	recorded, err := history.Read(encoded)
+	if err != nil {
+		return nil
+	}
+	for _, entry := range recorded.Revisions[min(1, len(recorded.Revisions)-1):] {
+		// The time of a creation has whole seconds.
+		if entry.Time.Truncate(time.Second).After(moment) {
+			continue
+		}
+		var fields map[string]any
+		if text, err := recorded.BootstrapAt(entry.Revision); err != nil || text != nil && utiljson.Unmarshal(text, &fields) != nil {
+			return nil
+		}
+		earlier := capi.New(before.GroupVersionKind())
+		earlier.SetName(before.GetName())
+		earlier.Object["spec"], _ = recorded.Reveal("spec", fields["spec"], after.Object)
+		return earlier
+	}
+	return nil
 }
 
 // kubeadmRollout says which Machines a change to kubeadmConfigSpec makes out of date.

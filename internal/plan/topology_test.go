@@ -1,12 +1,15 @@
-package check
+package plan
 
 import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/yaml"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/report"
 )
 
@@ -14,6 +17,7 @@ func TestWhatATopologyDoesToAMachinePool(t *testing.T) {
 	type entries = []clusterv1.MachinePoolTopology
 	spot := func(replicas *int32) entries { return entries{{Name: "spot", Replicas: replicas}} }
 	grown := &unstructured.Unstructured{Object: map[string]any{"spec": map[string]any{"replicas": int64(7)}}}
+	grown.SetGroupVersionKind(kinds.MachinePool.GroupVersionKind)
 	autoscaled := spot(nil)
 	autoscaled[0].Metadata.Annotations = map[string]string{clusterv1.AutoscalerMinSizeAnnotation: "1"}
 	for name, test := range map[string]struct {
@@ -31,7 +35,7 @@ func TestWhatATopologyDoesToAMachinePool(t *testing.T) {
 		"it is left to the autoscaler": {next: autoscaled},
 	} {
 		t.Run(name, func(t *testing.T) {
-			change := topologyPoolChange(spot(new(int32(3)))[0], test.next, test.live)
+			change := MachinePoolOfTopology(spot(new(int32(3)))[0], test.next, test.live)
 			if test.says == "" {
 				assert.Nil(t, change)
 			} else if assert.NotNil(t, change) {
@@ -39,5 +43,20 @@ func TestWhatATopologyDoesToAMachinePool(t *testing.T) {
 				assert.Equal(t, test.counts, change.Counts)
 			}
 		})
+	}
+}
+
+func TestWhichPoolsAreHeldBack(t *testing.T) {
+	cluster := &clusterv1.Cluster{}
+	require.NoError(t, yaml.Unmarshal([]byte(`spec: {topology: {version: v1.35.0, workers: {machineDeployments: [
+		{name: deferred, metadata: {annotations: {topology.cluster.x-k8s.io/defer-upgrade: ""}}}, {name: after-deferred},
+		{name: held, metadata: {annotations: {topology.cluster.x-k8s.io/hold-upgrade-sequence: ""}}}, {name: after-held}]}}}`), cluster))
+	for name, want := range map[string]bool{"deferred": true, "after-deferred": false, "held": true, "after-held": true, "": false} {
+		live := pool(t, 1, "version: v1.34.3")
+		live.SetLabels(map[string]string{clusterv1.ClusterTopologyMachineDeploymentNameLabel: name})
+		assert.Equal(t, want, IsDeferred(cluster, live), name)
+		cluster := cluster.DeepCopy()
+		cluster.Spec.Topology.Version = "v1.34.3"
+		assert.False(t, IsDeferred(cluster, live), "%s has no upgrade to wait for", name)
 	}
 }

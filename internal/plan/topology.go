@@ -1,0 +1,53 @@
+package plan
+
+import (
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/report"
+)
+
+// IsDeferred reports whether a pool of a topology waits for an upgrade that its own annotation, or that of an
+// earlier pool, holds back. The topology controller then makes no change to the pool at all.
+func IsDeferred(cluster *clusterv1.Cluster, live *unstructured.Unstructured) bool {
+	if capi.SameVersion(capi.KubernetesVersion(live), cluster.Spec.Topology.Version) {
+		return false
+	}
+	pools, name := cluster.Spec.Topology.Workers.MachineDeployments, live.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]
+	own := slices.IndexFunc(pools, func(pool clusterv1.MachineDeploymentTopology) bool { return pool.Name == name })
+	for i, pool := range pools[:own+1] {
+		_, defers := pool.Metadata.Annotations[clusterv1.ClusterTopologyDeferUpgradeAnnotation]
+		_, holds := pool.Metadata.Annotations[clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation]
+		if holds || defers && i == own {
+			return true
+		}
+	}
+	return false
+}
+
+// MachinePoolOfTopology is what a topology's next list of MachinePools does to one that it has now. It is nil if that is nothing.
+// Live is the pool itself, or nil: the entry then says how large it is.
+func MachinePoolOfTopology(
+	entry clusterv1.MachinePoolTopology, next []clusterv1.MachinePoolTopology, live *unstructured.Unstructured,
+) *report.Change {
+	replicas := int64(ptr.Deref(entry.Replicas, 1))
+	machines := int(replicas)
+	if live != nil {
+		replicas, machines = Replicas(live), size(live)
+	}
+	i := slices.IndexFunc(next, func(listed clusterv1.MachinePoolTopology) bool { return listed.Name == entry.Name })
+	switch {
+	case i < 0:
+		return &report.Change{Effect: report.Delete, Name: entry.Name, Counts: report.Counts{Delete: machines}}
+	case ptr.Equal(entry.Replicas, next[i].Replicas):
+		return nil
+	case next[i].Replicas == nil && next[i].Metadata.Annotations[clusterv1.AutoscalerMinSizeAnnotation] != "":
+		return nil // The autoscaler takes over.
+	default:
+		return Scaling(replicas, int64(ptr.Deref(next[i].Replicas, 1)))
+	}
+}
