@@ -82,18 +82,28 @@ func applierOf(file, live *unstructured.Unstructured) (applier metav1.ManagedFie
 		score := countHeld(file.Object, capi.HeldFields(entry))
 		if applies || isHelm(entry) {
 			score *= 2 // Whoever only created the object still holds all that has not changed since.
-		} else if capi.Holds(entry, "metadata", "annotations", corev1.LastAppliedConfigAnnotation) {
+		} else if holdsLastApplied(entry) {
 			clientSide = entry
 		}
 		if score > 0 && score >= most {
 			applier, most = entry, score
 		}
 	}
+	// "kubectl apply --server-side" first gives its manager all that was applied client-side, and then applies again,
+	// which drops this annotation. If that is still held, the second step has failed: the manager had only a part of the object.
+	if holdsLastApplied(applier) && file.GetAnnotations()[corev1.LastAppliedConfigAnnotation] == "" && applier.Manager != "kubectl" &&
+		applier.Operation == metav1.ManagedFieldsOperationApply {
+		return clientSide
+	}
 	// A client-side apply holds only the fields that it has changed.
 	if applier.Time.Before(clientSide.Time) {
 		return clientSide
 	}
 	return applier
+}
+
+func holdsLastApplied(entry metav1.ManagedFieldsEntry) bool {
+	return capi.Holds(entry, "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
 }
 
 // countHeld counts the members of a decoded object, at any depth outside lists, that are among some fields.
