@@ -58,9 +58,11 @@ func TestWhatEachApplierSends(t *testing.T) {
 		"helm-controller drops its field": {
 			managers: holding("helm-controller", "Update", both), liveMetadata: helmMarks, size: "1", sends: patch, spec: "size: 1",
 		},
-		"Helm keeps its marks":             {managers: holding("helm", "Apply", size), liveMetadata: helmMarks, size: "1", sends: nothing},
-		"Helm's patch leaves drift alone":  {managers: holding("helm", "Update", size), size: "7", base: "size: 7", sends: nothing},
-		"Helm drops what the base had":     {managers: holding("helm", "Update", size), size: "1", base: "size: 1, zone: a", sends: patch, spec: "size: 1"},
+		"Helm keeps its marks":            {managers: holding("helm", "Apply", size), liveMetadata: helmMarks, size: "1", sends: nothing},
+		"Helm's patch leaves drift alone": {managers: holding("helm", "Update", size), size: "7", base: "size: 7", sends: nothing},
+		"Helm drops what the base had": {
+			managers: holding("helm", "Update", size), size: "1", base: "size: 1, zone: a", sends: patch, spec: "size: 1",
+		},
 		"Flux keeps its marks":             {managers: flux, liveMetadata: fluxMarks, size: "1", sends: nothing},
 		"Flux takes over what kubectl set": {managers: flux + holding("kubectl-edit", "Update", zone), size: "1", sends: patch, spec: "size: 1"},
 		"unless it is told to merge": {

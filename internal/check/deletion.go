@@ -67,7 +67,8 @@ func (n *namespace) deletionJob(ctx context.Context) (rows []*row) {
 		}
 	}
 	for ref, in := range n.deleted {
-		if !isForClusterAPI(in) || ref == capi.ClusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil || plan.IsMachinePool(in.Unstructured) {
+		if !isForClusterAPI(in) || ref == capi.ClusterRef(ref.Name) || kinds.Preferred(ref.GroupKind()) != nil ||
+			plan.IsMachinePool(in.Unstructured) {
 			continue
 		}
 		// One that cannot be read is taken to be there, as its manifest says.

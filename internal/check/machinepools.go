@@ -29,7 +29,8 @@ func withScale(change *report.Change, v versions) *report.Change {
 	if scaled == nil || change == nil {
 		return change
 	}
-	scaled.Values = slices.DeleteFunc(change.Values, func(value report.Value) bool { return value.Field == string(kinds.MachinePool.Replicas) })
+	replicas := string(kinds.MachinePool.Replicas)
+	scaled.Values = slices.DeleteFunc(change.Values, func(value report.Value) bool { return value.Field == replicas })
 	if scaled.EstimatedBecause = change.EstimatedBecause; len(scaled.Values) > 0 {
 		scaled.Effect, scaled.Fields = report.InPlace, fieldsOf(scaled.Values)
 	}

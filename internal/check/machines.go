@@ -25,7 +25,8 @@ func (n *namespace) machinesOf(ctx context.Context, owner *unstructured.Unstruct
 	kind := capi.KindOf(owner)
 	if kind.Cloner == kinds.ByMachineSet {
 		sets := capi.NewList(capi.MachineSet)
-		err := n.Client.List(ctx, sets, client.InNamespace(n.name), client.MatchingLabels{kind.MachineLabel: format.MustFormatValue(owner.GetName())})
+		ofOwner := client.MatchingLabels{kind.MachineLabel: format.MustFormatValue(owner.GetName())}
+		err := n.Client.List(ctx, sets, client.InNamespace(n.name), ofOwner)
 		machines.Sets = sets.Items
 		return machines, err
 	}

@@ -3,6 +3,7 @@ package plan
 import (
 	"errors"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -43,28 +44,29 @@ func inZones(t *testing.T, zones ...string) Machines {
 
 func TestWhatAnUpdateDoesToAPool(t *testing.T) {
 	const a, b, c = "failureDomain: a", "failureDomain: b", "failureDomain: c"
+	type counts = report.Counts
 	for name, test := range map[string]struct {
 		before, after *unstructured.Unstructured
-		zones         []string
+		zones         string
 		effect        report.Effect
 		counts        report.Counts
 	}{
-		"no change does nothing":   {pool(t, 2, a), pool(t, 2, a), nil, report.None, report.Counts{}},
-		"more replicas create":     {pool(t, 2, a), pool(t, 5, a), nil, report.None, report.Counts{Create: 3}},
-		"fewer replicas delete":    {pool(t, 2, a), pool(t, 0, a), nil, report.None, report.Counts{Delete: 2}},
-		"a timeout is handed down": {pool(t, 2, a), pool(t, 1, a+", minReadySeconds: 9"), nil, report.InPlace, report.Counts{InPlace: 1, Delete: 1}},
+		"no change does nothing":   {pool(t, 2, a), pool(t, 2, a), "", report.None, counts{}},
+		"more replicas create":     {pool(t, 2, a), pool(t, 5, a), "", report.None, counts{Create: 3}},
+		"fewer replicas delete":    {pool(t, 2, a), pool(t, 0, a), "", report.None, counts{Delete: 2}},
+		"a timeout is handed down": {pool(t, 2, a), pool(t, 1, a+", minReadySeconds: 9"), "", report.InPlace, counts{InPlace: 1, Delete: 1}},
 
-		"another zone replaces all":     {pool(t, 2, a), pool(t, 2, b), []string{"a", "a"}, report.Rollout, report.Counts{Replace: 2}},
-		"a rollout can grow":            {pool(t, 1, a), pool(t, 2, b), []string{"a"}, report.Rollout, report.Counts{Replace: 1, Create: 1}},
-		"a rollout can shrink":          {pool(t, 2, a), pool(t, 1, b), []string{"a", "a"}, report.Rollout, report.Counts{Replace: 1, Delete: 1}},
-		"a revert drops the surplus":    {pool(t, 1, b), pool(t, 1, a), []string{"a", "b"}, report.Rollout, report.Counts{Delete: 1}},
-		"a late revert replaces a part": {pool(t, 2, b), pool(t, 2, a), []string{"a", "b", "b"}, report.Rollout, report.Counts{Replace: 1, Delete: 1}},
-		"a third state replaces both":   {pool(t, 2, b), pool(t, 2, c), []string{"a", "a", "b"}, report.Rollout, report.Counts{Replace: 2, Delete: 1}},
+		"another zone replaces all":     {pool(t, 2, a), pool(t, 2, b), "a a", report.Rollout, counts{Replace: 2}},
+		"a rollout can grow":            {pool(t, 1, a), pool(t, 2, b), "a", report.Rollout, counts{Replace: 1, Create: 1}},
+		"a rollout can shrink":          {pool(t, 2, a), pool(t, 1, b), "a a", report.Rollout, counts{Replace: 1, Delete: 1}},
+		"a revert drops the surplus":    {pool(t, 1, b), pool(t, 1, a), "a b", report.Rollout, counts{Delete: 1}},
+		"a late revert replaces a part": {pool(t, 2, b), pool(t, 2, a), "a b b", report.Rollout, counts{Replace: 1, Delete: 1}},
+		"a third state replaces both":   {pool(t, 2, b), pool(t, 2, c), "a a b", report.Rollout, counts{Replace: 2, Delete: 1}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			change, err := Update(test.before, test.after, func() (Machines, error) {
-				assert.NotNil(t, test.zones, "only a rollout needs the Machines")
-				return inZones(t, test.zones...), nil
+				assert.NotEmpty(t, test.zones, "only a rollout needs the Machines")
+				return inZones(t, strings.Fields(test.zones)...), nil
 			})
 			require.NoError(t, err)
 			assert.Equal(t, test.effect, change.Effect)
@@ -75,7 +77,8 @@ func TestWhatAnUpdateDoesToAPool(t *testing.T) {
 
 func TestARolloutWhoseMachinesCannotBeReadReplacesAll(t *testing.T) {
 	forbidden := errors.New("forbidden")
-	change, err := Update(pool(t, 2, "failureDomain: a"), pool(t, 2, "failureDomain: b"), func() (Machines, error) { return Machines{}, forbidden })
+	unreadable := func() (Machines, error) { return Machines{}, forbidden }
+	change, err := Update(pool(t, 2, "failureDomain: a"), pool(t, 2, "failureDomain: b"), unreadable)
 	require.ErrorIs(t, err, forbidden)
 	assert.Nil(t, change.Machines)
 	assert.Equal(t, report.Counts{Replace: 2}, change.Counts)
@@ -108,7 +111,8 @@ func recorded(t *testing.T, states ...*unstructured.Unstructured) *unstructured.
 
 func TestARevertOfAKubeadmConfigurationKeepsTheMachineThatHasIt(t *testing.T) {
 	running := func(command string) *unstructured.Unstructured {
-		return controlPlane(t, `spec: {replicas: 1, kubeadmConfigSpec: {preKubeadmCommands: [`+command+`], files: [{path: /a, content: secret}]}}`)
+		return controlPlane(t, `spec: {replicas: 1, kubeadmConfigSpec: {preKubeadmCommands: [`+command+`],
+			files: [{path: /a, content: secret}]}}`)
 	}
 	machine := func(day int, upToDate metav1.ConditionStatus) *clusterv1.Machine {
 		return &clusterv1.Machine{

@@ -15,7 +15,8 @@ import (
 	"github.com/capiguard/capiguard/test/lab"
 )
 
-const plansNothing = "Plan: 0 Machines to create, 0 to replace, 0 to change in place, 0 to delete; 0 objects to create, 0 to update, 0 to delete."
+const plansNothing = "Plan: 0 Machines to create, 0 to replace, 0 to change in place, 0 to delete; " +
+	"0 objects to create, 0 to update, 0 to delete."
 
 func zoned(zone string) string { return `spec: {template: {spec: {failureDomain: ` + zone + `}}}` }
 
@@ -44,8 +45,8 @@ func TestThePlanFollowsEachApplier(t *testing.T) {
 			s := parallel(t)
 			file := shop().templatesFirst().with(cluster, pausedCluster).with(md, zoned("zone-a"), `spec: {replicas: null}`)
 			apply(s, file).exits(0)
-			s.kubectl(verbatim(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineDeployment, metadata: {name: shop-workers}, spec: {replicas: 5}}`),
-				"apply", "--server-side", "--force-conflicts", "--field-manager=scaler").exits(0)
+			s.kubectl(verbatim(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineDeployment,
+				metadata: {name: shop-workers}, spec: {replicas: 5}}`), "apply", "--server-side", "--force-conflicts", "--field-manager=scaler").exits(0)
 			s.check(file).exits(0, plansNothing)
 
 			dropped := file.with(md, zoned("null"))
@@ -97,7 +98,8 @@ func TestOurWebhooksLetOnlyAMarkedDryRunBy(t *testing.T) {
 func TestAnEncryptedObjectIsUnchecked(t *testing.T) {
 	s := parallel(t)
 	const encrypted = `{sops: {mac: "ENC[AES256_GCM,data:x]"}, spec: {template: {spec: {verbosity: "ENC[AES256_GCM,data:y,type:int]"}}}}`
-	s.check(shop().with(configTemplate, encrypted)).exits(3, "KubeadmConfigTemplate shop-workers was not checked: SOPS has encrypted it", "0 errors")
+	s.check(shop().with(configTemplate, encrypted)).
+		exits(3, "KubeadmConfigTemplate shop-workers was not checked: SOPS has encrypted it", "0 errors")
 }
 
 func TestThePlanOfATopologyFollowsItsController(t *testing.T) {
