@@ -85,3 +85,11 @@ func (h helmObjects) mayBeOf(key objectKey, release *unstructured.Unstructured) 
 		return object.GetLabels()[helmReleaseNameLabel] == key.Name || places.HasAny(key.namespace, target)
 	})
 }
+
+// areLabelledFor reports whether helm-controller's labels on one of the objects name a HelmRelease.
+func (h helmObjects) areLabelledFor(release *unstructured.Unstructured) bool {
+	return slices.ContainsFunc(h, func(object *unstructured.Unstructured) bool {
+		name, namespace := object.GetLabels()[helmReleaseNameLabel], object.GetLabels()[helmReleaseNamespaceLabel]
+		return name == release.GetName() && (namespace == "" || namespace == cmp.Or(release.GetNamespace(), namespace))
+	})
+}

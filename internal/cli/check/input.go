@@ -16,6 +16,9 @@ func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *rep
 	in := whole
 	if whole.Base != nil {
 		in, notRendered = r.narrow(ctx, whole, prune, &leftOut), r.notRendered(ctx, whole, prune)
+		if prune {
+			notRendered = append(notRendered, r.deletedDefinitions(whole)...)
+		}
 	}
 	out := r.Files(ctx, in)
 	out.Sources = slices.Concat(out.Sources, decoded(in.Documents), decoded(in.Deleted))
@@ -29,7 +32,7 @@ func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *rep
 	}
 	out.Findings = slices.Concat(out.Findings, notRendered, leftOut.Findings)
 	for _, skipped := range leftOut.Skipped {
-		if skipped.Reason == report.SkippedCluster && notRendered != nil {
+		if skipped.Reason == report.SkippedCluster && len(notRendered)+len(whole.Unrendered)+len(whole.Outside) > 0 {
 			skipped.Reason = report.SkippedUnchanged
 		}
 		out.Skip(skipped.Reason, skipped.Name)

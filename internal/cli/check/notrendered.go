@@ -4,7 +4,10 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"strings"
 	"sync"
+
+	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/manifest"
@@ -27,26 +30,62 @@ func (r *Run) notRendered(ctx context.Context, in *manifest.Input, prune bool) (
 	}
 	appliedByHelm := sync.OnceValues(func() (helmObjects, error) { return r.liveHelmObjects(ctx) })
 	var searchErr error
-	before := r.byKey(in.Base.Documents)
-	for _, change := range r.renderChanges(in) {
+	wide := withOutside(in)
+	before, inside := r.byKey(wide.Base.Documents), sets.New(slices.Concat(in.Documents, in.Base.Documents)...)
+	mayMakeClusters := func(renderer *manifest.Document) bool {
+		key := r.keyOf(renderer.Object)
+		switch isRelease := key.GroupKind() == helmRelease; {
+		case inside.Has(renderer) && (!isRelease || before[key] == nil):
+			return true
+		case !isRelease:
+			return r.appliesInput(renderer, in) || before[key] != nil && r.appliesInput(before[key][0], in)
+		}
+		applied, err := appliedByHelm()
+		searchErr = err
+		if !inside.Has(renderer) {
+			return applied.areLabelledFor(renderer.Object) // Most that are outside the paths are applications.
+		}
+		return err != nil || applied.mayBeOf(key, renderer.Object) || applied.mayBeOf(key, before[key][0].Object)
+	}
+	for _, change := range r.renderChanges(wide) {
 		if change.isDeletion && (!prune || policy.KeptFromPruning(change.changed.Object)) {
 			continue
-		}
-		mayMakeClusters := func(renderer *manifest.Document) bool {
-			key := r.keyOf(renderer.Object)
-			if key.GroupKind() != helmRelease || before[key] == nil {
-				return true
-			}
-			applied, err := appliedByHelm()
-			searchErr = err
-			return err != nil || applied.mayBeOf(key, renderer.Object) || applied.mayBeOf(key, before[key][0].Object)
 		}
 		if i := slices.IndexFunc(change.renderers, mayMakeClusters); i >= 0 {
 			findings = append(findings, notRenderedAt(change.changed.Location(), objectNotRendered(change, change.renderers[i])))
 		}
 	}
+	for _, renderer := range activeRenderers(in) {
+		for _, file := range in.Outside {
+			if namesFile(renderer, in.PathInRepository(file.File)) && mayMakeClusters(renderer) {
+				named := manifest.Unrendered{Location: file.Location, Tool: rendererKinds[renderer.Object.GroupVersionKind().GroupKind()]}
+				findings = append(findings, notRenderedAt(file.Location, capi.Title(renderer.Object)+" names it: "+fileNotRendered(named)))
+			}
+		}
+	}
 	if searchErr != nil {
 		findings = append(findings, uncheckedBy(searchErr, "it is not known whether Helm has applied any live cluster"))
+	}
+	return findings
+}
+
+// deletedDefinitions has a finding for each CRD of Cluster API or a provider that is pruned, since all objects of its kind go with it.
+func (r *Run) deletedDefinitions(in *manifest.Input) (findings []report.Finding) {
+	wide := withOutside(in)
+	now := r.byKey(wide.Documents)
+	for _, d := range wide.Base.Documents {
+		key := r.keyOf(d.Object)
+		if key.Kind != "CustomResourceDefinition" || !strings.HasSuffix(key.Name, "."+capi.Cluster.Group) ||
+			now[key] != nil || policy.KeptFromPruning(d.Object) {
+			continue
+		}
+		f := notRenderedAt(d.Location(), "this change deletes the CRD "+key.Name+", and with it every live object of that kind")
+		if key.Name == "clusters."+capi.Cluster.Group {
+			f.Severity, f.Reason = report.Error, string(consistency.ClusterDeleted)
+		}
+		if f.Message += ". If that is meant, run check with --ignore " + f.Reason; !r.ignores(d.Object, consistency.Reason(f.Reason)) {
+			findings = append(findings, f)
+		}
 	}
 	return findings
 }

@@ -57,3 +57,6 @@ func touchedInSubmodule(dir, commit, name string) (_ []Touched, ok bool) {
 func namesIn(listing string) []string {
 	return strings.FieldsFunc(listing, func(r rune) bool { return r == 0 })
 }
+
+// Root is the top folder of the work tree.
+func (t *Tree) Root() string { return t.root }

@@ -41,6 +41,7 @@ func (r *reader) readWithBase() (*Input, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--base %s: %w", r.BaseRevision, err)
 	}
+	in.Root = tree.Root()
 	newComparison(base, r).addUnrendered(in, changed)
 	return in, nil
 }

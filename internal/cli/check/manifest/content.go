@@ -20,7 +20,7 @@ func (r *reader) contentOf(path string) content {
 		return content{exists: !r.lacks(path), unreadable: !r.lacks(path)}
 	}
 	alone := &reader{files: r.files, commit: r.commit, values: r.values} // It is no input, so it has limits of its own.
-	f, err := alone.loadFile(path)
+	f, err := alone.loadFile(fromWorkingDirectory(path))
 	if err != nil {
 		return content{exists: true, unreadable: true}
 	}

@@ -47,6 +47,10 @@ type Input struct {
 	Excluded []string
 	// Unrendered are the files that differ from Base, that may make clusters, and whose change Documents do not show.
 	Unrendered []Unrendered
+	// Outside are the other changed files outside the sources. Only a renderer can tie one to clusters.
+	Outside []OutsideFile
+	// Root is the top folder of the repository, if there is a base.
+	Root string
 	// Base is the input as it was at the merge base, if Sources asked for that.
 	Base *Input
 	// Deleted are the objects that Base has and Documents lack, and that will be pruned. Package check works them out.

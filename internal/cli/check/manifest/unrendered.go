@@ -1,6 +1,7 @@
 package manifest
 
 import (
+	"cmp"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -8,6 +9,7 @@ import (
 
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cli/check/git"
 )
 
@@ -22,6 +24,25 @@ type Unrendered struct {
 	Kustomization string
 	// Documents are the objects that it has, or had, as it is written.
 	Documents []*Document
+
+	before, now []*Document
+}
+
+// OutsideFile is a changed file that is not among the files and folders that were given.
+type OutsideFile struct {
+	Location
+	// Before and Now are its objects on each side of the change.
+	Before, Now []*Document
+}
+
+// PathInRepository is the path of a file from Root, with slashes.
+func (in *Input) PathInRepository(file string) string {
+	here, _ := disk{}.RealPath(".") // Git has just run there.
+	if !filepath.IsAbs(file) {
+		file = filepath.Join(here, file)
+	}
+	relative, _ := pathFrom(in.Root, file)
+	return filepath.ToSlash(relative)
 }
 
 // comparison is the two readings of the sources. All its paths are real ones.
@@ -81,13 +102,16 @@ func (r *reader) realPath(name string) string {
 	return path
 }
 
-// addUnrendered sets in.Unrendered, and adds to in.Excluded.
+// addUnrendered sets in.Unrendered and in.Outside, and adds to in.Excluded.
 func (c *comparison) addUnrendered(in *Input, touched []git.Touched) {
 	slices.SortFunc(touched, func(a, b git.Touched) int { return strings.Compare(a.Path, b.Path) })
 	for _, candidate := range touched {
 		found, ok := c.unrendered(candidate)
 		switch {
 		case !ok:
+			if found.Outside && !isHidden(in.PathInRepository(found.File)) && !c.now.Excludes(found.File) {
+				in.Outside = append(in.Outside, OutsideFile{found.Location, found.before, found.now})
+			}
 		case !c.now.Excludes(found.File):
 			in.Unrendered = append(in.Unrendered, found)
 		case !slices.Contains(in.Excluded, found.File):
@@ -96,12 +120,17 @@ func (c *comparison) addUnrendered(in *Input, touched []git.Touched) {
 	}
 }
 
+// unrendered is not ok for a file that shows no tie to clusters. It still describes such a file if that is outside the sources.
 func (c *comparison) unrendered(touched git.Touched) (_ Unrendered, ok bool) {
 	path, name := touched.Path, filepath.Base(touched.Path)
 	inside, isSource := c.isInside(path), sourceName.MatchString(name)
 	// A CI job leaves its own files in the work tree, such as a kubeconfig or a report.
-	if prose.MatchString(name) || !isSource && (touched.Untracked || !inside && !c.isInClusterChart(path)) {
+	if prose.MatchString(name) || !isSource && touched.Untracked {
 		return Unrendered{}, false
+	}
+	found := Unrendered{Location: Location{File: fromWorkingDirectory(path), Line: 1}, Outside: !inside}
+	if !isSource && !inside && !c.built.Has(path) && !c.isInClusterChart(path) {
+		return found, false
 	}
 	// A link that was read is judged as the file that it leads to.
 	target := c.now.realPath(path)
@@ -113,7 +142,7 @@ func (c *comparison) unrendered(touched git.Touched) (_ Unrendered, ok bool) {
 	if before.equals(now) {
 		return Unrendered{}, false
 	}
-	found := Unrendered{Location: Location{File: fromWorkingDirectory(path), Line: 1}, Outside: !inside}
+	found.before, found.now = before.objects, now.objects
 	if found.Documents = now.objects; !now.exists {
 		found.Commit, found.Documents = c.before.commit, before.objects
 	}
@@ -182,8 +211,23 @@ func (c *comparison) bearsOnClusters(path string, content content) bool {
 	case content.objects != nil:
 		return slices.ContainsFunc(content.objects, isOfClusterAPI)
 	default:
-		return !isHidden(fromWorkingDirectory(path)) && clusterAPIText.Match(content.text)
+		return !isHidden(fromWorkingDirectory(path)) && (clusterAPIText.Match(content.text) || c.looksLikeClusterValues(content.text))
 	}
+}
+
+var (
+	poolsSetting   = regexp.MustCompile(`(?m)^\W*(machineDeployments|machinePools)"?:`)
+	versionSetting = regexp.MustCompile(`(?i)\b(?:kubernetes_?|k8s_?)?version"?: *["']?v?(1\.\d+\.\d+)`)
+)
+
+// looksLikeClusterValues tells a cluster's values from an application's: they list pools, or set a version that a cluster of the input has.
+func (c *comparison) looksLikeClusterValues(text []byte) bool {
+	return poolsSetting.Match(text) || slices.ContainsFunc(versionSetting.FindAllSubmatch(text, -1), func(match [][]byte) bool {
+		return slices.ContainsFunc(slices.Concat(c.before.Documents, c.now.Documents), func(d *Document) bool {
+			version := cmp.Or(capi.String(d.Object, "spec", "version"), capi.String(d.Object, "spec", "topology", "version"))
+			return isOfClusterAPI(d) && version == "v"+string(match[1])
+		})
+	})
 }
 
 // chartOf is the folder of the Helm chart that a file is or was in, or "".
