@@ -28,6 +28,7 @@ func (s *session) undoCluster(ctx context.Context, object *timeline.Object, o un
 	}
 	messages := s.messages(o)
 	say(messages, "Taking %s back to %s", object.Short(), o.to.understood())
+	say(messages, "Replicas are not restored: what was scaled since keeps its present size.")
 	review, err := s.describeCluster(ctx, messages, plan, o)
 	if err != nil {
 		return err

@@ -28,12 +28,38 @@ func TestAControlPlanesFirstSectionIsUndoneToItsDefaults(t *testing.T) {
 	s.edit(kcp, `spec: {kubeadmConfigSpec: {joinConfiguration: `+registration+`}}`).allowed()
 	s.plugin("undo cluster/shop --to-time "+then).exits(0, "rolled back", "does not let that section be removed")
 	assert.Equal(t, "map[joinConfiguration:map[nodeRegistration:map[imagePullPolicy:IfNotPresent]]]", config())
-	s.plugin("undo cluster/shop --to-time "+then).exits(0, "there is nothing to restore")
+	s.plugin("undo cluster/shop --to-time "+then).exits(0, "there is nothing to restore", "Replicas are not restored")
 
 	s.edit(kcp, `spec: {kubeadmConfigSpec: {initConfiguration: `+registration+`}}`).allowed()
 	s.edit(kcp, `spec: {kubeadmConfigSpec: `+apiServerFlag("30")+`}`).allowed()
 	s.plugin("undo kcp/shop-cp --to-revision=1").exits(0, "rolled back")
 	assert.NotRegexp(t, "max-pods|audit-log", config())
+}
+
+func TestTheOriginalFileCanBeAppliedAfterAFirstSectionIsUndone(t *testing.T) {
+	t.Parallel()
+	const clientSide, serverSide = "apply", "apply --server-side"
+	const first = `spec: {kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: "50"}]}}}}`
+	for name, test := range map[string]struct{ earlier, later, original string }{
+		"client-side":                           {clientSide, clientSide, `{}`},
+		"server-side":                           {serverSide, serverSide, `{}`},
+		"server-side for the first time":        {clientSide, serverSide, `{}`},
+		"client-side with no kubeadmConfigSpec": {clientSide, clientSide, `spec: {kubeadmConfigSpec: null}`},
+		"server-side with no kubeadmConfigSpec": {serverSide, serverSide, `spec: {kubeadmConfigSpec: null}`},
+	} {
+		t.Run(name, func(t *testing.T) {
+			s := parallel(t)
+			s.given(shop().only(kcpTemplate))
+			file := shop().only(kcp).with(kcp, test.original)
+			s.kubectl(file, strings.Fields(test.earlier)...).exits(0)
+			s.kubectl(file.with(kcp, first), strings.Fields(test.earlier)...).exits(0)
+			s.plugin("undo kcp/shop-cp").exits(0, "does not let that section be removed")
+			undone := s.get(kcp).Object["spec"]
+
+			s.kubectl(file, strings.Fields(test.later)...).exits(0)
+			assert.Equal(t, undone, s.get(kcp).Object["spec"])
+		})
+	}
 }
 
 func TestAnUndoBackToAnEditedTemplateNeedsThatTemplateRestored(t *testing.T) {

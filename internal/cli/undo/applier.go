@@ -70,7 +70,8 @@ func updateLastApplied(ctx context.Context, before, after *unstructured.Unstruct
 	if text := lastApplied(before); text != "" && last.UnmarshalJSON([]byte(text)) != nil {
 		return nil //nolint:nilerr // kubectl cannot read it either, and that must not close the way back.
 	}
-	from, to, err := inVersion(ctx, last.GetAPIVersion(), before, after)
+	applied, _ := withoutKeptSections(after)
+	from, to, err := inVersion(ctx, last.GetAPIVersion(), before, applied)
 	if err != nil {
 		return nil //nolint:nilerr // The file was in a version that is no longer served, and cannot be applied again.
 	}

@@ -1,6 +1,8 @@
 package undo
 
 import (
+	"reflect"
+
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -33,4 +35,20 @@ func keepPermanentSections(now, then map[string]any) (added []kinds.Path) {
 		}
 	}
 	return added
+}
+
+// withoutKeptSections returns a copy of an object without the sections that hold only what keepPermanentSections adds, and their paths.
+// No applier may take those for its own: its next apply of a file that lacks one would try to remove it, and be refused.
+func withoutKeptSections(object *unstructured.Unstructured) (_ *unstructured.Unstructured, kept []kinds.Path) {
+	object = object.DeepCopy()
+	for _, permanent := range permanentSections {
+		onlyDefault := map[string]any{}
+		_ = unstructured.SetNestedField(onlyDefault, permanent.value, permanent.field.Names()...) // The map is empty.
+		section, exists := permanent.section.In(object.Object).(map[string]any)
+		if reflect.DeepEqual(section, onlyDefault) || exists && len(section) == 0 && kept != nil {
+			unstructured.RemoveNestedField(object.Object, permanent.section.Names()...)
+			kept = append(kept, permanent.section)
+		}
+	}
+	return object, kept
 }

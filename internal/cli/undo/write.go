@@ -16,9 +16,11 @@ import (
 	"k8s.io/client-go/util/csaupgrade"
 	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 const (
@@ -45,7 +47,7 @@ func (p *Plan) Write(ctx context.Context, c client.Client, dryRun bool) error {
 		w.client = client.NewDryRunClient(c)
 	}
 	before, after := p.Before, p.After
-	return retry.RetryOnConflict(whileBusy, func() error {
+	err := retry.RetryOnConflict(whileBusy, func() error {
 		conflict := w.write(ctx, before, after.DeepCopy())
 		if !apierrors.IsConflict(conflict) {
 			return conflict
@@ -65,6 +67,12 @@ func (p *Plan) Write(ctx context.Context, c client.Client, dryRun bool) error {
 		before = live
 		return conflict
 	})
+	if _, kept := withoutKeptSections(p.After); err == nil && kept != nil && !dryRun && !capi.TopologyOwned(p.After) {
+		if err := w.disown(ctx, p.After.DeepCopy(), kept); err != nil {
+			return fmt.Errorf("%w: %v", ErrNotHandedOver, err) //nolint:errorlint // A conflict here must not repeat the undo.
+		}
+	}
+	return err
 }
 
 type writer struct {
@@ -143,5 +151,33 @@ func (w writer) handOver(ctx context.Context, object *unstructured.Unstructured,
 			return err
 		}
 		return w.client.Patch(ctx, object, client.RawPatch(types.JSONPatchType, patch), client.FieldOwner(FieldManager))
+	})
+}
+
+// disown takes sections from every field manager, so that no server-side apply removes them. It changes no field.
+func (w writer) disown(ctx context.Context, object *unstructured.Unstructured, sections []kinds.Path) error {
+	unowned := fieldpath.NewSet()
+	for _, section := range sections {
+		var path fieldpath.Path
+		for _, name := range section.Names() {
+			path = append(path, fieldpath.FieldNameElement(name))
+		}
+		unowned.Insert(path)
+	}
+	return retry.RetryOnConflict(whileBusy, func() error {
+		if err := w.client.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
+			return err
+		}
+		entries, after := object.GetManagedFields(), object.DeepCopy()
+		for i, entry := range entries {
+			held, err := capi.HeldFields(entry).RecursiveDifference(unowned).ToJSON()
+			if err != nil {
+				return err
+			}
+			entries[i].FieldsV1 = metav1.NewFieldsV1(string(held))
+		}
+		after.SetManagedFields(entries)
+		_, err := patch(ctx, w.client, object, after, FieldManager)
+		return err
 	})
 }
