@@ -157,3 +157,19 @@ func TestLiveCheckStartsFromClusters(t *testing.T) {
 	}
 	s.check(nil).exits(1, "Admitted   MachineDeployment "+s.ns+"/shop-workers")
 }
+
+func TestLiveCheckFailsATopologyThatClusterAPICannotApply(t *testing.T) {
+	long(t)
+	s := parallel(t).withoutHouseRules()
+	s.given(topology())
+	s.managed()
+	s.await(depot, "TopologyReconciled", "True", "ReconcileSucceeded")
+	s.check(nil, "cluster/depot").exits(0)
+
+	s.edit(class, `spec: {patches: [{name: broken, definitions: [{jsonPatches: [{op: replace, path: /spec/template/spec/hunter2/a, value: a}],
+  selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, matchResources: {controlPlane: true}}}]}]}`)
+	s.awaitWords(depot, "TopologyReconciled", "hunter2")
+	for _, args := range [][]string{{"cluster/depot"}, nil} {
+		assert.NotContains(t, s.check(nil, args...).exits(1, "cannot apply its topology").stdout, "hunter2")
+	}
+}

@@ -9,6 +9,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -50,11 +51,40 @@ func (w *world) checkLive(ctx context.Context, objects []*unstructured.Unstructu
 	}
 	w.load(ctx)
 	rows := w.reviewLive(ctx, w.check(ctx, (*namespace).liveJobs))
+	rows = append(rows, w.failedTopologies(objects, rows)...)
 	out := w.report(rows)
 	if !slices.ContainsFunc(rows, func(r *row) bool { return r.key.GroupKind != capi.Cluster.GroupKind() }) && out.Count(report.Error)+out.Count(report.Unchecked) == 0 {
 		out.Findings = append(out.Findings, nothingToCheck(noOwnerKind()+" was found"))
 	}
 	return out
+}
+
+const reasonReconcileFailed = "ReconcileFailed"
+
+// failedTopologies has a row for each Cluster whose topology Cluster API cannot apply, unless rows have an error that says why.
+// The condition's message is not quoted: a failed patch puts the values of variables there.
+func (w *world) failedTopologies(objects []*unstructured.Unstructured, rows []*row) (failed []*row) {
+	for _, cluster := range objects {
+		reconciled := capi.Current(cluster, clusterv1.ClusterTopologyReconciledCondition)
+		if reconciled == nil || reconciled.Reason != clusterv1.ClusterTopologyReconciledFailedReason ||
+			cluster.GetDeletionTimestamp() != nil || w.ignores(cluster, consistency.Rejected) {
+			continue
+		}
+		isExplained := slices.ContainsFunc(rows, func(r *row) bool {
+			return r.Namespace == cluster.GetNamespace() && r.Cluster == cluster.GetName() &&
+				slices.ContainsFunc(r.Findings, func(f report.Finding) bool { return f.Severity == report.Error })
+		})
+		if !isExplained {
+			r := newRow(cluster, nil)
+			r.Cluster = cluster.GetName()
+			r.add(report.Finding{
+				Severity: report.Error, Reason: reasonReconcileFailed,
+				Message: "Cluster API cannot apply its topology. Its condition TopologyReconciled says why, in words that may hold secrets",
+			})
+			failed = append(failed, r)
+		}
+	}
+	return failed
 }
 
 func (n *namespace) liveJobs() (jobs []job) {

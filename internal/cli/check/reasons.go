@@ -13,7 +13,7 @@ import (
 func Reasons() []string {
 	reasons := []string{
 		"BaseUnreadable", "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "PatchFailed", "Runaway", "UnusedClass",
-		reasonNoOwners,
+		reasonNoOwners, reasonReconcileFailed,
 		preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused,
 	}
 	for _, cause := range []preflight.Cause{
