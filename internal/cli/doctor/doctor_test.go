@@ -62,6 +62,12 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 	removed := func(apiVersion, kind, name string) func(*fakeCluster) {
 		return func(f *fakeCluster) { f.remove(object(apiVersion, kind, name)) }
 	}
+	policy := func(suffix, operation string) func(*fakeCluster) {
+		return patched(admission, "ValidatingAdmissionPolicy"+suffix, shipped.Policy, "{op: "+operation+"}")
+	}
+	edited := func(operation string) func(*fakeCluster) {
+		return patched(admission, "ValidatingWebhookConfiguration", "capiguard", operation)
+	}
 	hiding := func(name string) func(*fakeCluster) { return func(f *fakeCluster) { f.hidden = []string{name} } }
 	withoutTemplate := func(f *fakeCluster) {
 		template := object(kubeadmTemplate.GroupVersion().String(), kubeadmTemplate.Kind, "a")
@@ -69,7 +75,7 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 		f.remove(template)
 	}
 	configured := func(operation string) func(*fakeCluster) {
-		return skipped(patched(admission, "ValidatingWebhookConfiguration", "capiguard", operation))
+		return skipped(edited(operation))
 	}
 	for _, test := range []struct {
 		name   string
@@ -99,6 +105,30 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 			})
 			f.refusals["Herd"] = errors.New("spec.breed is required")
 		}, ownersCheck, Unchecked, "Herd was stopped: spec.breed is required"},
+
+		{
+			"its rules miss updates, which are not tried",
+			edited(`{op: replace, path: /webhooks/0/rules/0/operations, value: [CREATE]}`),
+			ownersCheck, Failed, "its rules do not match UPDATE of ",
+		},
+		{
+			"a rule has gained a group",
+			edited(`{op: add, path: /webhooks/0/rules/0/apiGroups/-, value: a.io}`),
+			ownersCheck, OK, "answered",
+		},
+		{"its rules cannot be read", hiding("capiguard"), ownersCheck, Unchecked, "grant me"},
+		{
+			"the policy admits all", policy("", `replace, path: /spec/validations/0/expression, value: "true"`),
+			policyCheck, Failed, "not the shipped",
+		},
+		{
+			"it is for nobody", policy("", `replace, path: /spec/matchConditions/0/expression, value: "false"`),
+			policyCheck, Failed, "not the shipped",
+		},
+		{
+			"its binding selects", policy("Binding", `add, path: /spec/matchResources, value: {objectSelector: {matchLabels: {a: b}}}`),
+			policyCheck, Failed, "has a selector",
+		},
 
 		{"the Lease has run out", patched("coordination.k8s.io/v1", "Lease", "capiguard", `{op: replace, path: /spec/renewTime, value: "2030-01-01T11:00:00.000000Z"}`), "leader", Failed, "conditions are frozen"},
 		{"the server has no role", removed("rbac.authorization.k8s.io/v1", "ClusterRole", "capiguard"), "rights", Failed, "create on machines; patch on clusters/status"},

@@ -56,7 +56,7 @@ func writesToAskAbout(customResources []schema.GroupResource, templates []schema
 // checkPolicy only reads and asks: to see a policy refuse would take a real write.
 func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []write) Check {
 	const name = "policy " + shipped.Policy
-	held, fault, err := d.heldBy(ctx, shipped.Policy)
+	held, fault, err := d.heldBy(ctx, server, shipped.Policy)
 	if err != nil {
 		return unchecked(name, err)
 	} else if fault != "" {
@@ -71,7 +71,7 @@ func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []wr
 	var gaps []string
 	var cure []runtime.Object
 	for _, group := range slices.Sorted(maps.Keys(granted)) {
-		held, err := d.heldInGroup(ctx, group)
+		held, err := d.heldInGroup(ctx, server, group)
 		switch open := notMatched(held, granted[group]); {
 		case len(open) == 0:
 		case err != nil:
@@ -88,8 +88,10 @@ func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []wr
 	return withManifest(failed(name, "no policy keeps these rights of the server or of CI to dry runs: "+strings.Join(gaps, "; ")), cure)
 }
 
+type policyRules = []admissionv1.NamedRuleWithOperations
+
 // heldBy returns the rules of a policy, or else why it is not in force.
-func (d doctor) heldBy(ctx context.Context, name string) (rules []admissionv1.NamedRuleWithOperations, fault string, _ error) {
+func (d doctor) heldBy(ctx context.Context, server ping.Server, name string) (_ policyRules, fault string, _ error) {
 	var policy admissionv1.ValidatingAdmissionPolicy
 	var binding admissionv1.ValidatingAdmissionPolicyBinding
 	kind, key := "ValidatingAdmissionPolicy", client.ObjectKey{Name: name}
@@ -104,16 +106,36 @@ func (d doctor) heldBy(ctx context.Context, name string) (rules []admissionv1.Na
 		return nil, "", err
 	case binding.Spec.PolicyName != name || !slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny):
 		return nil, "its binding does not deny", nil
+	case !decidesAsShipped(policy.Spec, server.Account) && !decidesAsShipped(policy.Spec, shipped.Account):
+		return nil, "its validation or its match condition is not the shipped one", nil
+	case exempts(policy.Spec.MatchConstraints) || exempts(binding.Spec.MatchResources):
+		return nil, "it or its binding has a selector or an exclusion", nil
 	default:
 		return policy.Spec.MatchConstraints.ResourceRules, "", nil // The API server requires constraints.
 	}
 }
 
+// decidesAsShipped reports whether a policy has the shipped validation, and no match condition but the shipped one.
+func decidesAsShipped(policy admissionv1.ValidatingAdmissionPolicySpec, account string) bool {
+	want := shipped.DryRunSpec(account, nil)
+	same := func(a, b string) bool { return slices.Equal(strings.Fields(a), strings.Fields(b)) }
+	isShipped := func(v admissionv1.Validation) bool { return same(v.Expression, want.Validations[0].Expression) }
+	isForeign := func(c admissionv1.MatchCondition) bool {
+		return !same(c.Expression, want.MatchConditions[0].Expression)
+	}
+	return slices.ContainsFunc(policy.Validations, isShipped) && !slices.ContainsFunc(policy.MatchConditions, isForeign)
+}
+
+// exempts reports whether some writes are left out, whatever the rules match. It takes nil.
+func exempts(match *admissionv1.MatchResources) bool {
+	return match != nil && len(match.ExcludeResourceRules)+match.NamespaceSelector.Size()+match.ObjectSelector.Size() > 0
+}
+
 // heldInGroup returns the rules of each policy that can be for a group: the shipped
 // one, the chart's, and the one that doctor prints. With an error it returns those that it could read.
-func (d doctor) heldInGroup(ctx context.Context, group string) (all []admissionv1.NamedRuleWithOperations, problem error) {
+func (d doctor) heldInGroup(ctx context.Context, server ping.Server, group string) (all policyRules, problem error) {
 	for _, name := range []string{shipped.Policy, shipped.ProvidersPolicy, groupPolicyName(group)} {
-		rules, _, err := d.heldBy(ctx, name)
+		rules, _, err := d.heldBy(ctx, server, name)
 		all, problem = append(all, rules...), cmp.Or(problem, err)
 	}
 	return all, problem

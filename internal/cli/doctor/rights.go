@@ -56,7 +56,7 @@ func (d doctor) checkRights(ctx context.Context, server ping.Server, name, group
 	}
 	// The policy comes first, so that no right is ever there without it. If the policies cannot be read, it may be one too many.
 	var objects []runtime.Object
-	if held, _ := d.heldInGroup(ctx, group); len(notMatched(held, creations)) > 0 {
+	if held, _ := d.heldInGroup(ctx, server, group); len(notMatched(held, creations)) > 0 {
 		objects = groupPolicy(group, server, creations)
 	}
 	return withManifest(failed(name, "the server lacks "+strings.Join(lacking, "; ")), append(objects, grant(install.Name+"-"+group, server.Account, rules)...))

@@ -52,15 +52,16 @@ func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []tr
 			stopped = &t
 		}
 	}
-	if stopped == nil && answered != nil {
-		return passed(name, "answered for "+strings.Join(answered, ", "))
-	}
-	// No dry run is needed to know that one that is not there, or trusts nobody, does not work.
+	// No dry run is needed to know that one that is not there, trusts nobody or has lost a rule does not work.
 	switch e, absent, err := d.configured(ctx, w); {
 	case absent != "":
 		return failed(name, absent)
-	case err == nil && len(e.ClientConfig.CABundle) == 0:
+	case err == nil && answered == nil && len(e.ClientConfig.CABundle) == 0:
 		return failed(name, noCABundle)
+	case err == nil && stopped == nil && e.unmatched(w) != nil:
+		return failed(name, "its rules do not match "+strings.Join(e.unmatched(w), ", ")+", as the shipped ones do")
+	case err == nil && stopped == nil && answered != nil:
+		return passed(name, "answered for "+strings.Join(answered, ", "))
 	case stopped != nil:
 		return Check{Name: name, Result: Unchecked, Detail: "the dry run of a " + stopped.kind.Kind + " was stopped: " + explain(stopped.err)}
 	case cmp.Or(err, unlisted) != nil:
@@ -111,4 +112,26 @@ func (e entry) matches(w shipped.Webhook, kind schema.GroupKind) bool {
 	return slices.ContainsFunc(e.Rules, func(rule admissionv1.RuleWithOperations) bool {
 		return capi.MatchOperation(rule, operation, capi.GroupResource(kind))
 	})
+}
+
+// unmatched names the writes that the shipped webhook's rules match, and the entry's do not.
+func (e entry) unmatched(w shipped.Webhook) (writes []string) {
+	operations := []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}
+	if w.OnDelete {
+		operations = []admissionv1.OperationType{admissionv1.Delete}
+	}
+	for _, operation := range operations {
+		for _, shippedRule := range w.Rules {
+			for _, group := range shippedRule.APIGroups {
+				for _, name := range shippedRule.Resources {
+					resource := schema.GroupResource{Group: group, Resource: name}
+					matches := func(rule admissionv1.RuleWithOperations) bool { return capi.MatchOperation(rule, operation, resource) }
+					if !slices.ContainsFunc(e.Rules, matches) {
+						writes = append(writes, fmt.Sprintf("%s of %s", operation, resource))
+					}
+				}
+			}
+		}
+	}
+	return writes
 }

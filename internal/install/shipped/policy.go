@@ -99,21 +99,26 @@ func DryRunPolicy(name, server string, rules []admissionv1.NamedRuleWithOperatio
 	return []runtime.Object{
 		&admissionv1.ValidatingAdmissionPolicy{
 			TypeMeta: typeMeta("ValidatingAdmissionPolicy"), ObjectMeta: metav1.ObjectMeta{Name: name},
-			Spec: admissionv1.ValidatingAdmissionPolicySpec{
-				FailurePolicy:    new(admissionv1.Fail),
-				MatchConstraints: &admissionv1.MatchResources{ResourceRules: rules},
-				MatchConditions: []admissionv1.MatchCondition{anyOf("is-our-account-or-one-for-ci",
-					fmt.Sprintf("request.userInfo.?username.orValue('') == %q && request.?subResource.orValue('') != 'status'", server),
-					"request.userInfo.?groups.orValue([]).exists(group, group in "+celList(CIGroups...)+")",
-				)},
-				Validations: []admissionv1.Validation{
-					{Expression: "request.?dryRun.orValue(false)", Message: "this account may only dry-run", Reason: new(metav1.StatusReasonForbidden)},
-				},
-			},
+			Spec: DryRunSpec(server, rules),
 		},
 		&admissionv1.ValidatingAdmissionPolicyBinding{
 			TypeMeta: typeMeta("ValidatingAdmissionPolicyBinding"), ObjectMeta: metav1.ObjectMeta{Name: name},
 			Spec: admissionv1.ValidatingAdmissionPolicyBindingSpec{PolicyName: name, ValidationActions: []admissionv1.ValidationAction{admissionv1.Deny}},
+		},
+	}
+}
+
+// DryRunSpec is the spec of the policy that DryRunPolicy returns.
+func DryRunSpec(server string, rules []admissionv1.NamedRuleWithOperations) admissionv1.ValidatingAdmissionPolicySpec {
+	return admissionv1.ValidatingAdmissionPolicySpec{
+		FailurePolicy:    new(admissionv1.Fail),
+		MatchConstraints: &admissionv1.MatchResources{ResourceRules: rules},
+		MatchConditions: []admissionv1.MatchCondition{anyOf("is-our-account-or-one-for-ci",
+			fmt.Sprintf("request.userInfo.?username.orValue('') == %q && request.?subResource.orValue('') != 'status'", server),
+			"request.userInfo.?groups.orValue([]).exists(group, group in "+celList(CIGroups...)+")",
+		)},
+		Validations: []admissionv1.Validation{
+			{Expression: "request.?dryRun.orValue(false)", Message: "this account may only dry-run", Reason: new(metav1.StatusReasonForbidden)},
 		},
 	}
 }
