@@ -84,6 +84,8 @@ type Report struct {
 	Findings []Finding
 	// Skipped has each reason once for each distinct error.
 	Skipped []Skip
+	// Silenced has the reason and the object of each ClusterDeleted and Downgrade error that an annotation keeps out of Findings.
+	Silenced []Finding
 }
 
 // Ignores reports whether an object's annotation silences a reason.

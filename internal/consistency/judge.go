@@ -177,6 +177,11 @@ func (w *world) judge(ctx context.Context, key Key, rules []rule) (findings []Fi
 	for _, rule := range rules {
 		// Nobody writes the objects of a topology by hand, so its Cluster speaks for them.
 		if Ignores(object, rule.reason) || cluster != nil && capi.TopologyOwned(object) && Ignores(cluster, rule.reason) {
+			if rule.reason == ClusterDeleted || rule.reason == Downgrade {
+				if found, _ := rule.find(ctx, s); len(found) > 0 && found[0].Severity == Error { // A silenced rule needs no evidence.
+					w.found.Silenced = append(w.found.Silenced, Finding{Reason: rule.reason, Object: key})
+				}
+			}
 			continue
 		}
 		found, err := rule.find(ctx, s)

@@ -28,7 +28,11 @@ func clusterDeleted(ctx context.Context, s *subject) ([]Finding, error) {
 	clusters, err := s.before.Referrers(ctx, clusterKind, s.key)
 	for _, cluster := range clusters {
 		part := partOf(cluster, s.key)
-		if part != "" && !s.destroys(KeyOf(cluster)) && cluster.GetDeletionTimestamp() == nil && !Ignores(cluster, ClusterDeleted) {
+		switch {
+		case part == "" || s.destroys(KeyOf(cluster)) || cluster.GetDeletionTimestamp() != nil:
+		case Ignores(cluster, ClusterDeleted):
+			s.found.Silenced = append(s.found.Silenced, Finding{Reason: ClusterDeleted, Object: s.key})
+		default:
 			return finding(fmt.Sprintf("and %s does not survive the loss of its %s", KeyOf(cluster), part)), nil
 		}
 	}

@@ -59,6 +59,12 @@ func RecreatedAtEverySync(object metav1.Object) bool {
 	return tellsArgoCD(object, "Force=true") && tellsArgoCD(object, "Replace=true")
 }
 
+// IsArgoCDHook reports whether Argo CD takes an object for a hook. Every delete policy deletes a hook, and so does the default one.
+func IsArgoCDHook(object metav1.Object) bool {
+	hook := strings.TrimSpace(object.GetAnnotations()["argocd.argoproj.io/hook"])
+	return hook != "" && hook != "Skip"
+}
+
 // IsTrackingKey reports whether a GitOps tool adds a label or an annotation to the manifests that it applies.
 func IsTrackingKey(key string) bool {
 	// Argo CD 2 tracks by this label. It is not among its TrackingKeys, since charts set it too.

@@ -34,6 +34,30 @@ func TestCheckPlansTheMachinesThatAMachinePoolLoses(t *testing.T) {
 	assert.Contains(t, s.pullRequest(shop(), nil).stdout, "deletes spot and its 3 Machines", "it goes with its Cluster")
 }
 
+func TestCheckPlansTheRolloutOfAMachinePool(t *testing.T) {
+	s := parallel(t)
+	file := slices.Concat(shop().templatesFirst(), machinePoolOf("shop"))
+	s.given(file)
+	infrastructure := id{file[len(file)-2].GroupVersionKind(), "spot"}
+
+	for name, test := range map[string]struct {
+		object id
+		patch  string
+		code   int
+		says   string
+	}{
+		"its version":       {spotPool, `spec: {replicas: 2, template: {spec: {version: v1.33.4}}}`, 1, "2 to replace"},
+		"its bootstrap":     {spotPool, `spec: {template: {spec: {bootstrap: {dataSecretName: next}}}}`, 1, "3 to replace"},
+		"its instance type": {infrastructure, `spec: {awsLaunchTemplate: {instanceType: t3.nano}}`, 1, "rolls out, as far as"},
+		"its bounds":        {infrastructure, `spec: {maxSize: 5}`, 0, "changes in place"},
+		"a label":           {spotPool, `metadata: {labels: {team: a}}`, 0, "changes in place"},
+	} {
+		s.stage(name, func(s *sandbox) {
+			s.check(file.with(test.object, test.patch), "--fail-on=rollout").exits(test.code, test.says)
+		})
+	}
+}
+
 func TestCheckNamesAMachinePoolThatLeavesATopology(t *testing.T) {
 	s := parallel(t)
 	listing := func(entries string) string { return `spec: {topology: {workers: {machinePools: ` + entries + `}}}` }
@@ -61,8 +85,12 @@ func TestCheckFailsAChangeThatDeletesACluster(t *testing.T) {
 	s.pullRequest(shop(), shop().without(awsCluster)).exits(1, "does not survive the loss of its infrastructure")
 	s.pullRequest(slices.Concat(home, shop()), shop()).exits(1, "since its Namespace is deleted", "this change deletes Cluster shop")
 
+	s.check(shop().with(cluster, annotated("argocd.argoproj.io/hook", "Sync"))).exits(1, "it is a hook", "this change deletes Cluster shop")
+	s.check(shop().with(cluster, annotated("argocd.argoproj.io/hook", "Skip"))).exits(0)
+
 	s.edit(cluster, annotated("capiguard.io/ignore", "ClusterDeleted")).allowed()
-	s.pullRequest(shop(), nil).exits(0)
+	s.pullRequest(shop(), nil).exits(0, "that capiguard.io/ignore silences: ClusterDeleted on Cluster "+s.ns+"/shop")
+	s.pullRequest(shop(), shop().without(awsCluster)).exits(1, "silences: ClusterDeleted on AWSCluster", "Keep it, or remove both")
 }
 
 func TestCheckFailsADowngradeThatAnApplyOnlyWarnsOf(t *testing.T) {
@@ -82,6 +110,7 @@ func TestCheckFailsADowngradeThatAnApplyOnlyWarnsOf(t *testing.T) {
 	assert.Equal(t, []string{"error Downgrade", "warning Paused"}, r.reasons())
 	assert.NotContains(t, strings.ToLower(r.stdout), "upgrade")
 	s.check(back, "--ignore", "Downgrade").exits(0)
+	s.check(back.with(kcp, annotated("capiguard.io/ignore", "Downgrade"))).exits(0, "silences: Downgrade on KubeadmControlPlane")
 	s.eventually("the server has seen the Machine", func(c *assert.CollectT) {
 		answer := s.edit(kcp, older, client.DryRunAll)
 		assert.NoError(c, answer.err)

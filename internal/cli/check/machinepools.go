@@ -2,7 +2,9 @@ package check
 
 import (
 	"context"
+	"regexp"
 	"slices"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
@@ -52,6 +54,37 @@ func withScale(change *report.Change, from, to int64) *report.Change {
 		scaled.Effect, scaled.Fields = report.InPlace, fieldsOf(scaled.Values)
 	}
 	return scaled
+}
+
+var (
+	// makesPoolMachines matches the fields of a MachinePool that say what its Machines run.
+	makesPoolMachines = regexp.MustCompile(`^spec\.template\.spec\.(version|bootstrap|infrastructureRef)\b`)
+	// sparesPoolMachines matches the fields of a pool's infrastructure or bootstrap configuration for which no provider replaces a Machine.
+	sparesPoolMachines = regexp.MustCompile(`^(metadata|spec\.(minSize|maxSize|scaling|providerID|providerIDList|additionalTags))\b`)
+)
+
+// planPoolRollout corrects a change in place, which may be nil, if it is to what the Machines of a MachinePool are made from.
+func (n *namespace) planPoolRollout(ctx context.Context, change *report.Change, in *inputObject) {
+	if change == nil || change.Effect != report.InPlace {
+		return
+	}
+	isPool, ref := isMachinePool(in.Unstructured), capi.RefTo(in.Unstructured)
+	rolling := slices.DeleteFunc(slices.Clone(change.Values), func(value report.Value) bool {
+		return isPool && !makesPoolMachines.MatchString(value.Field) || sparesPoolMachines.MatchString(value.Field)
+	})
+	isBootstrapOfPool := func(pool *unstructured.Unstructured) bool {
+		return slices.Contains(referencesIn(pool.Object["spec"], n.name), objectKey{n.name, ref})
+	}
+	switch {
+	case len(rolling) == 0:
+		return
+	case isPool:
+		change.Counts.Replace = max(machinePoolSize(in.before)-change.Counts.Delete, 0)
+	case strings.HasSuffix(ref.Kind, "MachinePool"):
+	case !strings.HasSuffix(ref.Kind, "Config") || !slices.ContainsFunc(n.liveMachinePools(ctx), isBootstrapOfPool):
+		return
+	}
+	change.Effect, change.Fields, change.ByProvider = report.Rollout, fieldsOf(rolling), true
 }
 
 // machinePoolRows has a row for each MachinePool that the input takes out of a topology, or scales there.

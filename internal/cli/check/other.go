@@ -26,6 +26,7 @@ func (n *namespace) objectJob(in *inputObject, unused bool) job {
 		if isMachinePool(in.Unstructured) && in.before != nil && kinds.MachinePool.Replicas.In(in.after.Object) != nil {
 			r.Change = withScale(r.Change, machinePoolReplicas(in.before), machinePoolReplicas(in.after))
 		}
+		n.planPoolRollout(ctx, r.Change, in)
 		if unused {
 			n.noteUnusedTemplate(ctx, r, in)
 		} else if in.answer.Verdict != preflight.Admitted {

@@ -32,6 +32,8 @@ func whyApplierRecreates(v versions, update preflight.Finding) string {
 	switch {
 	case policy.RecreatedAtEverySync(v.after) && isOutOfSync(v):
 		return "it has Argo CD's sync options Force=true,Replace=true"
+	case policy.IsArgoCDHook(v.after) && isOutOfSync(v):
+		return "it is a hook, which Argo CD deletes before or after each sync"
 	case policy.ForcesReplacement(v.after) && update.Verdict == preflight.Denied && isImmutable:
 		return "it cannot be updated, and is annotated to force that"
 	default:

@@ -3,6 +3,7 @@ package check
 import (
 	"cmp"
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -65,6 +66,9 @@ func (w *world) addFindings(rows []*row, reports ...consistency.Report) []*row {
 				rows = append(rows, byKey[f.Object])
 			}
 			byKey[f.Object].addRule(f)
+		}
+		for _, f := range found.Silenced {
+			w.skip(report.SkippedSilenced, fmt.Sprintf("%s on %s %s/%s", f.Reason, f.Object.Kind, f.Object.Namespace, f.Object.Name))
 		}
 		for _, skipped := range found.Skipped {
 			if slices.Contains(w.Ignore, string(skipped.Reason)) {

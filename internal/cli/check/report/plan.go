@@ -28,6 +28,8 @@ type Change struct {
 	Fields []string `json:"fields,omitempty"`
 	// Machines is how many a Rollout makes out of date. It is nil if they could not be counted.
 	Machines *int `json:"machines,omitempty"`
+	// ByProvider is set for the Rollout of a MachinePool, whose provider decides which Machines it replaces.
+	ByProvider bool `json:"byProvider,omitempty"`
 	// Scale is set if the number of replicas changes.
 	Scale *Scale `json:"scale,omitempty"`
 	// Counts says what happens to the object's Machines.
@@ -134,6 +136,8 @@ func (c Change) effect() string {
 		return "changes in place: " + fields + machines(" (on %s)", c.Counts.InPlace)
 	case c.Effect == NewMachinesOnly:
 		return "changes, but replaces no Machine: " + fields
+	case c.ByProvider:
+		return "rolls out, as far as the MachinePool's provider replaces Machines for it: " + fields
 	case c.Machines == nil:
 		return "rolls out, and its Machines become out of date: " + fields
 	default:

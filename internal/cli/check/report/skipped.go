@@ -26,6 +26,8 @@ const (
 	SkippedCluster SkipReason = "NotReached"
 	// SkippedUnchanged is SkippedCluster where a part of the change was not rendered, and so may reach the Cluster.
 	SkippedUnchanged SkipReason = "ManifestsUnchanged"
+	// SkippedSilenced names a ClusterDeleted or Downgrade error that an annotation silences, and its object.
+	SkippedSilenced SkipReason = "Silenced"
 	// SkippedExcluded names a file that --exclude matches.
 	SkippedExcluded SkipReason = "Excluded"
 )

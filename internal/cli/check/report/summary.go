@@ -38,6 +38,7 @@ var skipWordings = []struct {
 	// named is how many names the sentence gives. JSON has them all.
 	named int
 }{
+	{SkippedSilenced, "error", "that capiguard.io/ignore silences", 20},
 	{SkippedRight, "check", "for lack of a right", 20},
 	{SkippedDryRun, "dry run", "whose refusal proves nothing", 10},
 	{SkippedKind, "object", "whose kind is not judged", 50},
