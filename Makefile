@@ -46,7 +46,7 @@ RACE_TEST = CGO_ENABLED=1 $(UNIT_TEST) -race
 SYSTEM_TEST = $(call GO_TEST,testname) -count=1 -timeout=60m -parallel=3
 
 # The race detector compiles a package's dependencies a second time. These packages have few.
-PURE := ./history ./internal/kinds ./internal/text
+PURE := ./internal/kinds ./internal/text
 IMPURE = $(filter-out $(PURE) ./test/% ./hack/%,$(TESTED))
 CONCURRENT = $(shell go list -f '{{.ImportPath}} {{.Imports}}' $(IMPURE) | awk '/[ \/]sync[] \/]/ {print $$1}')
 TOOLING = $(filter-out ./test/integration,$(filter ./test/% ./hack/%,$(TESTED)))

@@ -188,3 +188,37 @@ func TestABootstrapHistoryThatLagsIsReadAsFarAsItGoes(t *testing.T) {
 		})
 	}
 }
+
+func TestASecretInAControlPlanesMachineTemplateKeepsItsOwnSealInAMigration(t *testing.T) {
+	o := owner(canonical(wholeObject(t, "v1-bootstrap-history").Object)).
+		merge(`"a-token"`, "spec", "machineTemplate", "metadata", "annotations", "example.com/api-token")
+	o = o.annotate(history.Annotation,
+		strings.Replace(o.text(), `"metadata":{"labels"`, `"metadata":{"annotations":{"example.com/api-token":"a-token"},"labels"`, 1))
+	before := numbers(read(t, o).Revisions)
+
+	o = update(t, o, o.annotate("note", "any write"))
+	assert.Equal(t, before, numbers(read(t, o).Revisions))
+	newest, missing := revealed(t, o, before[0])
+	assert.Empty(t, missing)
+	assert.JSONEq(t, o.json(kubeadm), newest.json(kubeadm))
+	assert.JSONEq(t, o.json("spec.machineTemplate"), newest.json("spec.machineTemplate"))
+}
+
+func TestAnItemWhoseKeyHasBecomeASecretKeepsItsRevisions(t *testing.T) {
+	const (
+		path    = "/srv/5f8d2c9a1b3e4d67.pem"
+		files   = `[{"path":"` + path + `","permissions":"%s"},{"path":"/b"}]`
+		inKeyed = `{"spec":{"template":{"spec":{"files":{"[` + path + `]":%s}}}}}`
+	)
+	o := owner(`{"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfigTemplate","metadata":{"name":"a"}}`).
+		set("spec.template.spec.files", fmt.Sprintf(files, "0644")).
+		annotate(history.Annotation, `{"v":2,"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfigTemplate","name":"a","current":`+
+			fmt.Sprintf(inKeyed, `{"path":"`+path+`","permissions":"0644"},"[/b]":{"$after":"[`+path+`]","path":"/b"}`)+
+			`,"revisions":[{"revision":2,"prior":`+fmt.Sprintf(inKeyed, `{"permissions":"0600"}`)+`},{"revision":1}]}`)
+
+	o = update(t, o, o.annotate("note", "any write"))
+	assert.Equal(t, []int64{2, 1}, numbers(read(t, o).Revisions))
+	first, missing := revealed(t, o, 1)
+	assert.Empty(t, missing)
+	assert.JSONEq(t, fmt.Sprintf(files, "0600"), first.json("spec.template.spec.files"))
+}

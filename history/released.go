@@ -78,6 +78,10 @@ type migration struct {
 	present secrets.Values
 	// revision is the one whose values are being converted.
 	revision int64
+	// kept are the digests in Plain.
+	kept sets.Set[string]
+	// renamed has the name in today's format of each item whose key has become a secret, or is none any more.
+	renamed map[string]string
 }
 
 // migrate turns a history of a released format into one of today's that is yet to be sealed.
@@ -94,7 +98,7 @@ func (h *History) migrate(o *object) error {
 	h.missed = old.missedChange(o.kind, object)
 	h.Version, h.RolloutAfter, h.Digest, h.Plain, h.migrated = format, old.Marks.RolloutAfter, "", nil, true
 
-	m := migration{History: h, kind: o.kind, present: secrets.Values{}}
+	m := migration{History: h, kind: o.kind, present: secrets.Values{}, kept: sets.New[string](), renamed: map[string]string{}}
 	m.present.Add(object)
 	err := errors.Join(m.concealRevisions(), m.foldIn(h.releasedConfigurations(o)))
 	for i := range h.Revisions {
@@ -135,7 +139,21 @@ func (m *migration) concealPatch(text json.RawMessage, fields *map[string]any) (
 		*fields = map[string]any{}
 	}
 	m.concealMembers(secrets.Top(map[string]any{"kind": m.kind.Kind}), patch, *fields)
-	return encode(patch), nil
+	return encode(m.renameItems(patch)), nil
+}
+
+// renameItems names each item of a keyed list by what today's format keeps of its key.
+func (m *migration) renameItems(patch map[string]any) map[string]any {
+	renamed := make(map[string]any, len(patch))
+	for name, member := range patch {
+		if members, isObject := member.(map[string]any); isObject {
+			member = m.renameItems(members)
+		} else if before, _ := member.(string); name == keyed.After && m.renamed[before] != "" {
+			member = m.renamed[before]
+		}
+		renamed[cmp.Or(m.renamed[name], name)] = member
+	}
+	return renamed
 }
 
 func (m *migration) concealMembers(at secrets.Place, patch, fields map[string]any) {
@@ -156,7 +174,11 @@ func (m *migration) concealMembers(at secrets.Place, patch, fields map[string]an
 		switch members, isObject := member.(map[string]any); {
 		case member == nil, name == keyed.After:
 		case isObject && !keyed.IsWrapped(members):
+			key := keyed.KeyOf(name, members)
 			m.concealMembers(place, members, fields[name].(map[string]any))
+			if text, _ := members[key].(string); key != "" && name != "["+text+"]" {
+				m.renamed[name] = "[" + text + "]"
+			}
 		case isObject:
 			patch[name] = keyed.Encode(place.Replace(keyed.Decode(member), m.standIn))
 		default:
@@ -178,7 +200,8 @@ func (m *migration) standIn(at secrets.Place, value any) any {
 		return value
 	}
 	digest := secrets.Digest(value)
-	if !slices.ContainsFunc(m.Plain, func(plain PlainValue) bool { return plain.Seal == digest }) {
+	if !m.kept.Has(digest) {
+		m.kept.Insert(digest)
 		m.Plain = append(m.Plain, PlainValue{Seal: digest, Value: encode(value), Revision: m.revision})
 	}
 	return digest
@@ -205,10 +228,12 @@ func (m *migration) foldIn(configurations []json.RawMessage) error {
 			*into = json.RawMessage("{}")
 		}
 		both, errBoth := jsonpatch.MergeMergePatches(*into, step)
-		if err := cmp.Or(errConcealed, errStep, errBoth); err != nil {
+		// Seals are paired with secrets by their order, which a merge does not keep.
+		var sorted map[string]any
+		if err := cmp.Or(errConcealed, errStep, errBoth, utiljson.Unmarshal(both, &sorted)); err != nil {
 			return err
 		}
-		*into, newer = both, concealed
+		*into, newer = encode(sorted), concealed
 	}
 	return nil
 }

@@ -91,6 +91,16 @@ func namesOf(items []any) []string {
 // IsItem reports whether a member's name is that of a list's item.
 func IsItem(name string) bool { return strings.HasPrefix(name, "[") }
 
+// KeyOf returns the member that gives an item its name, or "".
+func KeyOf(name string, item map[string]any) string {
+	for _, key := range keys {
+		if text, isText := item[key].(string); isText && name == "["+text+"]" {
+			return key
+		}
+	}
+	return ""
+}
+
 // Decode undoes [Encode]. It takes any value.
 func Decode(value any) any {
 	switch value := value.(type) {

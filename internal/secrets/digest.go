@@ -118,7 +118,7 @@ func (v Values) Redact(note string) string {
 	for _, value := range v {
 		r.hidden[fmt.Sprint(value)] = Secret
 	}
-	return r.Message(note)
+	return r.redactWhole(note)
 }
 
 // Mask makes text with stand-ins fit to print. Beside an earlier version, which may be "", it marks each secret that the earlier one lacks.

@@ -34,12 +34,13 @@ var (
 	secretName = anyOf(
 		`passw|pass-?phrase|secret|token|credential|protected|connection-?string|role-?id|webhook-url`,
 		`command|scripts?$|(user|custom|vendor)-?data|cloud-?config|additional-config|(config|strategic)-patches|data-?source`,
-		`(^|-)(pass|pwd?|creds?|cmd|pin|psk|dsn|salt|bearer|sas|pat)(-|$)|(^|-)(auth|authorization|cookie)$`,
+		`(^|-)(pass|pwd?|creds?|cmd|pin|psk|dsn|salt|bearer|sas|pat)(-|$)|(^|-)(auth|authorization|cookie|sig|signature)$`,
 		`(api|access|private|license|ssh|auth)-?key|-keys?$|^(content|data|string-data)$`)
 	// pointerName only points to a secret, describes one, or is that of a key that is no secret.
 	pointerName = anyOf(
 		`(^|-)(names?|refs?|from|files?|path|dir|namespace|type|format|backend|provider|prefix|arn|mode|count)$`,
-		`(^|-)(seconds|ttl|timeout|duration|expiration|period)$|(public|authorized|topology|label)-keys?$`)
+		`(^|-)(seconds|ttl|timeout|duration|expiration|period)$|(public|authorized|topology|label)-keys?$`,
+		`(^|-)(version|rotation)$|^http-tokens$`)
 
 	publicZone      = anyOf(`^(labels|match-labels|match-expressions|taints)$`)
 	environmentZone = anyOf(`(^|-)(envs?|env-vars|environment(-variables)?)$`)

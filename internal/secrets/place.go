@@ -8,6 +8,8 @@ package secrets
 import (
 	"regexp"
 	"strings"
+
+	"github.com/capiguard/capiguard/internal/keyed"
 )
 
 // Class says who may see a value.
@@ -178,11 +180,11 @@ func (p Place) Judge(value any) Class {
 func (p Place) judgeText(value string) Class {
 	traits := traitsOf(p.name)
 	switch {
-	case isSwitch(value), p.zone == public:
+	case isSwitch(value):
 		return Open
 	case holdsCredential(value):
 		return Secret
-	case p.zone == schema:
+	case p.zone == public, p.zone == schema, p.zone == bootstrap && isSystemPath(value):
 		return Open
 	case p.secret, p.template && (p.zone == environment || namesSecret(value)), !p.template && hasLines(value) && !traits.prose:
 		return Secret
@@ -245,7 +247,7 @@ func isReference(name string, object map[string]any) bool {
 	}
 	for member := range object {
 		switch member {
-		case "apiGroup", "apiVersion", "key", "kind", "name", "namespace", "uid":
+		case "apiGroup", "apiVersion", "key", "kind", "name", "namespace", "uid", keyed.After:
 		default:
 			return false
 		}

@@ -28,10 +28,17 @@ var (
 		// A webhook compares an immutable spec with go-cmp, which cuts text where it differs.
 		regexp.MustCompile(`(?s)(\b[Dd]iff: ).*[})]`),
 		regexp.MustCompile(`(\[\](?:uint8|byte))\{[^}]*\}?`),
+		// YAML's parsers and Kustomize quote what they could not read.
+		regexp.MustCompile(`(\banchor )'[^']*'`),
+		regexp.MustCompile("(?s)(cannot (?:decode|unmarshal) !!\\w+ )`.*`"),
+		regexp.MustCompile(`(?i)((?:invalid|unsupported) map key:? |invalid yaml document separator: |invalid literal source ).*`),
+		regexp.MustCompile(`(literal sources )\[.*?\]:`),
 		// What a ${VARIABLE} stands for when it is not set.
 		regexp.MustCompile(`(\$\{\w+:?[=-])[^}]+`),
 	}
 	leadingKey = regexp.MustCompile(`^(- )?[\w./-]+: `)
+	fieldName  = regexp.MustCompile(`^[a-z]*([A-Z]+[a-z]*)*$`)
+	kindName   = regexp.MustCompile(`^([A-Z][A-Za-z\d]*)?(Cluster|Machine|Config|ControlPlane)(Template|Deployment|Set|Pool|Class)?$`)
 )
 
 // Redactor takes the values of some objects out of what is printed about them. It is not safe for concurrent use.
@@ -43,13 +50,15 @@ type Redactor struct {
 	hidden map[string]Class
 	// open are the terms of the other values, and of the names of all members.
 	open map[string]bool
+	// names are those of the objects and their namespaces, which no message can do without.
+	names map[string]bool
 	// spelt has the spellings of each hidden value that a message has been searched for.
 	spelt map[string][]string
 }
 
 // NewRedactor knows the values of decoded objects.
 func NewRedactor(objects ...map[string]any) *Redactor {
-	r := &Redactor{hidden: map[string]Class{}, open: map[string]bool{}, spelt: map[string][]string{}}
+	r := &Redactor{hidden: map[string]Class{}, open: map[string]bool{}, names: map[string]bool{}, spelt: map[string][]string{}}
 	for _, object := range objects {
 		r.Add(object)
 	}
@@ -60,6 +69,7 @@ func NewRedactor(objects ...map[string]any) *Redactor {
 func (r *Redactor) Add(object map[string]any) {
 	metadata, _ := object["metadata"].(map[string]any)
 	annotations, _ := metadata["annotations"].(map[string]any)
+	r.names[fmt.Sprint(metadata["name"])], r.names[fmt.Sprint(metadata["namespace"])] = true, true
 	top := Top(object)
 	for name, member := range object {
 		if name != "metadata" && name != "status" {
@@ -117,7 +127,7 @@ func (r *Redactor) Shows(value string, class Class) bool {
 		return false
 	}
 	for secret, class := range r.hidden {
-		if class == Secret && (secret == value && !isHarmless(value) || len(secret) >= shortest && strings.Contains(value, secret)) {
+		if class == Secret && !r.names[secret] && (secret == value && !isHarmless(value) || len(secret) >= shortest && strings.Contains(value, secret)) {
 			return false
 		}
 	}
@@ -130,16 +140,17 @@ func (r *Redactor) isPublished(value string) bool {
 
 // hides reports whether one of the values that are not open must stay out of messages.
 func (r *Redactor) hides(value string) bool {
-	return r.hidden[value] == Secret || !r.open[value] && !r.isPublished(value)
+	return r.hidden[value] == Secret && !r.names[value] || !r.open[value] && !r.isPublished(value)
 }
 
 // Quoted redacts the words of another program, such as a denial. They may hold a value whole or in part, in any spelling.
-func (r *Redactor) Quoted(words string) string { return r.redact(words, true) }
+func (r *Redactor) Quoted(words string) string { return r.redactTerms(r.redactWhole(words), true) }
 
 // Message redacts a message of ours, which may quote another program. An ordinary word stays, though a value may be the same.
-func (r *Redactor) Message(words string) string { return r.redact(words, false) }
+func (r *Redactor) Message(words string) string { return r.redactTerms(r.redactWhole(words), false) }
 
-func (r *Redactor) redact(words string, foreign bool) string {
+// redactWhole finds whole values, their lines, and credentials.
+func (r *Redactor) redactWhole(words string) string {
 	for _, dump := range dumps {
 		words = dump.ReplaceAllString(words, "${1}"+Redacted)
 	}
@@ -159,21 +170,27 @@ func (r *Redactor) redact(words string, foreign bool) string {
 		words = strings.ReplaceAll(words, secret, Redacted)
 	}
 	for _, secret := range credentialsIn(words) {
-		if !r.open[secret] && !plainWord.MatchString(secret) && !strings.Contains(secret, Redacted) {
+		switch {
+		case r.open[secret], strings.Contains(secret, Redacted):
+		case plainWord.MatchString(secret): // After a colon, it is likely to be the next word of a sentence.
+			words = strings.ReplaceAll(words, "="+secret, "="+Redacted)
+		default:
 			words = strings.ReplaceAll(words, secret, Redacted)
 		}
 	}
-	return r.redactTerms(words, foreign)
+	return words
 }
 
-// spellings are the ways in which a message may hold a value or one of its lines: plain, as Go or JSON quote it, and in base64.
+// spellings are the ways in which a message may hold a value or one of its lines: plain, quoted by Go, JSON or both, and in base64.
 func spellings(value string) []string {
+	var twice []string
 	all := []string{base64.StdEncoding.EncodeToString([]byte(value))}
 	for _, part := range slices.Compact(append(strings.Split(value, "\n"), value)) {
 		if part = strings.TrimSpace(part); len(part) >= shortest || part == value {
-			asGo := strconv.Quote(part)
+			inside := func(quoted string) string { return quoted[1 : len(quoted)-1] }
 			asJSON, _ := json.Marshal(part) // Text always encodes.
-			all = append(all, part, asGo[1:len(asGo)-1], string(asJSON[1:len(asJSON)-1]))
+			all = append(all, part, inside(strconv.Quote(part)), inside(string(asJSON)))
+			twice = append(twice, inside(strconv.Quote(string(asJSON))))
 		}
 	}
 	for i, spelt := range all {
@@ -181,7 +198,7 @@ func spellings(value string) []string {
 			all[i] = `"` + spelt + `"`
 		}
 	}
-	return slices.Compact(all)
+	return append(slices.Compact(all), twice...)
 }
 
 // redactTerms finds short values, and the parts of a value that was cut or taken apart.
@@ -193,7 +210,8 @@ func (r *Redactor) redactTerms(words string, foreign bool) string {
 		isQuoted := span[0] > 0 && strings.Contains("\"'`", words[span[0]-1:span[0]])
 		isWord := plainWord.MatchString(text) && !isQuoted
 		_, isWhole := r.hidden[text]
-		if isWhole && (foreign || !isWord && !isHarmless(text)) && len(text) > 2 && r.hides(text) || !isWord && r.isPartOfHidden(text) {
+		if isWhole && (foreign || !isWord && !isHarmless(text)) && len(text) > 2 && r.hides(text) ||
+			!isWord && r.isPartOfHidden(text) || foreign && r.isWordOfSecret(text) {
 			out.WriteString(words[done:span[0]] + Redacted)
 			done = span[0] + len(text)
 		}
@@ -201,9 +219,29 @@ func (r *Redactor) redactTerms(words string, foreign bool) string {
 	return out.String() + words[done:]
 }
 
-func (r *Redactor) isPartOfHidden(text string) bool {
+// couldBePart leaves out the terms that tell nothing of a value in which they are found.
+func (r *Redactor) couldBePart(text string) bool {
 	const shortestPart = 6
-	if len(text) < shortestPart || r.open[text] || isHarmless(text) {
+	return len(text) >= shortestPart && !r.open[text] && !isHarmless(text) && !kindName.MatchString(text)
+}
+
+// isWordOfSecret finds a word of a command or a URL's password, in any case. A file has too many ordinary words for that.
+func (r *Redactor) isWordOfSecret(text string) bool {
+	if !r.couldBePart(text) {
+		return false
+	}
+	isSame := func(word string) bool { return strings.EqualFold(word, text) }
+	for value, class := range r.hidden {
+		if class == Secret && !hasLines(value) && r.hides(value) &&
+			(isSame(value) || slices.ContainsFunc(strings.FieldsFunc(value, endsRun), isSame)) {
+			return true
+		}
+	}
+	return false
+}
+
+func (r *Redactor) isPartOfHidden(text string) bool {
+	if !r.couldBePart(text) {
 		return false
 	}
 	for value := range r.hidden {
@@ -217,7 +255,7 @@ func (r *Redactor) isPartOfHidden(text string) bool {
 // Line is as much of a line of a manifest as is known to be harmless. It may be one that could not be parsed.
 func (r *Redactor) Line(line string) string {
 	key := leadingKey.FindString(line)
-	if r.isPartOfHidden(strings.Trim(key, "- :")) {
+	if name := strings.Trim(key, "- :"); r.isPartOfHidden(name) || !r.open[name] && !fieldName.MatchString(name) {
 		return Hidden
 	}
 	for _, span := range termPattern.FindAllStringIndex(line[len(key):], -1) {

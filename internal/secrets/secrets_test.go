@@ -42,6 +42,12 @@ func TestWhatMayBeASecretIsConcealedAndCanBeRevealed(t *testing.T) {
 	for kind, specs := range map[string][]string{
 		kubeadm: {
 			`files: [{path: /a, content: HUSH}]`,
+			`extraEnvs: [{name: CHAT_URL, value: "https://chat.example.com/hooks/HUSH"}]`,
+			`extraEnvs: [{name: A, value: /HUSH/x7}]`,
+			`extraArgs: [{name: a, value: "ops:HUSH@proxy.example.com:3128"}]`,
+			`extraArgs: [{name: a, value: "Bearer HUSH"}]`,
+			`imageLocation: "https://example.com/a.vhd?sv=1&sig=HUSH"`,
+			`sourceRef: {name: a, key: ghp_HUSH0123456789abcdef}`,
 			`preKubeadmCommands: [HUSH]`,
 			`users: [{name: ops, passwd: HUSH}]`,
 			`bootstrapTokens: [{token: HUSH}]`,
@@ -129,6 +135,7 @@ func TestWhatAReviewerNeedsIsOpen(t *testing.T) {
 			`extraArgs: [{name: feature-gates, value: "ServiceAccountTokenJTI=true,A=false"}, {name: request-timeout, value: 1m30s}]`,
 			`extraArgs: [{name: enable-admission-plugins, value: "NodeRestriction,PodSecurity"}, {name: bind-address, value: 0.0.0.0}]`,
 			`extraEnvs: [{name: GOGC, value: "50"}]`,
+			`extraArgs: [{name: cloud-config, value: /etc/kubernetes/aws.conf}, {name: credential-provider-version, value: v1.2}]`,
 			`files: [{path: /a, owner: "root:root", permissions: "0644", encoding: base64, contentFrom: {secret: {name: a, key: b}}}]`,
 			`nodeRegistration: {name: "{{ ds.meta_data.local_hostname }}", taints: [{key: dedicated, value: web, effect: NoSchedule}]}`,
 			`{imageRepository: registry.example.com/k8s, dns: {imageTag: v1.12.0}, format: cloud-config}`,
@@ -137,7 +144,10 @@ func TestWhatAReviewerNeedsIsOpen(t *testing.T) {
 			`{version: v1.34.3+rke2r1, kubelet: {extraArgs: [max-pods=50, --protect-kernel-defaults]}, rolloutStrategy: {type: RollingUpdate}}`,
 			`machineTemplate: {infrastructureRef: {apiVersion: a/v1, kind: AMachineTemplate, name: a-5f7c9d8b6x4k2}, metadata: {labels: {token: a}}}`,
 		},
-		machine: {`{sshKeyName: ops, instanceType: m6i.large, ami: {id: ami-0a1b2c3d4e5f6a7b8}, imageUUID: 0b5c1f3e-8a7d-4e2b-9c6f-1d2e3f4a5b6c}`},
+		machine: {
+			`{sshKeyName: ops, instanceType: m6i.large, ami: {id: ami-0a1b2c3d4e5f6a7b8}, imageUUID: 0b5c1f3e-8a7d-4e2b-9c6f-1d2e3f4a5b6c}`,
+			`{instanceMetadataOptions: {httpPutResponseHopLimit: 2}, httpTokens: required, image: "pause:3.10@sha256:0a1b"}`,
+		},
 		cluster: {`variables: [{name: sshKeyName, value: ops}, {name: diskThroughput, value: 250}, {name: workerInstanceType, value: m6i.large}]`},
 		class: {
 			`variables: [{name: adminPassword, schema: {openAPIV3Schema: {type: string, minLength: 8, description: "one\ntwo"}}}]`,
@@ -178,6 +188,38 @@ func TestAQuotedValueIsRedactedInAnySpelling(t *testing.T) {
 	}
 }
 
+func TestASecretIsFoundInPartsAndInAParsersError(t *testing.T) {
+	r := secrets.NewRedactor(object(t, kubeadm, `{passwd: 'a&b "c"', commands: [login swordfish], content: "kind: KubeadmConfig\nsend the request"}`))
+	for words, want := range map[string]string{
+		`Invalid value: "\"a\\u0026b \\\"c\\\"\"": no match`: `Invalid value: "[redacted]": no match`,
+
+		`swordfish or SWORDFISH is weak`:       `[redacted] or [redacted] is weak`,
+		`the request for a KubeadmConfig`:      `the request for a KubeadmConfig`,
+		`yaml: unknown anchor 'any' is used`:   `yaml: unknown anchor [redacted] is used`,
+		"cannot decode !!str `any` as a !!int": `cannot decode !!str [redacted] as a !!int`,
+		`yaml: invalid map key: map[any:nil]`:  `yaml: invalid map key: [redacted]`,
+		`invalid Yaml document separator: any`: `invalid Yaml document separator: [redacted]`,
+
+		`literal sources [a=b any]: invalid literal source any`: `literal sources [redacted] invalid literal source [redacted]`,
+	} {
+		assert.Equal(t, want, r.Quoted(words))
+	}
+}
+
+func TestAnObjectsNameStaysThoughAVariableHasIt(t *testing.T) {
+	named := object(t, kubeadm, `extraEnvs: [{name: CLUSTER, value: shop-prod}]`)
+	named["metadata"] = map[string]any{"name": "shop-prod"}
+	r := secrets.NewRedactor(named)
+	assert.Equal(t, "shop-prod-workers is refused", r.Quoted("shop-prod-workers is refused"))
+	assert.True(t, r.Shows("shop-prod-workers", secrets.Open))
+}
+
+func TestANoteLosesOnlyWholeSecrets(t *testing.T) {
+	_, values := secrets.Conceal(object(t, kubeadm, `{content: "name: kube-vip\nhost: shop-cp", passwd: hunter-22}`))
+	assert.Equal(t, "bump kube-vip on shop-cp, drop [redacted]", values.Redact("bump kube-vip on shop-cp, drop hunter-22"))
+	assert.Equal(t, "http[redacted]proxy --token=[redacted]", values.Redact("http://a:b@proxy --token=letmein"))
+}
+
 func TestOurOwnWordsStayThoughAValueIsTheSame(t *testing.T) {
 	assert.Equal(t, "Upgrade the workers, and not [redacted]", redactor(t).Message(`Upgrade the workers, and not "workers"`))
 	assert.Equal(t, "Upgrade the [redacted]", redactor(t).Quoted("Upgrade the workers"))
@@ -185,6 +227,7 @@ func TestOurOwnWordsStayThoughAValueIsTheSame(t *testing.T) {
 
 func TestALineIsCutAtItsFirstHiddenValue(t *testing.T) {
 	for line, want := range map[string]string{
+		`s3cr3t-key: x`:                               `(hidden)`,
 		`- content: |`:                                `- content: |`,
 		`- content: first line of it`:                 `- content: (hidden)`,
 		`key: "t0p<s>3cret-value"`:                    `key: (hidden)`,

@@ -17,6 +17,8 @@ var (
 	tokenPrefixes  = strings.Fields("eyJ LS0tLS1CRUdJTi K10 AGE-SECRET-KEY- AIza AKIA ASIA ghp_ ghs_ github_pat_ glpat- hvs. tskey- xoxb- xoxp-")
 	prefixedToken  = regexp.MustCompile(`\b(` + strings.ReplaceAll(strings.Join(tokenPrefixes, "|"), ".", `\.`) + `)[\w.:+/=-]{16,}`)
 	bootstrapToken = regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)
+	// login is a credential only as a whole value, since a message could hold the like.
+	login = regexp.MustCompile(`^([\w.-]+:[^\s@/:]+@[\w-]+(\.[\w.:/-]+|:\d{2,5})|(Bearer|Basic) \S+)$`)
 	// assignment finds a name and its value in text: name=value, name: value, "name":"value" and --name value.
 	assignment = regexp.MustCompile(`(?:([\w.-]+)(?: ?= ?|"?: |":)|(--[\w-]+) )["']?([^\s"',;&]+)`)
 
@@ -26,10 +28,12 @@ var (
 	// filledInLater is a variable of clusterctl, Flux or cloud-init that has no default.
 	filledInLater = regexp.MustCompile(`\$?\$\{\w+\}|\{\{ ?[\w.]+(\["[\w.-]+"\])? ?\}\}`)
 	harmlessPart  = anyOf(
-		`^[-+]?\d+(\.\d+)?(%|[numkKMGTP]i?|ms|s|h)?$|^(\d+(ms|s|m|h))+$|^\d+-\d+$`,      // numbers, quantities, durations and ranges
-		`^v?\d+(\.\d+){1,3}([-+][a-z][a-z\d.+-]{0,15})?(:\d+|/\d+)?$|^::1?$`,            // versions and IP addresses
-		`^((unix|npipe)://)?/[\w./-]*$|^\d{4}-\d\d-\d\dT[\d:]+Z$|^--[a-z][a-z\d-]*$|^$`, // paths, times, and flags with no value
-		`^(kube:)?[A-Z][A-Za-z\d]*=(true|false)$`)                                       // gates
+		`^[-+]?\d+(\.\d+)?(%|[numkKMGTP]i?|ms|s|h)?$|^(\d+(ms|s|m|h))+$|^\d+-\d+$`,          // numbers, quantities, durations and ranges
+		`^v?\d+(\.\d+){1,3}([-+][a-z][a-z\d.+-]{0,15})?(:\d+|/\d+)?$|^::1?$`,                // versions and IP addresses
+		`^((unix|npipe)://)?/[a-z\d_./-]*$|^\d{4}-\d\d-\d\dT[\d:]+Z$|^--[a-z][a-z\d-]*$|^$`, // paths, times, and flags with no value
+		`^(kube:)?[A-Z][A-Za-z\d]*=(true|false)$`)                                           // gates
+	systemPath = regexp.MustCompile(`^/(etc|opt|run|usr|var)/[\w./-]+$`)
+	urlPath    = regexp.MustCompile(`://[^/,]+/[^,]`)
 	resourceID = regexp.MustCompile(`^[\w./:@,-]+$`)
 	choices    = regexp.MustCompile(`^[\w./:=<%*,"-]+$`)
 	addresses  = regexp.MustCompile(`^[\w./:*,\[\]-]+$`)
@@ -47,7 +51,9 @@ func isSwitch(value string) bool { return value == "" || value == "true" || valu
 func hasLines(value string) bool { return strings.Contains(strings.TrimSpace(value), "\n") }
 
 // holdsCredential judges text by its shape alone.
-func holdsCredential(text string) bool { return credentialsIn(text) != nil }
+func holdsCredential(text string) bool {
+	return credentialsIn(text) != nil || strings.ContainsAny(text, "@ ") && login.MatchString(text)
+}
 
 // credentialsIn returns the parts of text that are secret under any name. The tests of
 // characters spare most text the regular expressions, which would be felt on every write.
@@ -118,8 +124,16 @@ func isHarmless(value string) bool {
 	return true
 }
 
-func isResource(value string) bool  { return resourceID.MatchString(value) }
-func isAddresses(value string) bool { return addresses.MatchString(value) }
+// isSystemPath is for an argument such as cloud-config, whose name suggests a secret and whose value names a file.
+func isSystemPath(value string) bool { return systemPath.MatchString(value) && !looksRandom(value) }
+
+// The path of a URL can be a credential, as that of a chat's webhook is.
+func isResource(value string) bool {
+	return resourceID.MatchString(value) && !urlPath.MatchString(value)
+}
+func isAddresses(value string) bool {
+	return addresses.MatchString(value) && !urlPath.MatchString(value)
+}
 
 func isChoices(value string) bool {
 	return choices.MatchString(filledInLater.ReplaceAllString(value, "0")) && !looksRandom(value)

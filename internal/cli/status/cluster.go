@@ -95,7 +95,7 @@ func (j *clusterJudge) inconsistent(f consistency.Finding) convergence.Verdict {
 	cause := f.String()
 	if f.Reason == consistency.Rejected && j.cluster != nil {
 		if reconciled := meta.FindStatusCondition(j.cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition); reconciled != nil {
-			cause = string(f.Reason) + ": the API server refuses an object that the topology renders: " + reconciled.Message
+			cause = string(f.Reason) + ": the API server refuses an object that the topology renders: " + withoutSecrets(j.cluster, reconciled.Message)
 		}
 	}
 	return convergence.Verdict{Reason: convergence.Blocked, Cause: cause, Root: convergence.Root{Obstacle: convergence.Inconsistent, Words: cause}}
@@ -146,7 +146,7 @@ func clusterObstacle(found *objects, m *members) (convergence.Reason, string) {
 	case cluster.Spec.Topology.IsDefined() && topology == nil:
 		return convergence.RollingOut, topologyNotSeen
 	case cluster.Spec.Topology.IsDefined() && topology.Status != metav1.ConditionTrue:
-		return convergence.RollingOut, "the topology is not reconciled: " + topology.Message
+		return convergence.RollingOut, "the topology is not reconciled: " + withoutSecrets(cluster, topology.Message)
 	case builtin && !counted:
 		return convergence.Bootstrapping, ref.Kind + " " + ref.Name + " does not exist"
 	case !ref.IsDefined() && len(m.owners)+len(found.pools[m.identity()]) == 0 && found.unlisted[capi.MachinePool.GroupKind()] == "":

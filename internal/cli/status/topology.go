@@ -12,6 +12,7 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -82,7 +83,13 @@ func topologyFailure(cluster *clusterv1.Cluster) (message string, since time.Tim
 			since = latest(since, twin.LastTransitionTime.Time)
 		}
 	}
-	return reconciled.Message, since
+	return withoutSecrets(cluster, reconciled.Message), since
+}
+
+// withoutSecrets is for the topology controller's words, which can quote a variable or all that a patch has rendered.
+func withoutSecrets(cluster *clusterv1.Cluster, words string) string {
+	untyped, _ := capi.Untyped(capi.Cluster, cluster) // Cluster API's own types always convert.
+	return secrets.NewRedactor(untyped.Object).Message(words)
 }
 
 // outage matches the errors of a program that is down or busy, and of a write that lost a race.

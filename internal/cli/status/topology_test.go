@@ -128,3 +128,11 @@ func TestEachPartOfATopologyHasItsOwnTemplates(t *testing.T) {
 		assert.Equal(t, c.want, names, c.part)
 	}
 }
+
+func TestATopologysErrorLosesTheVariablesAndWhatAPatchRendered(t *testing.T) {
+	cluster := &clusterv1.Cluster{}
+	cluster.Spec.Topology.Variables = []clusterv1.ClusterVariable{{Name: "adminPassword"}}
+	cluster.Spec.Topology.Variables[0].Value.Raw = []byte(`"hunter-22"`)
+	assert.Equal(t, `Invalid value: "[redacted]": failed to unmarshal rendered template: [redacted]: why`,
+		withoutSecrets(cluster, `Invalid value: "hunter-22": failed to unmarshal rendered template: "any": why`))
+}
