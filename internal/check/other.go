@@ -28,6 +28,7 @@ func (n *namespace) objectJob(in *inputObject, unused bool) job {
 		if plan.IsMachinePool(in.Unstructured) && in.before != nil && kinds.MachinePool.Replicas.In(in.after.Object) != nil {
 			r.Change = withScale(r.Change, in.versions)
 		}
+		n.planPoolRollout(ctx, r.Change, in)
 		if unused {
 			n.noteUnusedTemplate(ctx, r, in)
 		} else if in.answer.Verdict != preflight.Admitted {

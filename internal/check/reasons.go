@@ -14,7 +14,7 @@ import (
 func Reasons() []string {
 	reasons := []string{
 		"BaseUnreadable", "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "PatchFailed", "Runaway", "UnusedClass",
-		reasonEncrypted, reasonNoOwners,
+		reasonEncrypted, reasonNoOwners, reasonReconcileFailed,
 		preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied, preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused,
 	}
 	for _, cause := range []preflight.Cause{

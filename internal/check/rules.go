@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 
@@ -84,6 +85,9 @@ func (w *world) addFindings(rows []*row, reports ...rules.Report) []*row {
 				rows = append(rows, byKey[f.Object])
 			}
 			byKey[f.Object].addRule(f)
+		}
+		for _, f := range found.Silenced {
+			w.skip(report.SkippedSilenced, fmt.Sprintf("%s on %s %s/%s", f.Reason, f.Object.Kind, f.Object.Namespace, f.Object.Name))
 		}
 		for _, skipped := range found.Skipped {
 			if slices.Contains(w.Ignore, string(skipped.Reason)) {

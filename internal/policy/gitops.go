@@ -86,6 +86,12 @@ func RecreatedAtEverySync(object metav1.Object) bool {
 	return tellsArgoCD(object, "Force=true") && tellsArgoCD(object, "Replace=true")
 }
 
+// IsArgoCDHook reports whether Argo CD takes an object for a hook. Every delete policy deletes a hook, and so does the default one.
+func IsArgoCDHook(object metav1.Object) bool {
+	hook := strings.TrimSpace(object.GetAnnotations()["argocd.argoproj.io/hook"])
+	return hook != "" && hook != "Skip"
+}
+
 // IsTrackingKey reports whether a GitOps tool adds a label or an annotation to the manifests that it applies.
 func IsTrackingKey(key string) bool {
 	return slices.ContainsFunc(GitOpsTools, func(tool GitOpsTool) bool { return slices.Contains(tool.TrackingKeys, key) })

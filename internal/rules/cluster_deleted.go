@@ -30,7 +30,11 @@ func clusterDeleted(ctx context.Context, s *subject) ([]finding.Finding, error) 
 	clusters, err := s.before.Referrers(ctx, graph.ClusterKind, s.key)
 	for _, cluster := range clusters {
 		part := partOf(cluster, s.key)
-		if part != "" && !s.destroys(graph.KeyOf(cluster)) && cluster.GetDeletionTimestamp() == nil && !Ignores(cluster, ClusterDeleted) {
+		switch {
+		case part == "" || s.destroys(graph.KeyOf(cluster)) || cluster.GetDeletionTimestamp() != nil:
+		case Ignores(cluster, ClusterDeleted):
+			s.found.Silenced = append(s.found.Silenced, finding.Finding{Reason: ClusterDeleted, Object: s.key})
+		default:
 			return found(fmt.Sprintf("and %s does not survive the loss of its %s", graph.KeyOf(cluster), part)), nil
 		}
 	}

@@ -179,6 +179,11 @@ func (w *world) judge(ctx context.Context, key graph.Key, rules []rule) (finding
 	for _, rule := range rules {
 		// Nobody writes the objects of a topology by hand, so its Cluster speaks for them.
 		if Ignores(object, rule.reason) || cluster != nil && capi.TopologyOwned(object) && Ignores(cluster, rule.reason) {
+			if rule.reason == ClusterDeleted || rule.reason == Downgrade {
+				if found, _ := rule.find(ctx, s); len(found) > 0 && found[0].Severity == finding.Error { // A silenced rule needs no evidence.
+					w.found.Silenced = append(w.found.Silenced, finding.Finding{Reason: rule.reason, Object: key})
+				}
+			}
 			continue
 		}
 		found, err := rule.find(ctx, s)
