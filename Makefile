@@ -110,6 +110,13 @@ SEED ?= 1
 chaos: ## Inject faults during WRITES random edits, drawn from SEED.
 	cd test/integration && go test -count=1 -timeout=60m -v -run '^TestChaos$$' -chaos.writes=$(WRITES) -chaos.seed=$(SEED)
 
+EDITS ?= 200
+
+.PHONY: differential
+differential: ## Compare check's plans with what happens, over EDITS random edits, drawn from SEED.
+	cd test/integration && go test -count=1 -timeout=120m -v -run '^TestPlansAgreeWithWhatHappens$$' \
+		-differential.edits=$(EDITS) -differential.seed=$(SEED)
+
 # These analyse every dependency too, which for one small main on the AWS SDK takes minutes.
 WHOLE_PROGRAM_LINTERS := govet,staticcheck,unused
 

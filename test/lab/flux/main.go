@@ -14,10 +14,13 @@ import (
 	"github.com/fluxcd/pkg/ssa/normalize"
 	"github.com/fluxcd/pkg/ssa/utils"
 	"github.com/go-logr/logr"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/client-go/tools/clientcmd"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 )
+
+const group = "kustomize.toolkit.fluxcd.io"
 
 func main() {
 	if err := run(); err != nil {
@@ -57,13 +60,32 @@ func run() error {
 
 	// Flux applies a ClusterClass first, and polls until it is ready.
 	poller := polling.NewStatusPoller(c, c.RESTMapper(), polling.Options{})
-	manager := ssa.NewResourceManager(c, poller, ssa.Owner{Field: "kustomize-controller", Group: "kustomize.toolkit.fluxcd.io"})
+	manager := ssa.NewResourceManager(c, poller, ssa.Owner{Field: "kustomize-controller", Group: group})
 	manager.SetOwnerLabels(objects, "fleet", "flux-system")
-	options := ssa.DefaultApplyOptions()
+	options := controllerOptions()
 	options.Force, options.WaitInterval = *force, 100*time.Millisecond
 	changes, err := manager.ApplyAllStaged(context.Background(), objects, options)
 	if err == nil {
 		fmt.Println(changes)
 	}
 	return err
+}
+
+// controllerOptions are those of kustomize-controller. It obeys some annotations, and takes over what kubectl has set.
+func controllerOptions() ssa.ApplyOptions {
+	options := ssa.DefaultApplyOptions()
+	options.ExclusionSelector = map[string]string{group + "/reconcile": "disabled", group + "/ssa": "Ignore"}
+	options.IfNotPresentSelector = map[string]string{group + "/ssa": "IfNotPresent"}
+	options.ForceSelector = map[string]string{group + "/force": "enabled"}
+	options.Cleanup = ssa.ApplyCleanupOptions{
+		Annotations: []string{"kubectl.kubernetes.io/last-applied-configuration"},
+		FieldManagers: []ssa.FieldManager{
+			{Name: "kubectl", OperationType: metav1.ManagedFieldsOperationApply},
+			{Name: "kubectl", OperationType: metav1.ManagedFieldsOperationUpdate},
+			{Name: "before-first-apply", OperationType: metav1.ManagedFieldsOperationUpdate},
+			{Name: "kustomize-controller", OperationType: metav1.ManagedFieldsOperationUpdate},
+		},
+		Exclusions: map[string]string{group + "/ssa": "Merge"},
+	}
+	return options
 }
