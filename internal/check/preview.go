@@ -10,6 +10,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fields"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/plan"
@@ -61,7 +62,7 @@ func templateValues(from, to *unstructured.Unstructured) (values []report.Value)
 	}
 	for _, part := range []kinds.Path{"spec", "metadata"} {
 		path := kinds.Path("spec.template").Child(part)
-		values = append(values, differingValues(string(part), nodeAt(from, path), nodeAt(to, path))...)
+		values = append(values, differingValues(string(part), fields.At(from.Object, path), fields.At(to.Object, path))...)
 	}
 	for i := range values {
 		values[i].Kind = to.GetKind()

@@ -11,6 +11,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
+	"github.com/capiguard/capiguard/internal/fields"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
@@ -57,7 +58,7 @@ func renameAdvice(ctx context.Context, object *unstructured.Unstructured, dotted
 		specs[i] = converted.Object["spec"]
 	}
 	var names []string
-	for _, value := range differingValues("spec", node{value: specs[0]}, node{value: specs[1]}) {
+	for _, value := range differingValues("spec", fields.Node{Value: specs[0]}, fields.Node{Value: specs[1]}) {
 		if value.After.Value != nil {
 			names = append(names, listItem.ReplaceAllString(value.Field, "[]"))
 		}

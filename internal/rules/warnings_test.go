@@ -20,7 +20,7 @@ func TestTemplateEdited(t *testing.T) {
 	review(t, TemplateEdited, []scenario{
 		{
 			name: "the fields and the owner are named", live: classic, applied: edited, want: []string{"warning on " + configTemplate + " " + argument},
-			says: "(" + argument + " and spec.template.spec.preKubeadmCommands): the existing Machines of " + md,
+			says: "(" + argument + " and spec.template.spec.preKubeadmCommands[0]): the existing Machines of " + md,
 		},
 		{name: "a label is no edit", live: classic, applied: classic.just(configTemplate, `metadata: {labels: {team: a}}`)},
 		{name: "a zero value is no edit", live: classic, applied: classic.just(mdTemplate, machines(`{publicIP: false, ami: {}, additionalSecurityGroups: []}`))},
