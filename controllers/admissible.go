@@ -71,9 +71,6 @@ func (a *admissible) setup(mgr ctrl.Manager) (err error) {
 
 func (a *admissible) Reconcile(ctx context.Context, key ownerKey) (ctrl.Result, error) {
 	ctx = ctrl.LoggerInto(ctx, ctrl.LoggerFrom(ctx, "kind", key.kind.Kind, "namespace", key.Namespace, "name", key.Name))
-	if a.Yield != nil {
-		a.Yield(ctx)
-	}
 	infrastructureOnly := a.probeScopes.take(key)
 	if infrastructureOnly && a.UnthrottledAfterPolicyChange {
 		if result, settled := a.probeInfrastructureOnly(ctx, key); settled {

@@ -38,8 +38,6 @@ type Options struct {
 	// UnthrottledAfterPolicyChange lifts that cap for the one probe that each owner needs after a change to a rule
 	// for infrastructure machines. A few go at a time, so their rate follows the API server's latency.
 	UnthrottledAfterPolicyChange bool
-	// Yield, if it is set, is called before each owner is probed, and can hold that back.
-	Yield func(context.Context)
 }
 
 // until is the wait for a time on the API server's clock. It is never zero, which would mean no requeue.

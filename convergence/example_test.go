@@ -8,9 +8,10 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-func ExampleControlPlane() {
+func ExampleJudge() {
 	kcp := &controlplanev1.KubeadmControlPlane{}
 	kcp.Spec.Replicas = new(int32(3))
 	kcp.Status.Initialization.ControlPlaneInitialized = new(true)
@@ -18,7 +19,7 @@ func ExampleControlPlane() {
 	first := clusterv1.Machine{}
 	first.Status.Conditions = []metav1.Condition{{Type: clusterv1.MachineReadyCondition, Status: metav1.ConditionTrue}}
 
-	condition := convergence.ControlPlane(kcp, convergence.Evidence{
+	condition := convergence.Judge(untyped(kinds.KubeadmControlPlane, kcp), convergence.Evidence{
 		Cluster:  &clusterv1.Cluster{},
 		Machines: []clusterv1.Machine{first},
 	}).Condition()

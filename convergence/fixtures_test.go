@@ -6,11 +6,15 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 const (
@@ -48,11 +52,18 @@ func sound(changes ...change) *world {
 }
 
 func (w *world) controlPlane() convergence.Verdict {
-	return convergence.ControlPlane(&w.kcp, w.Evidence)
+	return convergence.Judge(untyped(kinds.KubeadmControlPlane, &w.kcp), w.Evidence)
 }
 
 func (w *world) workers() convergence.Verdict {
-	return convergence.Workers(&w.md, w.sets, w.skewed, w.Evidence)
+	evidence := w.Evidence
+	evidence.MachineSets, evidence.Skewed = w.sets, w.skewed
+	return convergence.Judge(untyped(kinds.MachineDeployment, &w.md), evidence)
+}
+
+func untyped(kind *kinds.Kind, object runtime.Object) *unstructured.Unstructured {
+	converted, _ := capi.Untyped(kind.GroupVersionKind, object) // Cluster API's own types always convert.
+	return converted
 }
 
 // set dates every condition an hour after its Machine came up.

@@ -10,6 +10,7 @@ import (
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // situation is changes to a sound world, and the start of the verdict on it.
@@ -123,7 +124,7 @@ func TestControlPlane(t *testing.T) {
 		{"etcd's health is unknown", when(report(etcd, "Unknown", "")), "False Degraded 3 of 3 desired machines ready: EtcdClusterHealthy is Unknown"},
 		{"etcd's health is not reported", when(unreported(etcd)), "False Degraded 3 of 3 desired machines ready: EtcdClusterHealthy is not reported"},
 		{"an external etcd needs no report", when(unreported(etcd), externalEtcd), converged},
-		{"its own manager is down", when(expire(convergence.ControlPlaneLease)), "Unknown ControllerDown 3 of 3…"},
+		{"its own manager is down", when(expire(kinds.KubeadmControlPlane.Lease)), "Unknown ControllerDown 3 of 3…"},
 		{
 			"the end of a recovery is not called scaling", when(fail(0, ""), recount, machines(3), func(w *world) {
 				w.kcp.Status.Conditions = append(w.kcp.Status.Conditions, metav1.Condition{Type: convergence.ConditionType, Reason: "Degraded"})

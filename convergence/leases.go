@@ -10,11 +10,8 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// The Leases that Cluster API's managers hold while they run.
-const (
-	CoreLease         = capi.CoreLease
-	ControlPlaneLease = "kubeadm-control-plane-manager-leader-election-capi"
-)
+// CoreLease is the one that Cluster API's core manager holds while it runs.
+const CoreLease = capi.CoreLease
 
 // leaseSlack makes up for the time of a renewal, which is cut to whole seconds.
 const leaseSlack = time.Second

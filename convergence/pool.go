@@ -5,6 +5,9 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -59,4 +62,9 @@ func nodesAsMachines(pool *clusterv1.MachinePool) []clusterv1.Machine {
 		}
 	}
 	return machines
+}
+
+func untyped(kind schema.GroupVersionKind, object runtime.Object) *unstructured.Unstructured {
+	converted, _ := capi.Untyped(kind, object) // Cluster API's own types always convert.
+	return converted
 }

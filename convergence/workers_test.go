@@ -5,7 +5,7 @@ import (
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
-	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 func heldBy(checks ...string) change {
@@ -32,7 +32,7 @@ func TestWorkers(t *testing.T) {
 	check(t, (*world).workers, []situation{
 		{"a pool of none is converged", when(desire(0), observe, machines(0), recount), "True Converged 0 of 0 desired machines ready"},
 		{"spec.paused pauses it", when(func(w *world) { w.md.Spec.Paused = new(true) }), "Unknown Paused…"},
-		{"the control plane's manager is not its own", when(expire(convergence.ControlPlaneLease)), converged},
+		{"the control plane's manager is not its own", when(expire(kinds.KubeadmControlPlane.Lease)), converged},
 		{"a new template has reached no set", when(func(w *world) { w.md.Spec.Template.Spec.InfrastructureRef.Name = "b" }), unobserved},
 		{"a set has not acted on its spec", when(func(w *world) { w.sets[0].Generation++ }), unobserved},
 		{"a new set has made no Machine yet", when(func(w *world) {

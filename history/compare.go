@@ -10,6 +10,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/keyed"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // Change is one tracked field that differs. In an owner, a list counts as one field.
@@ -36,7 +37,7 @@ func (c Change) Field() string {
 			field.WriteString("." + name)
 		}
 	}
-	return field.String()
+	return secrets.Mask("", field.String())
 }
 
 func isMapOfStrings(name string) bool { return name == "labels" || name == "annotations" }

@@ -7,7 +7,6 @@ import (
 	"runtime/debug"
 	"slices"
 	"strings"
-	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -55,17 +54,6 @@ func NewChecker(c client.Client, options Options) *Checker {
 		options:  options,
 		inFlight: &probeSlots{free: cmp.Or(options.MaxInFlight, 64)},
 	}
-}
-
-// CheckAll checks subjects at once, and returns their results in the same order.
-func (c *Checker) CheckAll(ctx context.Context, subjects []Subject) []Result {
-	results := make([]Result, len(subjects))
-	var group sync.WaitGroup
-	for i, s := range subjects {
-		group.Go(func() { results[i] = c.Check(ctx, s) })
-	}
-	group.Wait()
-	return results
 }
 
 // Check probes all of a subject's clones at once. It always returns in time,

@@ -11,7 +11,6 @@ import (
 	"time"
 
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/validation/field"
@@ -75,14 +74,15 @@ func TestProbesGoOutAtOnceUpToTheCap(t *testing.T) {
 					return nil
 				}), preflight.Options{MaxInFlight: test.cap})
 
-				var results []preflight.Result
-				go func() { results = checker.CheckAll(t.Context(), slices.Repeat([]preflight.Subject{{Owner: md()}}, 4)) }()
+				results := make([]preflight.Result, 4)
+				for i := range results {
+					go func() { results[i] = checker.Check(t.Context(), preflight.Subject{Owner: md()}) }()
+				}
 				synctest.Wait()
 				assert.EqualValues(t, test.want, started.Load())
 
 				close(released)
 				synctest.Wait()
-				require.Len(t, results, 4)
 				assert.Len(t, slices.Concat(results...).With(preflight.Admitted), 12)
 			})
 		})

@@ -61,7 +61,8 @@ func withPools(count int) preflight.Topology {
 }
 
 func TestRenderNeedsNoHookInTheProgramThatCallsIt(t *testing.T) {
-	parts, err := renderer(time.Minute).Render(t.Context(), withPools(50))
+	rendering, err := renderer(time.Minute).Render(t.Context(), withPools(50))
+	parts := rendering.Parts
 	require.NoError(t, err)
 	require.Len(t, parts, 51)
 	for _, part := range parts {

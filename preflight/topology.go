@@ -38,21 +38,14 @@ type Topology struct {
 	Owners []*unstructured.Unstructured
 }
 
-// Render returns the control plane and the pools that Cluster API's topology
-// controller would make, at the version that the topology asks for. It leaves
+// Render returns the objects that Cluster API's topology controller would make, at the version that the topology asks for. Its Parts leave
 // out machine pools, whose templates it only looks for, and a control plane that has no machines.
 //
 // A class's templates and CEL rules are programs, so they run in a child process
 // that can be stopped: see [ErrRunaway]. The child is the caller's own
 // executable, started again. This package takes it over in an init function, so
 // main never runs there, but the init functions of other packages may.
-func (c *Checker) Render(ctx context.Context, t Topology) ([]Part, error) {
-	rendering, err := c.RenderAll(ctx, t)
-	return rendering.Parts, err
-}
-
-// RenderAll is [Checker.Render], with the objects that make no Machines too.
-func (c *Checker) RenderAll(ctx context.Context, t Topology) (Rendering, error) {
+func (c *Checker) Render(ctx context.Context, t Topology) (Rendering, error) {
 	// The answer names the patch that took too long, so it must come before the caller stops waiting.
 	timeout := c.options.Timeout
 	if deadline, ok := ctx.Deadline(); ok {

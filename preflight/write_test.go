@@ -57,7 +57,7 @@ func TestARenderingTellsWhichOfItsObjectsAChangeReaches(t *testing.T) {
 	render := func(edit func(*clusterv1.Topology)) preflight.Rendering {
 		topology := withPools(3)
 		edit(&topology.Cluster.Spec.Topology)
-		rendering, err := renderer(time.Minute).RenderAll(t.Context(), topology)
+		rendering, err := renderer(time.Minute).Render(t.Context(), topology)
 		require.NoError(t, err)
 		return rendering
 	}

@@ -43,7 +43,7 @@ func (g *guard) preflight(ctx context.Context, r admission.Request, probe judge,
 	if isDryRun(r) && object.GetAnnotations()[preflight.DryRunAnnotation] != "" {
 		return allowed, nil
 	}
-	w := write{policy.Write{Object: object, Old: old, ServerMode: policy.Mode(g.Mode)}, r.UserInfo.Username, isDryRun(r)}
+	w := write{policy.Write{Object: object, Old: old, ServerMode: g.Mode}, r.UserInfo.Username, isDryRun(r)}
 	var err error
 	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Cache, r.Namespace); err != nil {
 		return allowed, err

@@ -111,7 +111,7 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(deletionTime))
 	defer cancel()
 	labels, err := namespaceLabels(ctx, g.Cache, r.Namespace)
-	if w := (policy.Write{Object: template, NamespaceLabels: labels, ServerMode: policy.Mode(g.Mode)}); err == nil && w.Setting().Mode != policy.Off {
+	if w := (policy.Write{Object: template, NamespaceLabels: labels, ServerMode: g.Mode}); err == nil && w.Setting().Mode != policy.Off {
 		var findings []finding.Finding
 		findings, a = g.confirmedFindings(ctx, template, nil)
 		for _, f := range findings {

@@ -23,6 +23,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -56,7 +57,7 @@ func TestATemplateThatManyOwnersShare(t *testing.T) {
 		name string
 		// admit answers the probe for the pool with a number.
 		admit        func(ctx context.Context, pool int) error
-		mode         Mode
+		mode         policy.Mode
 		allowed      bool
 		words        []string
 		atMostProbes int

@@ -39,12 +39,12 @@ type topologyChange struct {
 
 // renderChange takes nil for the previous topology of a new Cluster.
 func (g *guard) renderChange(ctx context.Context, previous *preflight.Topology, next preflight.Topology) (c topologyChange, err error) {
-	if c.after, err = g.Checker.RenderAll(ctx, next); err != nil || previous == nil {
+	if c.after, err = g.Checker.Render(ctx, next); err != nil || previous == nil {
 		return c, err
 	}
 	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(maxOldRender))
 	defer cancel()
-	rendering, err := g.Checker.RenderAll(ctx, *previous)
+	rendering, err := g.Checker.Render(ctx, *previous)
 	c.before = policy.NewStoredTopology(previous.Cluster, rendering, err)
 	return c, nil
 }

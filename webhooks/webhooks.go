@@ -11,6 +11,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/server/metrics"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -26,7 +27,7 @@ type Options struct {
 	Metrics *metrics.Metrics
 
 	// Mode applies where neither an object nor its namespace sets one.
-	Mode Mode
+	Mode policy.Mode
 	// GitOpsManagers are the field managers whose dry runs are not judged.
 	GitOpsManagers []string
 	// KeepRevisions is the length of a history.

@@ -95,7 +95,7 @@ func (t *topology) storedTopology(ctx context.Context) policy.StoredTopology {
 	if t.withoutInput == nil {
 		t.withoutInput = &policy.StoredTopology{}
 		if live := typedCluster(t.input.before); live != nil && live.Spec.Topology.IsDefined() {
-			rendering, err := t.Prober.RenderAll(ctx, preflight.Topology{Cluster: live})
+			rendering, err := t.Prober.Render(ctx, preflight.Topology{Cluster: live})
 			*t.withoutInput = policy.NewStoredTopology(live, rendering, err)
 		}
 	}

@@ -80,7 +80,7 @@ func (n *namespace) render(ctx context.Context, cluster *clusterv1.Cluster) (_ p
 	for _, in := range n.namespace(cluster.GetClassKey().Namespace).placeholders {
 		t.Templates = append(t.Templates, in.after)
 	}
-	return n.Prober.RenderAll(ctx, t)
+	return n.Prober.Render(ctx, t)
 }
 
 // hasInvalidVariables reports whether the rendering of a Cluster of the input stops at its variables.

@@ -49,12 +49,6 @@ func Kinds(served discovery.DiscoveryInterface) ([]schema.GroupVersionKind, erro
 	return append(all, templates...), nil
 }
 
-// AddedAfterFirstRelease reports whether the first release left a kind alone, so that a caller may lack the rights for it.
-func AddedAfterFirstRelease(kind schema.GroupVersionKind) bool {
-	owner := kinds.Of(kind)
-	return kind != capi.Cluster && (owner == nil || owner.FollowsContract())
-}
-
 var (
 	conditionTypes = []string{preflight.ConditionType, convergence.ConditionType, rules.ConditionType}
 	// capiguard.io/preflight is not among them: users set that, in their own files.

@@ -6,12 +6,10 @@ import (
 	"strings"
 
 	"github.com/spf13/cobra"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 
 	"github.com/capiguard/capiguard/internal/cleanup"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/text"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 func newCleanup(s *session) *cobra.Command {
@@ -63,10 +61,7 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 	}
 	batches := make([][]cleanup.Traces, len(all))
 	for i, kind := range all {
-		if batches[i], err = cleaner.Find(ctx, kind, namespace); apierrors.IsForbidden(err) && cleanup.AddedAfterFirstRelease(kind) {
-			_, why := preflight.Explain(err)
-			say(s.stderr, "Skipped %ss: %s", kind.Kind, why)
-		} else if err != nil {
+		if batches[i], err = cleaner.Find(ctx, kind, namespace); err != nil {
 			return err
 		}
 	}

@@ -3,9 +3,11 @@ package cli
 import (
 	"cmp"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/timeline"
 )
 
@@ -55,6 +57,10 @@ func revisionOf(e *timeline.Revision, cluster string) revision {
 	}
 	for _, c := range e.Changes {
 		c.From, c.To = masked(nil, c.From), masked(c.From, c.To)
+		c.Path = slices.Clone(c.Path)
+		for i, name := range c.Path {
+			c.Path[i] = secrets.Mask("", name) // A list's item can go by a secret.
+		}
 		r.Changes = append(r.Changes, change{c.Field(), c})
 	}
 	if by := e.CausedBy; by != nil {

@@ -33,6 +33,18 @@ func (m Mode) Validate() error {
 	return nil
 }
 
+// Set implements pflag.Value.
+func (m *Mode) Set(value string) error {
+	*m = Mode(value)
+	return m.Validate()
+}
+
+// String implements pflag.Value.
+func (m *Mode) String() string { return string(*m) }
+
+// Type implements pflag.Value.
+func (*Mode) Type() string { return "mode" }
+
 // Setting is the mode of a write, and where it is set.
 type Setting struct {
 	Mode   Mode

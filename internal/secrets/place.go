@@ -83,6 +83,8 @@ func (p Place) Member(object map[string]any, name string) Place {
 		return Place{name: name, zone: Top(selector).zone}
 	case p.item && !p.secret && (name == "name" || name == "key" && object["value"] != nil):
 		return Place{}
+	case p.item && (name == "op" || name == "path") && object["op"] != nil && object["path"] != nil:
+		return Place{} // A provider's own JSON patch
 	case name == "schema" && p.item:
 		return Place{name: itemName(object), zone: schema, secret: p.secret || traitsOf(itemName(object)).secret}
 	case name == "value" && itemName(object) != "":

@@ -17,11 +17,12 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/install/version"
+	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/webhooks"
 )
 
 type options struct {
-	mode              webhooks.Mode
+	mode              policy.Mode
 	ignoreDenialsFrom []string
 	gitOpsManagers    []string
 	maxProbes         int

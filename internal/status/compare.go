@@ -42,7 +42,7 @@ func (j *clusterJudge) differsFromClass(ctx context.Context, part capi.Ref, labe
 
 // render is empty for a topology that cannot be rendered.
 func (j *clusterJudge) render(ctx context.Context) *preflight.Rendering {
-	rendering, _ := j.checker().RenderAll(ctx, preflight.Topology{Cluster: j.cluster, Owners: j.owners})
+	rendering, _ := j.checker().Render(ctx, preflight.Topology{Cluster: j.cluster, Owners: j.owners})
 	return &rendering
 }
 

@@ -81,10 +81,10 @@ var installCI = sync.OnceValues(func() (string, error) {
 	return "--kubeconfig=" + kubeconfig, err
 })
 
-func TestCheckUnderTheReleasedRoleExitsAsBeforeAndNamesWhatItSkips(t *testing.T) {
+func TestCheckUnderANarrowRoleNamesWhatItSkips(t *testing.T) {
 	long(t)
 	s, user := parallel(t), unique("pipeline")
-	role := parse(string(must(os.ReadFile(filepath.Join("testdata", "released-ci-role.yaml")))))
+	role := parse(string(must(os.ReadFile(filepath.Join("testdata", "narrow-ci-role.yaml")))))
 	s.clusterWide(append(role, parse(fmt.Sprintf(`{apiVersion: rbac.authorization.k8s.io/v1, kind: ClusterRoleBinding, metadata: {name: %s},
 		roleRef: {kind: ClusterRole, name: %s}, subjects: [{kind: User, name: %[1]s}]}`, user, role[0].GetName()))...))
 	classic, managed := s.givenBothClusters()

@@ -23,8 +23,8 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 const converged = "ControlPlaneConverged"
@@ -124,7 +124,7 @@ func (s *sandbox) freezeStatus() rule {
 // renewLease stands in for the control plane's manager, on a clock that is off by skew.
 func (s *sandbox) renewLease(skew time.Duration, seconds int32) {
 	lease := &coordinationv1.Lease{}
-	key := client.ObjectKey{Namespace: "capi-kubeadm-control-plane-system", Name: convergence.ControlPlaneLease}
+	key := client.ObjectKey{Namespace: "capi-kubeadm-control-plane-system", Name: kinds.KubeadmControlPlane.Lease}
 	require.NoError(s.t, env.Client.Get(s.t.Context(), key, lease))
 	lease.Spec.RenewTime, lease.Spec.LeaseDurationSeconds = new(metav1.NewMicroTime(time.Now().Add(skew))), &seconds
 	require.NoError(s.t, env.Client.Update(s.t.Context(), lease))

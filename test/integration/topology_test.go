@@ -137,12 +137,12 @@ func TestWhatWeRenderIsWhatTheTopologyControllerCreates(t *testing.T) {
 	// As the user wrote it: with no defaults, and no references.
 	fromFile := preflight.Topology{Cluster: must(capi.Typed[clusterv1.Cluster](written))}
 	checker := preflight.NewChecker(env.Client, preflight.Options{Timeout: patience})
-	unnamed := must(checker.Render(t.Context(), fromFile))
+	unnamed := must(checker.Render(t.Context(), fromFile)).Parts
 	assert.Equal(t, "depot-masters", unnamed[0].Owner.GetName())
 	assert.Regexp(t, `^\w{5}-plain$`, unnamed[1].Owner.GetName())
 
 	fromFile.Owners = live
-	parts := must(checker.Render(t.Context(), fromFile))
+	parts := must(checker.Render(t.Context(), fromFile)).Parts
 	require.Len(t, parts, 3)
 	for i, part := range parts {
 		require.NotNil(t, part.Live, part)

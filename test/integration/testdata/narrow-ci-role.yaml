@@ -1,8 +1,8 @@
-# The role that config/ci had in the released commit. Pipelines that still have it must keep working.
+# A role that can read and create clones, and cannot dry-run the input's own objects.
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
-  name: capiguard-check-released
+  name: capiguard-check-narrow
 rules:
   - apiGroups: [cluster.x-k8s.io]
     resources: [clusters, clusterclasses, machinedeployments, machinesets]
