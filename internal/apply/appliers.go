@@ -17,8 +17,6 @@ import (
 	"github.com/capiguard/capiguard/internal/policy"
 )
 
-const helmReleaseAnnotation = "meta.helm.sh/release-name"
-
 // AsBefore is the update that live gets from whoever has applied it so far. File is in the API version of live.
 // Base is the manifest before the change, or nil.
 func AsBefore(file, live, base *unstructured.Unstructured) Update {
@@ -122,12 +120,13 @@ func countHeld(object map[string]any, held *fieldpath.Set) (count int) {
 
 // isHelm also knows a program that has Helm as a library, by the annotation that it has written.
 func isHelm(entry metav1.ManagedFieldsEntry) bool {
-	return entry.Manager == "helm" || entry.Manager == "helm-controller" || capi.Holds(entry, "metadata", "annotations", helmReleaseAnnotation)
+	return entry.Manager == "helm" || entry.Manager == "helm-controller" ||
+		capi.Holds(entry, "metadata", "annotations", policy.HelmReleaseAnnotation)
 }
 
 // withMarks is a manifest as its applier sends it: with the labels and annotations that the applier has put on live.
 func withMarks(file, live *unstructured.Unstructured, applier metav1.ManagedFieldsEntry) *unstructured.Unstructured {
-	byHelm := isHelm(applier) || live.GetAnnotations()[helmReleaseAnnotation] != ""
+	byHelm := isHelm(applier) || live.GetAnnotations()[policy.HelmReleaseAnnotation] != ""
 	marks := func(all map[string]string) labels.Set {
 		maps.DeleteFunc(all, func(key, _ string) bool {
 			isHelms := byHelm && (key == "app.kubernetes.io/managed-by" || strings.HasPrefix(key, "meta.helm.sh/"))

@@ -85,6 +85,9 @@ func (t *topology) machinePoolRows(ctx context.Context) (rows []*row) {
 				live, r.key = pool, graph.KeyOf(pool)
 			}
 		}
+		if live != nil && plan.IsDeferred(t.cluster, live) {
+			continue
+		}
 		if r.Change = plan.MachinePoolOfTopology(entry, t.cluster.Spec.Topology.Workers.MachinePools, live); r.Change == nil {
 			continue
 		}

@@ -120,9 +120,7 @@ func TestARevertOfAKubeadmConfigurationKeepsTheMachineThatHasIt(t *testing.T) {
 			Status:     clusterv1.MachineStatus{Conditions: []metav1.Condition{{Type: clusterv1.MachineUpToDateCondition, Status: upToDate}}},
 		}
 	}
-	halfway := func() (Machines, error) {
-		return Machines{All: collections.FromMachines(machine(2, metav1.ConditionFalse), machine(4, metav1.ConditionTrue))}, nil
-	}
+	halfway := Machines{All: collections.FromMachines(machine(2, metav1.ConditionFalse), machine(4, metav1.ConditionTrue))}
 	withHistory := recorded(t, running("good"), running("bad"))
 	for name, test := range map[string]struct {
 		before, after *unstructured.Unstructured
@@ -134,7 +132,7 @@ func TestARevertOfAKubeadmConfigurationKeepsTheMachineThatHasIt(t *testing.T) {
 		"without a history it is an estimate":     {running("bad"), running("good"), report.Counts{Replace: 1, Delete: 1}, true},
 	} {
 		t.Run(name, func(t *testing.T) {
-			change, err := Update(test.before, test.after, halfway)
+			change, err := Update(test.before, test.after, func() (Machines, error) { return halfway, nil })
 			require.NoError(t, err)
 			assert.Equal(t, test.counts, change.Counts)
 			assert.Equal(t, test.isEstimate, change.EstimatedBecause != "")

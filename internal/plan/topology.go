@@ -8,20 +8,33 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/report"
 )
 
 // IsDeferred reports whether a pool of a topology waits for an upgrade that its own annotation, or that of an
 // earlier pool, holds back. The topology controller then makes no change to the pool at all.
 func IsDeferred(cluster *clusterv1.Cluster, live *unstructured.Unstructured) bool {
-	if capi.SameVersion(capi.KubernetesVersion(live), cluster.Spec.Topology.Version) {
+	kind, label := kinds.MachineDeployment, clusterv1.ClusterTopologyMachineDeploymentNameLabel
+	var names []string
+	var annotations []map[string]string
+	if workers := cluster.Spec.Topology.Workers; IsMachinePool(live) {
+		kind, label = kinds.MachinePool, clusterv1.ClusterTopologyMachinePoolNameLabel
+		for _, pool := range workers.MachinePools {
+			names, annotations = append(names, pool.Name), append(annotations, pool.Metadata.Annotations)
+		}
+	} else {
+		for _, pool := range workers.MachineDeployments {
+			names, annotations = append(names, pool.Name), append(annotations, pool.Metadata.Annotations)
+		}
+	}
+	if capi.StringAt(live, kind.KubernetesVersion) == cluster.Spec.Topology.Version {
 		return false
 	}
-	pools, name := cluster.Spec.Topology.Workers.MachineDeployments, live.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]
-	own := slices.IndexFunc(pools, func(pool clusterv1.MachineDeploymentTopology) bool { return pool.Name == name })
-	for i, pool := range pools[:own+1] {
-		_, defers := pool.Metadata.Annotations[clusterv1.ClusterTopologyDeferUpgradeAnnotation]
-		_, holds := pool.Metadata.Annotations[clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation]
+	own := slices.Index(names, live.GetLabels()[label])
+	for i, annotated := range annotations[:own+1] {
+		_, defers := annotated[clusterv1.ClusterTopologyDeferUpgradeAnnotation]
+		_, holds := annotated[clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation]
 		if holds || defers && i == own {
 			return true
 		}

@@ -60,3 +60,13 @@ func TestWhichPoolsAreHeldBack(t *testing.T) {
 		assert.False(t, IsDeferred(cluster, live), "%s has no upgrade to wait for", name)
 	}
 }
+
+func TestAMachinePoolIsHeldBackByItsOwnList(t *testing.T) {
+	cluster := &clusterv1.Cluster{}
+	require.NoError(t, yaml.Unmarshal([]byte(`spec: {topology: {version: v1.35.0, workers: {machineDeployments: [{name: a}],
+		machinePools: [{name: a, metadata: {annotations: {topology.cluster.x-k8s.io/defer-upgrade: ""}}}]}}}`), cluster))
+	live := pool(t, 1, "version: v1.34.3")
+	live.SetKind(kinds.MachinePool.Kind)
+	live.SetLabels(map[string]string{clusterv1.ClusterTopologyMachinePoolNameLabel: "a"})
+	assert.True(t, IsDeferred(cluster, live))
+}

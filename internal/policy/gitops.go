@@ -12,6 +12,9 @@ import (
 // FluxManager is the field manager of Flux's kustomize-controller.
 const FluxManager = "kustomize-controller"
 
+// HelmReleaseAnnotation is on every object that Helm has applied.
+const HelmReleaseAnnotation = "meta.helm.sh/release-name"
+
 // GitOpsTool is a controller that applies objects from Git.
 type GitOpsTool struct {
 	Name string
@@ -46,13 +49,12 @@ func (t GitOpsTool) Reverts(object metav1.Object) bool {
 
 // KeptFromPruning reports whether Flux, Argo CD or Helm leaves an object in place when the manifests no longer have it.
 func KeptFromPruning(object metav1.Object) bool {
-	return suspendsFlux(object) || tellsFlux(object, "prune", "disabled") || tellsArgoCD(object, "Prune=false") ||
-		keptByHelm(object)
+	return suspendsFlux(object) || tellsFlux(object, "prune", "disabled") || tellsArgoCD(object, "Prune=false") || keptByHelm(object)
 }
 
-// keptByHelm is false for an object that Flux's kustomize-controller has applied, which does not read Helm's annotation.
+// keptByHelm holds only for a live object of Helm's. No other tool spares one for this annotation.
 func keptByHelm(object metav1.Object) bool {
-	return strings.EqualFold(strings.TrimSpace(object.GetAnnotations()["helm.sh/resource-policy"]), "keep") && !AppliedByFlux(object)
+	return object.GetAnnotations()["helm.sh/resource-policy"] == "keep" && object.GetAnnotations()[HelmReleaseAnnotation] != ""
 }
 
 // AppliedByFlux reports whether a live object is one of kustomize-controller's.

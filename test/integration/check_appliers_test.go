@@ -71,7 +71,7 @@ func TestThePlanObeysWhatFluxAndHelmAreTold(t *testing.T) {
 	s.check(file).exits(0, `spec.template.spec.failureDomain: "zone-a" -> (not set)`)
 
 	kept := append(slices.Clone(file), copyOf(md, "kept", annotated("helm.sh/resource-policy", "keep")))
-	s.kubectl(kept.only(md.named("kept")), "create", "--field-manager=helm").exits(0)
+	s.given(kept.only(md.named("kept")).with(md.named("kept"), annotated("meta.helm.sh/release-name", "shop")))
 	s.pullRequest(kept, file).exits(0, "0 to delete.")
 }
 
@@ -127,4 +127,9 @@ func TestThePlanOfATopologyFollowsItsController(t *testing.T) {
 		pools(`{class: general, name: pool-a, replicas: 3, metadata: {annotations: {topology.cluster.x-k8s.io/defer-upgrade: ""}}}`))
 	assert.True(t, changeOfPool(deferred).Rolls(), "with no upgrade pending, nothing is held back")
 	assert.False(t, changeOfPool(deferred.with(depot, `spec: {topology: {version: v1.34.4}}`)).Matters())
+
+	s.edit(classWorkers, config(`ntp: {enabled: false}`)).allowed()
+	s.edit(depot, annotated(capi.ReconcileAnnotation, "now")).allowed()
+	s.awaitRevision(md.named(s.list(md.kind)[0].GetName()), "2")
+	s.plugin("undo kubeadmconfigtemplate/standard-worker --dry-run").exits(0, "rolls out")
 }

@@ -187,7 +187,7 @@ func TestThePreviewOfAControlPlaneIsWhatItsControllerThenDoes(t *testing.T) {
 	)...)
 	tr.rolls(1, expiry, `spec: {rollout: {before: {certificatesExpiryDays: 200}}}`)
 	tr.rollsAndStops(1, "spec.machineTemplate.spec.infrastructureRef.name", pointKCP("b"))
-	tr.rolls(1, kubeadmField, `spec: {kubeadmConfigSpec: {preKubeadmCommands: [a]}}`)
+	tr.rollsAndStops(1, kubeadmField, `spec: {kubeadmConfigSpec: {preKubeadmCommands: [a]}}`)
 	tr.rolls(1, kubeadmField, initOnly)
 	tr.rolls(0, kubeadmField, joinOnly)
 	tr.rolls(1, "spec.rollout.after", rolloutAfterNow())
