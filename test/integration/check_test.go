@@ -28,7 +28,7 @@ func TestCheckFindsEachFaultBeforeAnythingExistsAndStoresNothing(t *testing.T) {
 		assert.Equal(t, "Denied", o.Verdict, f.name)
 		require.NotEmpty(t, o.Findings, f.name)
 		assert.Contains(t, o.Findings[0].Message, f.words)
-		assert.Equal(t, f.reason, o.Findings[0].Reason)
+		assert.Equal(t, f.reason, string(o.Findings[0].Reason))
 		at, culprit := o.Findings[0].Location, file.only(f.changed).String()
 		assert.Contains(t, at.Text, lines[i], f.name)
 		assert.Equal(t, at.Text, strings.TrimSpace(strings.Split(file.String(), "\n")[at.Line-1]))
