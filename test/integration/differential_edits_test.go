@@ -179,7 +179,10 @@ func livingLayout() layout {
 	l := topologyLayout()
 	l.name, l.boots = "a living topology", true
 	l.start = l.start.with(depot, `metadata: {labels: {`+cloud.RunLabel+`: "true"}}`).
-		with(classKCP, `spec: {template: {spec: {kubeadmConfigSpec: `+externalEtcd+`}}}`)
+		with(classKCP, `spec: {template: {spec: {kubeadmConfigSpec: `+externalEtcd+`}}}`,
+			// Cluster API replaces the first Machine at once if only the later ones get this argument.
+			`spec: {template: {spec: {kubeadmConfigSpec: {initConfiguration: {nodeRegistration: {
+				kubeletExtraArgs: [{name: max-pods, value: "110"}]}}}}}}`)
 	return l
 }
 

@@ -64,7 +64,7 @@ func titleOf(object *unstructured.Unstructured) string {
 	}
 }
 
-// settle waits until Cluster API has done all that it can.
+// settle waits until Cluster API has done all that it can. That may be several rollouts, one after another.
 func (w *walk) settle() {
 	isTopology := slices.ContainsFunc(w.file, depot.is)
 	if isTopology {
@@ -81,7 +81,7 @@ func (w *walk) settle() {
 			}, condition.Reason, condition.Message)
 		}
 		w.now = stored{objects: w.ownersAtRest(c)}
-	}, patience, 5*tick, "waiting until Cluster API rests after edit %d", w.edits)
+	}, 5*patience, 5*tick, "waiting until Cluster API rests after edit %d", w.edits)
 
 	for _, kind := range []schema.GroupVersionKind{
 		capi.Cluster, capi.ClusterClass, clusterv1.GroupVersion.WithKind("MachineHealthCheck"), awsCluster.kind,
