@@ -161,6 +161,9 @@ func (w *walk) ownersAtRest(c *assert.CollectT) map[string]*storedObject {
 	}
 	for title, owner := range owners {
 		require.True(c, w.rests(owner), "%s has %d current and %d stale Machines", title, len(owner.current), len(owner.stale))
+		if owner.GetKind() == md.kind.Kind {
+			require.EqualValues(c, len(owner.current)+len(owner.stale), number(owner.Unstructured, "status", "replicas"), "%s lags", title)
+		}
 	}
 	return owners
 }
