@@ -37,8 +37,10 @@ var (
 		regexp.MustCompile(`(\$\{\w+:?[=-])[^}]+`),
 	}
 	leadingKey = regexp.MustCompile(`^(- )?[\w./-]+: `)
-	fieldName  = regexp.MustCompile(`^[a-z]*([A-Z]+[a-z]*)*$`)
-	kindName   = regexp.MustCompile(`^([A-Z][A-Za-z\d]*)?(Cluster|Machine|Config|ControlPlane)(Template|Deployment|Set|Pool|Class)?$`)
+	// anchor names an object or a list. Anywhere else it could be a password that lacks its quotes.
+	anchor    = regexp.MustCompile(`^&[a-z-]+ [{\[]`)
+	fieldName = regexp.MustCompile(`^[a-z]*([A-Z]+[a-z]*)*$`)
+	kindName  = regexp.MustCompile(`^([A-Z][A-Za-z\d]*)?(Cluster|Machine|Config|ControlPlane)(Template|Deployment|Set|Pool|Class)?$`)
 )
 
 // Redactor takes the values of some objects out of what is printed about them. It is not safe for concurrent use.
@@ -207,7 +209,7 @@ func (r *Redactor) redactTerms(words string, foreign bool) string {
 	done := 0
 	for _, span := range termPattern.FindAllStringIndex(words, -1) {
 		text := strings.TrimRight(words[span[0]:span[1]], ".")
-		isQuoted := span[0] > 0 && strings.Contains("\"'`", words[span[0]-1:span[0]])
+		isQuoted := span[0] > 0 && strings.ContainsAny(words[span[0]-1:span[0]], "\"'`")
 		isWord := plainWord.MatchString(text) && !isQuoted
 		_, isWhole := r.hidden[text]
 		if isWhole && (foreign || !isWord && !isHarmless(text)) && len(text) > 2 && r.hides(text) ||
@@ -260,7 +262,7 @@ func (r *Redactor) Line(line string) string {
 	}
 	for _, span := range termPattern.FindAllStringIndex(line[len(key):], -1) {
 		start := len(key) + span[0]
-		if text := line[start : len(key)+span[1]]; !r.showsInLine(text) {
+		if text := line[start : len(key)+span[1]]; !r.showsInLine(text) && !anchor.MatchString(line[start:]) {
 			return strings.TrimRight(line[:start], `"'`) + Hidden
 		}
 	}

@@ -227,6 +227,8 @@ func TestOurOwnWordsStayThoughAValueIsTheSame(t *testing.T) {
 
 func TestALineIsCutAtItsFirstHiddenValue(t *testing.T) {
 	for line, want := range map[string]string{
+		`format: {<<: &shared {name: ops}}`:           `format: {<<: &shared {name: ops}}`,
+		`passwd: &shared`:                             `passwd: (hidden)`,
 		`s3cr3t-key: x`:                               `(hidden)`,
 		`- content: |`:                                `- content: |`,
 		`- content: first line of it`:                 `- content: (hidden)`,

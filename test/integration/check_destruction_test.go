@@ -113,7 +113,7 @@ func TestCheckFailsADowngradeThatAnApplyOnlyWarnsOf(t *testing.T) {
 	s.check(back.with(kcp, annotated("capiguard.io/ignore", "Downgrade"))).exits(0, "silences: Downgrade on KubeadmControlPlane")
 	s.eventually("the server has seen the Machine", func(c *assert.CollectT) {
 		answer := s.edit(kcp, older, client.DryRunAll)
-		assert.NoError(c, answer.err)
+		require.NoError(c, answer.err)
 		assert.Contains(c, strings.Join(answer.warnings, "\n"), "Downgrade: ")
 	})
 }

@@ -137,8 +137,9 @@ func (l *leaks) none(where, text string, marks ...string) {
 }
 
 // inCheck searches all five formats of one run, and returns the text.
-func (l *leaks) inCheck(file fmt.Stringer, args ...string) run {
+func (l *leaks) inCheck(file fmt.Stringer) run {
 	l.t.Helper()
+	var args []string
 	dir := l.t.TempDir()
 	formats := []string{"json", "junit", "markdown", "github"}
 	for _, format := range formats {

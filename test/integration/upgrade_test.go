@@ -101,7 +101,7 @@ func TestAnUpgradeAndTheWayBackMissNoWrite(t *testing.T) {
 			s := withoutCapiguard(t)
 			s.startCertManager()
 			service := s.serviceForPods()
-			checkout := "CHECKOUT="+checkoutCalling(t, env.Root, service.Port)
+			checkout := "CHECKOUT=" + checkoutCalling(t, env.Root, service.Port)
 			t.Cleanup(func() { s.shell(way.remove).exits(0) })
 
 			// roll does as the Deployment's controller would: the old pod stops once the new one is ready.
