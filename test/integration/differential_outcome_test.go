@@ -344,6 +344,8 @@ func (c *comparison) compareMachines() {
 	all, kept := slices.Concat(c.from.current, c.from.stale), c.to.current
 	if c.to.GetKind() == kcp.kind.Kind {
 		rolls = slices.ContainsFunc(c.from.current, func(machine *unstructured.Unstructured) bool { return !kept.has(machine) })
+		// A Machine that was out of date and still is does not show whether this edit alone would have rolled it.
+		rolls = rolls || c.from.stale != nil && c.to.stale != nil && c.planned.Rolls()
 	}
 	if !rolls {
 		kept = slices.Concat(c.to.current, c.to.stale) // An earlier rollout is not this edit's doing.
