@@ -49,19 +49,21 @@ func TestAChangedHelmReleaseIsNotGreenWhereHelmMakesClusters(t *testing.T) {
 	s := parallel(t)
 	s.given(shop())
 	asCI := s.asCI()
-	before := repository{"shop.yaml": shop().String(), "annex.yaml": helmRelease}
+	// Releases are looked for in every namespace, so no other test may label an object with this name.
+	release := strings.Replace(helmRelease, "annex", "outpost", 1)
+	before := repository{"shop.yaml": shop().String(), "outpost.yaml": release}
 	check := func(name, text string, args ...string) run {
 		return s.changeOfFiles(before, repository{name: text}, append(args, asCI, "-f", ".")...)
 	}
 
-	check("annex.yaml", upgraded(helmRelease)).exits(0, "does not reach")
-	check("new.yaml", strings.Replace(helmRelease, "annex", "new", 1)).exits(3, "HelmRelease new changed")
+	check("outpost.yaml", upgraded(release)).exits(0, "does not reach")
+	check("new.yaml", strings.Replace(release, "outpost", "new", 1)).exits(3, "HelmRelease new changed")
 
-	s.edit(mdTemplate, `metadata: {labels: {helm.toolkit.fluxcd.io/name: annex}}`).allowed()
-	check("annex.yaml", upgraded(helmRelease)).exits(3, "helm template", "--exclude annex.yaml", "capiguard.io/ignore: NotRendered")
-	check("annex.yaml", "").exits(3, "HelmRelease annex is deleted")
-	check("annex.yaml", "", "--prune=false").exits(0)
-	check("annex.yaml", strings.Replace(upgraded(helmRelease), "annex", "annex, annotations: {capiguard.io/ignore: NotRendered}", 1)).exits(0)
+	s.edit(mdTemplate, `metadata: {labels: {helm.toolkit.fluxcd.io/name: outpost}}`).allowed()
+	check("outpost.yaml", upgraded(release)).exits(3, "helm template", "--exclude outpost.yaml", "capiguard.io/ignore: NotRendered")
+	check("outpost.yaml", "").exits(3, "HelmRelease outpost is deleted")
+	check("outpost.yaml", "", "--prune=false").exits(0)
+	check("outpost.yaml", strings.Replace(upgraded(release), "outpost", "outpost, annotations: {capiguard.io/ignore: NotRendered}", 1)).exits(0)
 }
 
 func TestInputThatIsAllForARendererSaysHowToRenderIt(t *testing.T) {

@@ -351,18 +351,19 @@ func (c *comparison) compareMachines() {
 		kept = slices.Concat(c.to.current, c.to.stale) // An earlier rollout is not this edit's doing.
 	}
 	var stays, changed int
+	var changedFields [][]string
 	for _, machine := range all {
 		if kept.has(machine) {
 			stays++
-			if !reflect.DeepEqual(contentOf(machine), contentOf(kept.get(id{capi.Machine, machine.GetName()}))) {
-				changed++
+			if was, is := contentOf(machine), contentOf(kept.get(id{capi.Machine, machine.GetName()})); !reflect.DeepEqual(was, is) {
+				changed, changedFields = changed+1, append(changedFields, leaves(nil, was, is)...)
 			}
 		}
 	}
 	made, deleted := max(int(to)-stays, 0), len(all)-stays
 	replaced := min(made, deleted)
 	happened := report.Counts{Create: made - replaced, Replace: replaced, InPlace: changed, Delete: deleted - replaced}
-	c.equal("the Machines", c.planned.Counts, happened)
+	c.equal(fmt.Sprint("the Machines, whose changes in place are ", changedFields), c.planned.Counts, happened)
 	// A rollout that leaves every Machine alone may go by either name.
 	if rolls && deleted > 0 && !c.planned.Rolls() {
 		c.differs("the effect", c.planned.Effect, report.Rollout)

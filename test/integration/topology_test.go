@@ -90,7 +90,10 @@ func TestAClusterIsRefusedOnlyForADenialThatTheWriteBringsIn(t *testing.T) {
 	s.edit(depot, pools(`{class: general, name: pool-a}`, slowPool)).refused("the pool slow of")
 	s.edit(depot, pausedCluster).silent()
 	s.edit(depot, pools(`{class: general, name: pool-a}`, slowPool), client.DryRunAll).warned("Cluster depot is paused")
+	s.await(depot, "Paused", "True", "Paused")
 	s.edit(depot, `spec: {paused: false}`).silent()
+	// The API server first tries a patch on its cached copy, and keeps the warnings of that try.
+	s.await(depot, "Paused", "False", "NotPaused")
 
 	s.edit(depot, throughput(250)).silent()
 	s.await(depot, admissible, "True", "Admitted")
