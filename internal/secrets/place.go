@@ -188,6 +188,8 @@ func (p Place) judgeText(value string) Class {
 		return Secret
 	case p.zone == public, p.zone == schema, p.zone == bootstrap && isSystemPath(value):
 		return Open
+	case p.zone == typed && traits.setting && plainWord.MatchString(value): // What type of key it is tells nothing of the key.
+		return Open
 	case p.secret, p.template && (p.zone == environment || namesSecret(value)), !p.template && hasLines(value) && !traits.prose:
 		return Secret
 	case p.zone == typed && !strings.ContainsAny(value, " \t\n"), traits.describes(value, p.zone):

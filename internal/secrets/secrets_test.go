@@ -146,6 +146,7 @@ func TestWhatAReviewerNeedsIsOpen(t *testing.T) {
 		},
 		machine: {
 			`{sshKeyName: ops, instanceType: m6i.large, ami: {id: ami-0a1b2c3d4e5f6a7b8}, imageUUID: 0b5c1f3e-8a7d-4e2b-9c6f-1d2e3f4a5b6c}`,
+			`rootDiskEncryptionKey: {keyType: Managed}`,
 			`{instanceMetadataOptions: {httpPutResponseHopLimit: 2}, httpTokens: required, image: "pause:3.10@sha256:0a1b"}`,
 		},
 		cluster: {`variables: [{name: sshKeyName, value: ops}, {name: diskThroughput, value: 250}, {name: workerInstanceType, value: m6i.large}]`},
