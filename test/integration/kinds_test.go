@@ -116,7 +116,7 @@ func TestAKindThatIsAddedInOneFileGetsEverything(t *testing.T) {
 	s.edit(toy, `spec: {release: v1.34.4}`).silent()
 	assert.Equal(t, []string{"3 Rollout", "2 InPlace", "1 Initial"}, s.revisions(toy))
 	plugin(nil, "history cluster/shop -o wide").exits(0, "toy/shop-cp", "v1.34.3 -> v1.34.4")
-	plugin(nil, "undo toy/shop-cp --to-revision=1").exits(0, "rolled back")
+	plugin(nil, "undo toy/shop-cp --partial --to-revision=1").exits(0, "restored only in part")
 	assert.Nil(t, kinds.Path("spec.hosts.metadata").In(s.get(toy).Object))
 
 	// Check.
