@@ -120,6 +120,9 @@ differential: ## Compare check's plans with what happens, over EDITS random edit
 # These analyse every dependency too, which for one small main on the AWS SDK takes minutes.
 WHOLE_PROGRAM_LINTERS := govet,staticcheck,unused
 
+# The linter's cache names files by their full path, and under -trimpath another checkout would be given them.
+lint: export GOLANGCI_LINT_CACHE ?= $(CURDIR)/bin/lint-cache
+
 .PHONY: lint
 lint: ## Run go vet, golangci-lint and actionlint.
 	go vet -tags=release ./...
