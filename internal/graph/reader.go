@@ -29,6 +29,9 @@ func KeyOf(object *unstructured.Unstructured) Key {
 // KeyAt is the key of the object that a reference names in a namespace.
 func KeyAt(namespace string, ref capi.Ref) Key { return Key{ref.GroupKind(), namespace, ref.Name} }
 
+// ClusterKey is the key of a Cluster.
+func ClusterKey(namespace, name string) Key { return Key{ClusterKind, namespace, name} }
+
 // Ref is the reference that names the object in its namespace.
 func (k Key) Ref() capi.Ref { return capi.Ref{APIGroup: k.Group, Kind: k.Kind, Name: k.Name} }
 

@@ -41,6 +41,12 @@ func Update(before, after *unstructured.Unstructured, machines func() (Machines,
 		return nil, err
 	}
 	kind := capi.KindOf(after)
+	// A history takes 0 for unset here, but the Machines are written to all the same.
+	for _, path := range kind.With(kinds.ZeroIsUnset) {
+		if from, to := path.In(before.Object), path.In(after.Object); from != to && cmp.Or[any](from, int64(0)) == cmp.Or[any](to, int64(0)) {
+			difference.Effect, difference.AlsoChanged = cmp.Or(difference.Effect, history.InPlace), append(difference.AlsoChanged, string(path))
+		}
+	}
 	change := &report.Change{Effect: cmp.Or(report.Effect(difference.Effect), report.None)}
 	for _, changed := range difference.Changes {
 		change.Fields = append(change.Fields, changed.Field())

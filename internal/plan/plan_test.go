@@ -55,6 +55,7 @@ func TestWhatAnUpdateDoesToAPool(t *testing.T) {
 		"more replicas create":     {pool(t, 2, a), pool(t, 5, a), "", report.None, counts{Create: 3}},
 		"fewer replicas delete":    {pool(t, 2, a), pool(t, 0, a), "", report.None, counts{Delete: 2}},
 		"a timeout is handed down": {pool(t, 2, a), pool(t, 1, a+", minReadySeconds: 9"), "", report.InPlace, counts{InPlace: 1, Delete: 1}},
+		"so is a zero":             {pool(t, 2, a), pool(t, 2, a+", minReadySeconds: 0"), "", report.InPlace, counts{InPlace: 2}},
 
 		"another zone replaces all":     {pool(t, 2, a), pool(t, 2, b), "a a", report.Rollout, counts{Replace: 2}},
 		"a rollout can grow":            {pool(t, 1, a), pool(t, 2, b), "a", report.Rollout, counts{Replace: 1, Create: 1}},

@@ -11,7 +11,13 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// clusterDeleted finds the deletion of a live Cluster, or of the control plane or the infrastructure of one that stays.
+// ClusterDeleted is the deletion of a live Cluster, or of the control plane or the infrastructure of one that stays.
+const ClusterDeleted finding.Reason = "ClusterDeleted"
+
+func init() {
+	define(rule{reason: ClusterDeleted, find: clusterDeleted, judgesDeletionOf: isClusterOrItsPart, destroys: true})
+}
+
 func clusterDeleted(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	if !s.destroys(s.key) || kinds.IsTemplate(s.key.Kind) {
 		return nil, nil
@@ -42,12 +48,15 @@ func clusterDeleted(ctx context.Context, s *subject) ([]finding.Finding, error) 
 }
 
 // destroys reports whether the change deletes an object, be it only to create it again.
-func (w *world) destroys(key graph.Key) bool { return w.after.Deletes(key) || w.recreated.Has(key) }
+func (r *review) destroys(key graph.Key) bool { return r.after.Deletes(key) || r.recreated.Has(key) }
 
-// isPartOfCluster spares the read of a deleted object that no live Cluster refers to, which may be of any kind.
-func (w *world) isPartOfCluster(ctx context.Context, key graph.Key) bool {
-	clusters, err := w.before.Referrers(ctx, graph.ClusterKind, key)
-	w.skip(ClusterDeleted, err)
+// isClusterOrItsPart spares the read of a deleted object that no live Cluster refers to, which may be of any kind.
+func isClusterOrItsPart(ctx context.Context, r *review, key graph.Key) bool {
+	if key.GroupKind == graph.ClusterKind || kinds.IsTemplate(key.Kind) {
+		return key.GroupKind == graph.ClusterKind
+	}
+	clusters, err := r.before.Referrers(ctx, graph.ClusterKind, key)
+	r.skip(ClusterDeleted, err)
 	return len(clusters) > 0
 }
 

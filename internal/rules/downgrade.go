@@ -13,9 +13,13 @@ import (
 	"github.com/capiguard/capiguard/internal/graph"
 )
 
-// downgrade finds a control plane, or a topology, that asks for an older minor version than one of its Machines runs.
+// Downgrade is a control plane, or a topology, that asks for an older minor version than one of its Machines runs.
 //
 // Only the change that asks for it is an error. Cluster API carries a stored downgrade out, so the Cluster is not blocked by it.
+const Downgrade finding.Reason = "Downgrade"
+
+func init() { define(rule{reason: Downgrade, find: downgrade, destroys: true}) }
+
 func downgrade(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	field := graph.VersionField(s.key.GroupKind)
 	if s.key.GroupKind == graph.ClusterKind {

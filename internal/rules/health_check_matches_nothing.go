@@ -16,7 +16,13 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// healthCheckMatchesNothing finds a MachineHealthCheck that selects the Machines of none of its Cluster's owners.
+// HealthCheckMatchesNothing is a MachineHealthCheck that selects the Machines of none of its Cluster's owners.
+const HealthCheckMatchesNothing finding.Reason = "HealthCheckMatchesNothing"
+
+func init() {
+	define(rule{reason: HealthCheckMatchesNothing, find: healthCheckMatchesNothing, sparesCreation: true})
+}
+
 func healthCheckMatchesNothing(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	// The topology controller makes and removes its own together with their owners.
 	if s.key.GroupKind != graph.HealthCheckKind || capi.TopologyOwned(s.object) {

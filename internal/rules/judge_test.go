@@ -150,5 +150,5 @@ func TestEveryReasonHasItsEntryInTheDocs(t *testing.T) {
 		documented = append(documented, finding.Reason(title))
 		assert.Regexp(t, "(?s)```.*\\*\\*Cure\\.\\*\\*.*\\*\\*Silence\\*\\*", text, title)
 	}
-	assert.Equal(t, Reasons(), documented)
+	assert.ElementsMatch(t, Reasons(), documented)
 }

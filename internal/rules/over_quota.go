@@ -24,7 +24,11 @@ import (
 // objectCounts are numbers of objects, by the name that a ResourceQuota counts them under.
 type objectCounts map[string]int64
 
-// overQuota finds an owner that needs more objects than a ResourceQuota has left, once the other owners of the change have theirs.
+// OverQuota is an owner that needs more objects than a ResourceQuota has left, once the other owners of the change have theirs.
+const OverQuota finding.Reason = "OverQuota"
+
+func init() { define(rule{reason: OverQuota, find: overQuota}) }
+
 func overQuota(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	if graph.OwnerKind(s.object) == nil {
 		return nil, nil
@@ -65,24 +69,24 @@ func overQuota(ctx context.Context, s *subject) ([]finding.Finding, error) {
 }
 
 // totalDemand adds up the demands of all the changed owners in a namespace. One that shrinks or is deleted makes room.
-func (w *world) totalDemand(ctx context.Context, namespace string) (objectCounts, error) {
-	if total, known := w.demands[namespace]; known {
+func (r *review) totalDemand(ctx context.Context, namespace string) (objectCounts, error) {
+	if total, known := r.demands[namespace]; known {
 		return total, nil
 	}
 	total := objectCounts{}
-	for _, key := range w.changed {
+	for _, key := range r.changed {
 		if key.Namespace != namespace || kinds.Preferred(key.GroupKind) == nil && !graph.IsControlPlane(key.GroupKind) {
 			continue
 		}
-		stored, err := w.before.Get(ctx, key)
+		stored, err := r.before.Get(ctx, key)
 		if err != nil {
 			return nil, err
 		}
-		for name, count := range demand(stored, w.after.Written(key)) {
+		for name, count := range demand(stored, r.after.Written(key)) {
 			total[name] += count
 		}
 	}
-	w.demands[namespace] = total
+	r.demands[namespace] = total
 	return total, nil
 }
 

@@ -13,7 +13,11 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// paused finds a change to an owner or a topology that Cluster API will not act on until a pause ends.
+// Paused is a change to an owner or a topology that Cluster API will not act on until a pause ends.
+const Paused finding.Reason = "Paused"
+
+func init() { define(rule{reason: Paused, find: paused, sparesCreation: true}) }
+
 func paused(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	kind := graph.OwnerKind(s.object)
 	if !s.after.Changes(s.key) || kind == nil && s.key.GroupKind != graph.ClusterKind {

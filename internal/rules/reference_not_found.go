@@ -13,7 +13,13 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// referenceNotFound finds references to nothing. A missing template is left to preflight, which reports TemplateNotFound.
+// ReferenceNotFound is references to nothing. A missing template is left to preflight, which reports TemplateNotFound.
+const ReferenceNotFound finding.Reason = "ReferenceNotFound"
+
+func init() {
+	define(rule{reason: ReferenceNotFound, find: referenceNotFound, blocks: true, sparesCreation: true})
+}
+
 func referenceNotFound(ctx context.Context, s *subject) (findings []finding.Finding, errs error) {
 	if s.key.GroupKind != graph.ClusterKind && graph.OwnerKind(s.object) == nil {
 		return nil, nil

@@ -13,8 +13,12 @@ import (
 	"github.com/capiguard/capiguard/internal/graph"
 )
 
-// referenceTaken finds a Cluster that refers to another's control plane or infrastructure.
+// ReferenceTaken is a Cluster that refers to another's control plane or infrastructure.
 // Cluster API lets both own the object, and deletes it with whichever goes first.
+const ReferenceTaken finding.Reason = "ReferenceTaken"
+
+func init() { define(rule{reason: ReferenceTaken, find: referenceTaken, blocks: true}) }
+
 func referenceTaken(ctx context.Context, s *subject) (findings []finding.Finding, _ error) {
 	if s.key.GroupKind != graph.ClusterKind {
 		return nil, nil
@@ -60,7 +64,7 @@ func adopter(ctx context.Context, r graph.Reader, object *unstructured.Unstructu
 		if ref.Kind != graph.ClusterKind.Kind {
 			continue
 		}
-		cluster, err := r.Get(ctx, graph.Key{GroupKind: graph.ClusterKind, Namespace: object.GetNamespace(), Name: ref.Name})
+		cluster, err := r.Get(ctx, graph.ClusterKey(object.GetNamespace(), ref.Name))
 		if err != nil || cluster != nil && slices.Contains(graph.Targets(cluster), graph.KeyOf(object)) {
 			return cluster, err
 		}

@@ -16,8 +16,12 @@ import (
 // refused creation, the topology controller keeps only the causes, whose types start with FieldValue.
 var refusals = []string{"denied the request", "denied request", " is invalid: ", ": FieldValue"}
 
-// topologyRejected finds a Cluster whose topology controller has met a refusal. A Cluster that
+// Rejected is a Cluster whose topology controller has met a refusal. A Cluster that
 // the change applies is left to the caller's dry runs: its status is about the old spec.
+const Rejected finding.Reason = "Rejected"
+
+func init() { define(rule{reason: Rejected, find: topologyRejected, blocks: true}) }
+
 func topologyRejected(_ context.Context, s *subject) ([]finding.Finding, error) {
 	if s.key.GroupKind != graph.ClusterKind || len(s.changed) > 0 {
 		return nil, nil

@@ -17,7 +17,11 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// secretNotFound finds a new reference to a Secret that does not exist, and that nothing in the change makes.
+// SecretNotFound is a new reference to a Secret that does not exist, and that nothing in the change makes.
+const SecretNotFound finding.Reason = "SecretNotFound"
+
+func init() { define(rule{reason: SecretNotFound, find: secretNotFound, readsSecrets: true}) }
+
 func secretNotFound(ctx context.Context, s *subject) (findings []finding.Finding, errs error) {
 	// A class's patches and a Cluster's variables are judged by what they render.
 	if !s.after.Changes(s.key) || !strings.HasSuffix(s.key.Group, graph.ClusterKind.Group) || s.key.GroupKind == graph.ClassKind || s.key.GroupKind == graph.ClusterKind {

@@ -17,8 +17,14 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// selectorRunaway finds a selector that asks for another value of a label than Cluster API
+// SelectorRunaway is a selector that asks for another value of a label than Cluster API
 // writes on the Machines. Their MachineSet then never finds those that it has made.
+const SelectorRunaway finding.Reason = "SelectorRunaway"
+
+func init() {
+	define(rule{reason: SelectorRunaway, find: selectorRunaway, blocks: true, judgesMove: true})
+}
+
 func selectorRunaway(_ context.Context, s *subject) (findings []finding.Finding, _ error) {
 	kind := graph.OwnerKind(s.object)
 	if kind == nil || kind.Selector == "" {

@@ -15,8 +15,12 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// templateEdited finds an edit to a template that the Machines of its owners never get.
+// TemplateEdited is an edit to a template that the Machines of its owners never get.
 // A class's template has no owners, and editing it does roll the Clusters of the class.
+const TemplateEdited finding.Reason = "TemplateEdited"
+
+func init() { define(rule{reason: TemplateEdited, find: templateEdited}) }
+
 func templateEdited(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	if !kinds.IsTemplate(s.key.Kind) || capi.TopologyOwned(s.object) {
 		return nil, nil

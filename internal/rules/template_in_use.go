@@ -9,9 +9,16 @@ import (
 
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// templateInUse finds the deletion of a template that an owner or a class still refers to.
+// TemplateInUse is the deletion of a template that an owner or a class still refers to.
+const TemplateInUse finding.Reason = "TemplateInUse"
+
+func init() {
+	define(rule{reason: TemplateInUse, find: templateInUse, judgesDeletionOf: isTemplate, blocks: true})
+}
+
 func templateInUse(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	if !s.after.Deletes(s.key) {
 		return nil, nil
@@ -34,6 +41,8 @@ func templateInUse(ctx context.Context, s *subject) ([]finding.Finding, error) {
 		Message:  fmt.Sprintf("%s is deleted while in use by %s, which can then make no Machine. Keep it until nothing refers to it", s.key, titles(users)),
 	}}, errs
 }
+
+func isTemplate(_ context.Context, _ *review, key graph.Key) bool { return kinds.IsTemplate(key.Kind) }
 
 // leavesWithCluster reports whether an object is being deleted, or belongs to a Cluster that is or that the change deletes.
 func (s *subject) leavesWithCluster(ctx context.Context, object *unstructured.Unstructured) (bool, error) {

@@ -14,7 +14,11 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// unknownFailureDomain finds a failure domain that is not among those in the Cluster's status.
+// UnknownFailureDomain is a failure domain that is not among those in the Cluster's status.
+const UnknownFailureDomain finding.Reason = "UnknownFailureDomain"
+
+func init() { define(rule{reason: UnknownFailureDomain, find: unknownFailureDomain}) }
+
 func unknownFailureDomain(ctx context.Context, s *subject) (findings []finding.Finding, _ error) {
 	asked := failureDomains(s.object)
 	if len(asked) == 0 {

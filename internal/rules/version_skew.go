@@ -15,6 +15,7 @@ import (
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 )
 
 // maxSkew is how many minor versions a kubelet may be behind its API server.
@@ -22,7 +23,11 @@ const maxSkew = 3
 
 var kubeadmTemplateKind = schema.GroupKind{Group: bootstrapv1.GroupVersion.Group, Kind: "KubeadmConfigTemplate"}
 
-// versionSkew finds workers whose version does not go with the one that their control plane is asked to reach.
+// VersionSkew is workers whose version does not go with the one that their control plane is asked to reach.
+const VersionSkew finding.Reason = "VersionSkew"
+
+func init() { define(rule{reason: VersionSkew, find: versionSkew, blocks: true}) }
+
 func versionSkew(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	kind := graph.OwnerKind(s.object)
 	if kind == nil || kind.Role != kinds.Workers {
@@ -42,9 +47,6 @@ func versionSkew(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	}
 	workers := s.object
 	if capi.TopologyOwned(s.object) {
-		if !upgradeIsDeferred(cluster, s.object) {
-			return nil, nil // The topology controller brings both to one version.
-		}
 		if workers, err = s.stored(ctx); workers == nil {
 			return nil, err
 		}
@@ -52,6 +54,11 @@ func versionSkew(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	skew := skew{workers, graph.ValueAt[string](workers, kind.KubernetesVersion), graph.ValueAt[string](leader, leaderField)}
 	if severity, _, _ := skew.explain(nil); severity == "" || Ignores(leader, VersionSkew) {
 		return nil, nil
+	}
+	if capi.TopologyOwned(s.object) {
+		if typed, err := capi.Typed[clusterv1.Cluster](cluster); err != nil || !plan.IsDeferred(typed, workers) {
+			return nil, err // The topology controller brings both to one version.
+		}
 	}
 	skipped, err := s.skippedChecks(ctx)
 	severity, fault, cure := skew.explain(skipped)
@@ -72,8 +79,8 @@ func versionSkew(ctx context.Context, s *subject) ([]finding.Finding, error) {
 }
 
 // loweredFrom is the version that an object has before the change, if that takes it to an older minor version. Otherwise it is "".
-func (w *world) loweredFrom(ctx context.Context, object *unstructured.Unstructured, field kinds.Path) string {
-	stored, _ := w.before.Get(ctx, graph.KeyOf(object)) // It only picks the advice.
+func (r *review) loweredFrom(ctx context.Context, object *unstructured.Unstructured, field kinds.Path) string {
+	stored, _ := r.before.Get(ctx, graph.KeyOf(object)) // It only picks the advice.
 	from, _ := minor(graph.ValueAt[string](stored, field))
 	if to, _ := minor(graph.ValueAt[string](object, field)); to < from {
 		return graph.ValueAt[string](stored, field)
@@ -147,17 +154,4 @@ func (s *subject) skippedChecks(ctx context.Context) ([]string, error) {
 		skipped = template.GetAnnotations()[clusterv1.MachineSetSkipPreflightChecksAnnotation]
 	}
 	return commaList(skipped), nil
-}
-
-// upgradeIsDeferred reports whether annotations in a topology keep one of its pools at its version.
-func upgradeIsDeferred(cluster, pool *unstructured.Unstructured) bool {
-	place := graph.OwnerKind(pool).Topology
-	for _, entry := range graph.ItemsAt(cluster, graph.Topology.Child(place.Entry)) {
-		_, holdsTheRest := entry.GetAnnotations()[clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation]
-		_, deferred := entry.GetAnnotations()[clusterv1.ClusterTopologyDeferUpgradeAnnotation]
-		if isThis := graph.ValueAt[string](entry, "name") == pool.GetLabels()[place.NameLabel]; isThis || holdsTheRest {
-			return holdsTheRest || deferred
-		}
-	}
-	return false
 }

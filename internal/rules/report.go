@@ -18,24 +18,6 @@ const (
 	IgnoreAnnotation = "capiguard.io/ignore"
 )
 
-// The reasons. Each has an entry in docs/rules.md.
-const (
-	Rejected                  finding.Reason = "Rejected"
-	ReferenceNotFound         finding.Reason = "ReferenceNotFound"
-	ReferenceTaken            finding.Reason = "ReferenceTaken"
-	SelectorRunaway           finding.Reason = "SelectorRunaway"
-	TemplateInUse             finding.Reason = "TemplateInUse"
-	VersionSkew               finding.Reason = "VersionSkew"
-	ClusterDeleted            finding.Reason = "ClusterDeleted"
-	Downgrade                 finding.Reason = "Downgrade"
-	TemplateEdited            finding.Reason = "TemplateEdited"
-	SecretNotFound            finding.Reason = "SecretNotFound"
-	UnknownFailureDomain      finding.Reason = "UnknownFailureDomain"
-	OverQuota                 finding.Reason = "OverQuota"
-	Paused                    finding.Reason = "Paused"
-	HealthCheckMatchesNothing finding.Reason = "HealthCheckMatchesNothing"
-)
-
 // Skip is a rule that was not applied, because its evidence could not be read.
 type Skip struct {
 	Reason finding.Reason
@@ -49,7 +31,7 @@ type Report struct {
 	Findings []finding.Finding
 	// Skipped has each reason once for each distinct error.
 	Skipped []Skip
-	// Silenced has the reason and the object of each ClusterDeleted and Downgrade error that an annotation keeps out of Findings.
+	// Silenced has the reason and the object of each error of destruction that an annotation keeps out of Findings.
 	Silenced []finding.Finding
 }
 
