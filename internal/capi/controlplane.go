@@ -13,7 +13,9 @@ import (
 // ControlPlaneIn describes a provider's control plane from its CRD, in the version that Cluster API uses. It is nil
 // for a kind that does not follow the contract, or that has no machines.
 func ControlPlaneIn(crd *apiextensionsv1.CustomResourceDefinition) *kinds.Kind {
-	kind := kinds.ControlPlaneByContract(schema.GroupVersionKind{Group: crd.Spec.Group, Version: contractVersion(crd.Labels), Kind: crd.Spec.Names.Kind})
+	kind := kinds.ControlPlaneByContract(schema.GroupVersionKind{
+		Group: crd.Spec.Group, Version: contractVersion(crd.Labels), Kind: crd.Spec.Names.Kind,
+	})
 	if kind == nil {
 		return nil
 	}
@@ -27,20 +29,27 @@ func ControlPlaneIn(crd *apiextensionsv1.CustomResourceDefinition) *kinds.Kind {
 	at := func(path kinds.Path) (properties apiextensionsv1.JSONSchemaProps, found bool) {
 		properties = *version.Schema.OpenAPIV3Schema
 		for _, name := range path.Names() {
+			if properties.Items != nil && properties.Items.Schema != nil {
+				properties = *properties.Items.Schema
+			}
 			if properties, found = properties.Properties[name]; !found {
 				break
 			}
 		}
 		return properties, found
 	}
+	hasField := func(path kinds.Path) bool {
+		_, found := at(path)
+		return found
+	}
 	spec, _ := at("spec")
-	takesAnySpec := ptr.Deref(spec.XPreserveUnknownFields, false)
-	if !takesAnySpec && !slices.ContainsFunc(kinds.InfrastructureRefPaths, func(place kinds.Path) bool { _, found := at(place); return found }) {
+	if !ptr.Deref(spec.XPreserveUnknownFields, false) && !slices.ContainsFunc(kinds.InfrastructureRefPaths, hasField) {
 		return nil
 	}
 	conditions, _ := at("status.conditions")
 	hasStatus := version.Subresources != nil && version.Subresources.Status != nil
-	_, takesGeneration := ptr.Deref(ptr.Deref(conditions.Items, apiextensionsv1.JSONSchemaPropsOrArray{}).Schema, apiextensionsv1.JSONSchemaProps{}).Properties["observedGeneration"]
-	kind.Resource, kind.AtomicConditions = crd.Spec.Names.Plural, !hasStatus || !takesGeneration || ptr.Deref(conditions.XListType, "") != "map"
+	isMap := ptr.Deref(conditions.XListType, "") == "map"
+	kind.Resource = crd.Spec.Names.Plural
+	kind.AtomicConditions = !hasStatus || !isMap || !hasField("status.conditions.observedGeneration")
 	return kind
 }

@@ -50,7 +50,8 @@ func Holds(entry metav1.ManagedFieldsEntry, names ...string) bool {
 func LastSpecWrite(object metav1.Object, except ...string) time.Time {
 	latest := object.GetCreationTimestamp().Time
 	for _, entry := range object.GetManagedFields() {
-		if entry.Subresource != "status" && !slices.Contains(except, entry.Subresource) && entry.Time != nil && entry.Time.After(latest) && Holds(entry, "spec") {
+		counts := entry.Subresource != "status" && !slices.Contains(except, entry.Subresource)
+		if counts && entry.Time != nil && entry.Time.After(latest) && Holds(entry, "spec") {
 			latest = entry.Time.Time
 		}
 	}

@@ -38,7 +38,8 @@ func RefIn(fields map[string]any) Ref {
 		value, _ := fields[name].(string)
 		return value
 	}
-	return Ref{APIGroup: cmp.Or(part("apiGroup"), schema.FromAPIVersionAndKind(part("apiVersion"), "").Group), Kind: part("kind"), Name: part("name")}
+	group := cmp.Or(part("apiGroup"), schema.FromAPIVersionAndKind(part("apiVersion"), "").Group)
+	return Ref{APIGroup: group, Kind: part("kind"), Name: part("name")}
 }
 
 // StringAt is a string field of an untyped object, or "".

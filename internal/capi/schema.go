@@ -26,7 +26,8 @@ func Schema(crd *apiextensionsv1.CustomResourceDefinition, version string) (*str
 			continue
 		}
 		var properties apiextensions.JSONSchemaProps
-		if err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(served.Schema.OpenAPIV3Schema, &properties, nil); err != nil {
+		err := apiextensionsv1.Convert_v1_JSONSchemaProps_To_apiextensions_JSONSchemaProps(served.Schema.OpenAPIV3Schema, &properties, nil)
+		if err != nil {
 			return nil, err
 		}
 		return structuralschema.NewStructural(&properties)

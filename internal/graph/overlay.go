@@ -11,7 +11,8 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 )
 
-// Remembering returns a Reader that gets each object once, so that all who judge one change see the same. It is not safe for concurrent use.
+// Remembering returns a Reader that gets each object once, so that all who judge one change see the same.
+// It is not safe for concurrent use.
 func Remembering(r Reader) Reader {
 	return remembering{r, map[Key]func() (*unstructured.Unstructured, error){}}
 }

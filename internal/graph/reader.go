@@ -40,7 +40,8 @@ func (k Key) String() string { return k.Kind + " " + k.Name }
 
 // Compare orders keys as we report on them.
 func Compare(a, b Key) int {
-	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Group, b.Group))
+	return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name),
+		cmp.Compare(a.Group, b.Group))
 }
 
 // Source reads objects. An error means "not known", and never "absent": the rule

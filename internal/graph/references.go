@@ -34,7 +34,8 @@ func References(object *unstructured.Unstructured) (refs []Reference) {
 	case owner != nil:
 		refs = append(TemplateRefs(object), clusterRef(object, owner.ClusterName))
 	case kind == ClusterKind:
-		class := Key{ClassKind, cmp.Or(ValueAt[string](object, classRef.Child("namespace")), object.GetNamespace()), ValueAt[string](object, classRef.Child("name"))}
+		namespace := cmp.Or(ValueAt[string](object, classRef.Child("namespace")), object.GetNamespace())
+		class := Key{ClassKind, namespace, ValueAt[string](object, classRef.Child("name"))}
 		refs = []Reference{ReferenceAt(object, ControlPlaneRef), ReferenceAt(object, InfrastructureRef), {classRef.Child("name"), class}}
 	case kind == ClassKind:
 		refs = classRefs(object)

@@ -15,7 +15,9 @@ const ControlPlaneGroup = "controlplane.cluster.x-k8s.io"
 const bootstrapGroup = "bootstrap.cluster.x-k8s.io"
 
 // InfrastructureRefPaths are where control planes name their infrastructure template. A CRD's contract label does not tell which it is.
-var InfrastructureRefPaths = []Path{"spec.machineTemplate.spec.infrastructureRef", "spec.machineTemplate.infrastructureRef", "spec.infrastructureTemplate"}
+var InfrastructureRefPaths = []Path{
+	"spec.machineTemplate.spec.infrastructureRef", "spec.machineTemplate.infrastructureRef", "spec.infrastructureTemplate",
+}
 
 // knownControlPlanes add to the contract what we know of a kind, in any API version. Each has a file.
 var knownControlPlanes = map[string]func(*Kind){

@@ -147,7 +147,9 @@ var known struct {
 func Add(kind Kind) *Kind {
 	known.Lock()
 	defer known.Unlock()
-	known.kinds = slices.DeleteFunc(slices.Clone(known.kinds), func(k *Kind) bool { return kind.FollowsContract() && k.GroupKind() == kind.GroupKind() })
+	known.kinds = slices.DeleteFunc(slices.Clone(known.kinds), func(k *Kind) bool {
+		return kind.FollowsContract() && k.GroupKind() == kind.GroupKind()
+	})
 	known.kinds = append(known.kinds, &kind)
 	slices.SortStableFunc(known.kinds, func(a, b *Kind) int {
 		return cmp.Or(cmp.Compare(a.Role, b.Role), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Group, b.Group))

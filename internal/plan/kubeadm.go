@@ -130,7 +130,8 @@ func firstMachine(kcp *unstructured.Unstructured, machines collections.Machines)
 		return ""
 	case up == nil || up.Status != "True":
 		return byAge[0].Name
-	case up.LastTransitionTime.Before(&byAge[0].CreationTimestamp), len(byAge) > 1 && byAge[1].CreationTimestamp.Before(&up.LastTransitionTime):
+	case up.LastTransitionTime.Before(&byAge[0].CreationTimestamp),
+		len(byAge) > 1 && byAge[1].CreationTimestamp.Before(&up.LastTransitionTime):
 		return ""
 	default:
 		return byAge[0].Name

@@ -16,13 +16,16 @@ import (
 
 func controlPlane(t *testing.T, fields string) *unstructured.Unstructured {
 	kcp := &unstructured.Unstructured{}
-	require.NoError(t, yaml.Unmarshal([]byte(`{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, metadata: {name: a}, `+fields+`}`), kcp))
+	require.NoError(t, yaml.Unmarshal(
+		[]byte(`{apiVersion: controlplane.cluster.x-k8s.io/v1beta2, kind: KubeadmControlPlane, metadata: {name: a}, `+fields+`}`), kcp))
 	return kcp
 }
 
 func TestTheFirstMachineStaysWhileEitherConfigurationMatchesIt(t *testing.T) {
 	named := func(initial, join string) *unstructured.Unstructured {
-		return controlPlane(t, fmt.Sprintf(`spec: {kubeadmConfigSpec: {initConfiguration: {nodeRegistration: {name: %s}}, joinConfiguration: {nodeRegistration: {name: %s}}}}`, initial, join))
+		return controlPlane(t, fmt.Sprintf(
+			`spec: {kubeadmConfigSpec: {initConfiguration: {nodeRegistration: {name: %s}}, joinConfiguration: {nodeRegistration: {name: %s}}}}`,
+			initial, join))
 	}
 	for name, test := range map[string]struct {
 		live, next *unstructured.Unstructured
@@ -32,7 +35,8 @@ func TestTheFirstMachineStaysWhileEitherConfigurationMatchesIt(t *testing.T) {
 		"join alone changes":              {named("a", "a"), named("a", "b"), kubeadmRollout{joined: true}},
 		"init changes, and was like join": {named("a", "a"), named("b", "a"), kubeadmRollout{firstByInit: true}},
 		"init changes, and was unlike it": {named("a", "c"), named("b", "c"), kubeadmRollout{first: true, firstByInit: true}},
-		"what both share changes":         {controlPlane(t, `spec: {}`), controlPlane(t, `spec: {kubeadmConfigSpec: {verbosity: 1}}`), kubeadmRollout{joined: true, first: true, firstByInit: true}},
+		"what both share changes": {controlPlane(t, `spec: {}`), controlPlane(t, `spec: {kubeadmConfigSpec: {verbosity: 1}}`),
+			kubeadmRollout{joined: true, first: true, firstByInit: true}},
 	} {
 		t.Run(name, func(t *testing.T) {
 			got, err := compareKubeadm(test.live, test.next)
@@ -47,7 +51,9 @@ func TestTheFirstMachineIsTheOnlyOneFromBeforeTheControlPlaneWasUp(t *testing.T)
 	first := func(days ...int) string {
 		machines := collections.New()
 		for _, day := range days {
-			machines.Insert(&clusterv1.Machine{ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(day), CreationTimestamp: metav1.Date(2026, 1, day, 0, 0, 0, 0, time.UTC)}})
+			machines.Insert(&clusterv1.Machine{
+				ObjectMeta: metav1.ObjectMeta{Name: fmt.Sprint(day), CreationTimestamp: metav1.Date(2026, 1, day, 0, 0, 0, 0, time.UTC)},
+			})
 		}
 		return firstMachine(kcp, machines)
 	}

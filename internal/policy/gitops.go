@@ -31,7 +31,8 @@ var GitOpsTools = []GitOpsTool{
 	{
 		Name: "Flux", Managers: []string{FluxManager, "helm-controller"}, suspends: suspendsFlux,
 		TrackingKeys: []string{
-			"kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace", "helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace",
+			"kustomize.toolkit.fluxcd.io/name", "kustomize.toolkit.fluxcd.io/namespace",
+			"helm.toolkit.fluxcd.io/name", "helm.toolkit.fluxcd.io/namespace",
 		},
 	},
 	{
@@ -43,7 +44,9 @@ var GitOpsTools = []GitOpsTool{
 // Reverts reports whether the tool manages an object, and so will take back a change that is not in Git.
 func (t GitOpsTool) Reverts(object metav1.Object) bool {
 	tracked := slices.ContainsFunc(t.TrackingKeys, func(key string) bool { return object.GetLabels()[key]+object.GetAnnotations()[key] != "" })
-	applied := slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool { return slices.Contains(t.Managers, entry.Manager) })
+	applied := slices.ContainsFunc(object.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
+		return slices.Contains(t.Managers, entry.Manager)
+	})
 	return (tracked || applied) && (t.suspends == nil || !t.suspends(object))
 }
 

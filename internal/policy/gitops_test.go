@@ -25,7 +25,9 @@ func TestWhatAnObjectTellsItsGitOpsTool(t *testing.T) {
 		{name: "Argo CD takes a list", annotations: set{argoCD: "Force=true, Prune=false"}, reverted: true, kept: true, replaced: true},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			object := &metav1.ObjectMeta{Labels: test.labels, Annotations: test.annotations, ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "kustomize-controller"}}}
+			object := &metav1.ObjectMeta{
+				Labels: test.labels, Annotations: test.annotations, ManagedFields: []metav1.ManagedFieldsEntry{{Manager: "kustomize-controller"}},
+			}
 			assert.Equal(t, test.reverted, policy.GitOpsTools[0].Reverts(object), "reverted")
 			assert.Equal(t, test.kept, policy.KeptFromPruning(object), "kept")
 			assert.Equal(t, test.replaced, policy.ForcesReplacement(object), "replaced")

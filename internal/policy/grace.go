@@ -26,14 +26,18 @@ func isExcusedByCluster(cluster *clusterv1.Cluster) bool {
 // Admissible is the condition MachinesAdmissible for an owner that was read whole. A missing template
 // makes it False only once the rest of a file has had time to arrive. Until then it is Unknown, and
 // graceEnds is when to judge it again. Now is the API server's time. The Cluster may be nil.
-func Admissible(result preflight.Result, owner *unstructured.Unstructured, cluster *clusterv1.Cluster, now time.Time) (_ metav1.Condition, graceEnds time.Time) {
+func Admissible(
+	result preflight.Result, owner *unstructured.Unstructured, cluster *clusterv1.Cluster, now time.Time,
+) (_ metav1.Condition, graceEnds time.Time) {
 	previous := meta.FindStatusCondition(capi.Conditions(owner), preflight.ConditionType)
 	condition := result.Condition(previous)
 	if condition.Reason != preflight.ReasonTemplateNotFound {
 		return condition, time.Time{}
 	}
 	unknown := func(why string) metav1.Condition {
-		return metav1.Condition{Type: condition.Type, Status: metav1.ConditionUnknown, Reason: preflight.ReasonUnchecked, Message: condition.Message + why}
+		return metav1.Condition{
+			Type: condition.Type, Status: metav1.ConditionUnknown, Reason: preflight.ReasonUnchecked, Message: condition.Message + why,
+		}
 	}
 	switch graceEnds = rules.GraceEnds(owner); {
 	case isExcusedByCluster(cluster):

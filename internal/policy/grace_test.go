@@ -22,20 +22,25 @@ func TestAStandingIsFalseOnlyForAnErrorThatHasHadItsTime(t *testing.T) {
 		return finding.Finding{Reason: rules.VersionSkew, Severity: severity, Message: "too new", GraceEnds: now.Add(graceLeft)}
 	}
 	const listed = "* VersionSkew: too new"
-	published := &clusterv1.Cluster{Status: clusterv1.ClusterStatus{Conditions: []metav1.Condition{{Type: rules.ConditionType, Message: listed}}}}
+	published := &clusterv1.Cluster{
+		Status: clusterv1.ClusterStatus{Conditions: []metav1.Condition{{Type: rules.ConditionType, Message: listed}}},
+	}
 	for name, test := range map[string]struct {
 		found   finding.Finding
 		cluster *clusterv1.Cluster
 		want    string
 	}{
-		"an old error is False":                      {found(finding.Error, -time.Second), nil, "False VersionSkew " + listed},
-		"a fresh error leaves the question open":     {found(finding.Error, time.Second), nil, "undecided"},
-		"an error that is published gets no grace":   {found(finding.Error, time.Second), published, "False VersionSkew " + listed},
-		"an old warning is in the message":           {found(finding.Warning, -time.Second), nil, "True Consistent " + listed},
-		"a fresh warning is left out":                {found(finding.Warning, time.Second), nil, "True Consistent "},
-		"a paused Cluster's error is only mentioned": {found(finding.Error, -time.Second), &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{Paused: new(true)}}, "True Consistent " + listed},
+		"an old error is False":                    {found(finding.Error, -time.Second), nil, "False VersionSkew " + listed},
+		"a fresh error leaves the question open":   {found(finding.Error, time.Second), nil, "undecided"},
+		"an error that is published gets no grace": {found(finding.Error, time.Second), published, "False VersionSkew " + listed},
+		"an old warning is in the message":         {found(finding.Warning, -time.Second), nil, "True Consistent " + listed},
+		"a fresh warning is left out":              {found(finding.Warning, time.Second), nil, "True Consistent "},
+		"a paused Cluster's error is only mentioned": {
+			found(finding.Error, -time.Second), &clusterv1.Cluster{Spec: clusterv1.ClusterSpec{Paused: new(true)}}, "True Consistent " + listed,
+		},
 		"so is that of one that is being deleted": {
-			found(finding.Error, -time.Second), &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())}}, "True Consistent " + listed,
+			found(finding.Error, -time.Second), &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{DeletionTimestamp: new(metav1.Now())}},
+			"True Consistent " + listed,
 		},
 	} {
 		got := "undecided"
@@ -48,7 +53,9 @@ func TestAStandingIsFalseOnlyForAnErrorThatHasHadItsTime(t *testing.T) {
 
 func TestAMissingTemplateIsUnknownUntilItHasHadItsTime(t *testing.T) {
 	now := time.Now().Truncate(time.Second)
-	missing := preflight.Result{{Verdict: preflight.Unchecked, Cause: preflight.TemplateNotFound, Template: capi.Ref{Kind: "Template", Name: "a"}}}
+	missing := preflight.Result{
+		{Verdict: preflight.Unchecked, Cause: preflight.TemplateNotFound, Template: capi.Ref{Kind: "Template", Name: "a"}},
+	}
 	denied := preflight.Result{{Verdict: preflight.Denied, Role: preflight.Machine}}
 	for name, test := range map[string]struct {
 		result    preflight.Result

@@ -18,7 +18,8 @@ import (
 // at which it first saw them differ, and any other gives now.
 func DisagreedFor(owner *unstructured.Unstructured, machines []clusterv1.Machine, firstSeen, now time.Time) time.Duration {
 	watched := now.Sub(firstSeen)
-	if published := meta.FindStatusCondition(capi.Conditions(owner), convergence.ConditionType); published != nil && published.Reason == string(convergence.StatusStale) {
+	published := meta.FindStatusCondition(capi.Conditions(owner), convergence.ConditionType)
+	if published != nil && published.Reason == string(convergence.StatusStale) {
 		return max(watched, convergence.StaleAfter)
 	}
 	// A Machine that is gone leaves no date.

@@ -45,7 +45,9 @@ func (t StoredTopology) DecidePart(pool string, after preflight.Result, excuse s
 }
 
 // DecideObject does the same for the dry run of a rendered object. Try dry-runs the creation of one.
-func (t StoredTopology) DecideObject(object preflight.Rendered, after preflight.Finding, excuse string, try func(preflight.Rendered) preflight.Finding) Decision {
+func (t StoredTopology) DecideObject(
+	object preflight.Rendered, after preflight.Finding, excuse string, try func(preflight.Rendered) preflight.Finding,
+) Decision {
 	findings := Findings{After: preflight.Result{after}, Excuse: excuse}
 	if t.err != nil {
 		findings.Before = Unrendered(t.err)
@@ -60,7 +62,8 @@ func (t StoredTopology) DecideObject(object preflight.Rendered, after preflight.
 func Unrendered(err error) func([]preflight.Role) preflight.Result {
 	f := preflight.Finding{Verdict: preflight.Unchecked}
 	f.Cause, f.Detail = preflight.Explain(err)
-	if errors.Is(err, preflight.ErrClassIncomplete) || errors.Is(err, preflight.ErrInvalidVariables) || errors.Is(err, preflight.ErrPatchFailed) {
+	if errors.Is(err, preflight.ErrClassIncomplete) || errors.Is(err, preflight.ErrInvalidVariables) ||
+		errors.Is(err, preflight.ErrPatchFailed) {
 		f.Verdict = preflight.Denied
 	}
 	return func(roles []preflight.Role) (result preflight.Result) {

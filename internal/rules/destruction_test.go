@@ -31,7 +31,8 @@ func TestClusterDeleted(t *testing.T) {
 }
 
 func TestToCreateAPartAgainDeletesTheCluster(t *testing.T) {
-	for title, want := range map[string][]finding.Reason{shop: {ClusterDeleted}, kcp: {ClusterDeleted}, awsCluster: {ClusterDeleted}, md: nil} {
+	for title, want := range map[string][]finding.Reason{shop: {ClusterDeleted}, kcp: {ClusterDeleted},
+		awsCluster: {ClusterDeleted}, md: nil} {
 		change := Change{Live: graph.NewSet(classic...), Applied: classic, Recreated: keysOf(classic.just(title))}
 		assert.Equal(t, want, reasonsIn(Review(t.Context(), change)), title)
 	}

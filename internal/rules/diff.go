@@ -17,7 +17,8 @@ import (
 // It takes a zero value for a missing one, since a typed webhook drops zeros.
 func differingFields(a, b *unstructured.Unstructured, paths ...kinds.Path) (differing []kinds.Path) {
 	for _, path := range paths {
-		for _, c := range fields.Diff(string(path), fields.Node{Value: graph.ValueAt[any](a, path)}, fields.Node{Value: graph.ValueAt[any](b, path)}) {
+		from, to := fields.Node{Value: graph.ValueAt[any](a, path)}, fields.Node{Value: graph.ValueAt[any](b, path)}
+		for _, c := range fields.Diff(string(path), from, to) {
 			if !isZero(c.From.Value) || !isZero(c.To.Value) {
 				differing = append(differing, kinds.Path(c.Indexed))
 			}
@@ -36,7 +37,8 @@ func item(list kinds.Path, index int) kinds.Path {
 func rollingFields(stored, object *unstructured.Unstructured) (rolling []kinds.Path) {
 	// Most writes only scale, and are not worth the comparison.
 	kind := graph.OwnerKind(object)
-	if stored == nil || !kind.Differ(stored.Object, object.Object, kinds.Rolls|kinds.Secret) && graph.ValueAt[string](stored, kind.RolloutAfter) == graph.ValueAt[string](object, kind.RolloutAfter) {
+	sameTime := graph.ValueAt[string](stored, kind.RolloutAfter) == graph.ValueAt[string](object, kind.RolloutAfter)
+	if stored == nil || sameTime && !kind.Differ(stored.Object, object.Object, kinds.Rolls|kinds.Secret) {
 		return nil
 	}
 	difference, _ := capi.Compare(stored, object) // Both were decoded from JSON.
@@ -52,6 +54,11 @@ func rollingFields(stored, object *unstructured.Unstructured) (rolling []kinds.P
 		rolling = append(rolling, kinds.Path(field))
 	}
 	return rolling
+}
+
+// isRolling reports whether an owner's status counts Machines that are out of date.
+func isRolling(owner *unstructured.Unstructured) bool {
+	return graph.ValueAt[int64](owner, "status.upToDateReplicas") < graph.ValueAt[int64](owner, "status.replicas")
 }
 
 func rolls(stored, object *unstructured.Unstructured) bool {

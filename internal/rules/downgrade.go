@@ -46,7 +46,7 @@ func downgrade(ctx context.Context, s *subject) ([]finding.Finding, error) {
 			return nil, err
 		}
 		machinesOf = graph.KeyOf(cluster)
-	case storedMinor == askedMinor && graph.ValueAt[int64](stored, "status.upToDateReplicas") < graph.ValueAt[int64](stored, "status.replicas"):
+	case storedMinor == askedMinor && isRolling(stored):
 		machinesOf = s.key
 	default:
 		return nil, nil
@@ -73,7 +73,9 @@ func downgrade(ctx context.Context, s *subject) ([]finding.Finding, error) {
 func controlPlaneIsPast(machines []*unstructured.Unstructured, askedMinor int) (isPast bool) {
 	for _, machine := range machines {
 		_, labelled := machine.GetLabels()[clusterv1.MachineControlPlaneLabel]
-		inControlPlane := labelled || slices.ContainsFunc(graph.Targets(machine), func(key graph.Key) bool { return graph.IsControlPlane(key.GroupKind) })
+		inControlPlane := labelled || slices.ContainsFunc(graph.Targets(machine), func(key graph.Key) bool {
+			return graph.IsControlPlane(key.GroupKind)
+		})
 		running, known := minor(graph.ValueAt[string](machine, "spec.version"))
 		if !inControlPlane || !known || graph.ValueAt[string](machine, "status.nodeRef.name") == "" {
 			continue

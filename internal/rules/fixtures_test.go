@@ -109,7 +109,8 @@ func example(name string) objects { return parse(string(must(os.ReadFile("../../
 
 var (
 	// classic is a classic cluster that has all its Machines.
-	classic = example("cluster.yaml").with(kcp, `status: {replicas: 3, upToDateReplicas: 3}`).with(md, `status: {replicas: 2, upToDateReplicas: 2}`)
+	classic = example("cluster.yaml").with(kcp, `status: {replicas: 3, upToDateReplicas: 3}`).with(md,
+		`status: {replicas: 2, upToDateReplicas: 2}`)
 
 	// classy is a class and its Cluster, with what the topology controller makes of them.
 	classy = example("topology.yaml").
@@ -120,7 +121,8 @@ var (
 		classic.just(configTemplate, named("depot-pool-a"), ownedByDepot),
 	)
 
-	pool = parse(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachinePool, metadata: {name: spot}, spec: {clusterName: shop, replicas: 2, template: {
+	pool = parse(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachinePool, metadata: {name: spot},
+  spec: {clusterName: shop, replicas: 2, template: {
   metadata: {labels: {pool: spot}},
   spec: {version: v1.34.3,
     infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: AWSMachinePool, name: spot},
@@ -177,7 +179,8 @@ type scenario struct {
 }
 
 func summary(f finding.Finding) string {
-	return strings.TrimSpace(fmt.Sprint(map[finding.Severity]string{finding.Error: "error", finding.Warning: "warning"}[f.Severity], " on ", f.Object, " ", f.Field))
+	return strings.TrimSpace(fmt.Sprint(map[finding.Severity]string{finding.Error: "error", finding.Warning: "warning"}[f.Severity],
+		" on ", f.Object, " ", f.Field))
 }
 
 func reasonsIn(report Report) (reasons []finding.Reason) {

@@ -41,7 +41,8 @@ func healthCheckMatchesNothing(ctx context.Context, s *subject) ([]finding.Findi
 	}
 	return []finding.Finding{{
 		Severity: finding.Warning, Field: "spec.selector", GraceEnds: GraceEnds(s.object),
-		Message: fmt.Sprintf("%s selects no Machine of %s, so it repairs none. Select labels that an owner gives its Machines", s.key, graph.KeyOf(cluster)),
+		Message: fmt.Sprintf("%s selects no Machine of %s, so it repairs none. Select labels that an owner gives its Machines",
+			s.key, graph.KeyOf(cluster)),
 	}}, nil
 }
 
@@ -75,7 +76,10 @@ func (s *subject) labelsChange(ctx context.Context, machine, cluster *unstructur
 			return false
 		}
 		stored, _ := s.before.Get(ctx, key) // In doubt, the Machine counts as it is.
-		return stored != nil && (s.after.Deletes(key) || !labels.Equals(machineLabels(stored, cluster), machineLabels(s.after.Written(key), cluster)))
+		if stored == nil || s.after.Deletes(key) {
+			return stored != nil
+		}
+		return !labels.Equals(machineLabels(stored, cluster), machineLabels(s.after.Written(key), cluster))
 	})
 }
 

@@ -29,10 +29,14 @@ func TestAWriteIsToldOnlyOfWhatItBringsIn(t *testing.T) {
 		{"so can a creation", classic.without(md), nil, skewed.just(md), []finding.Reason{VersionSkew}},
 		{"an unrelated edit does not", skewed, skewed.just(md), skewed.just(md, replicas(3)), nil},
 		{"the stored object counts, and not the cache's copy", classic, skewed.just(md), skewed.just(md, replicas(3)), nil},
-		{"an upgrade leaves other objects behind", classic, classic.just(kcp), classic.just(kcp, versionAt("v1.35.0")), []finding.Reason{VersionSkew}},
+		{"an upgrade leaves other objects behind", classic, classic.just(kcp), classic.just(kcp, versionAt("v1.35.0")),
+			[]finding.Reason{VersionSkew}},
 		{"a creation may come before its partner", nil, nil, classic.just(shop), nil},
-		{"an edit that points at nothing is told", classic, classic.just(shop), classic.just(shop, `spec: {controlPlaneRef: {name: none}}`), []finding.Reason{ReferenceNotFound}},
-		{"a creation takes another's objects", classic, nil, classic.just(shop, named("annex")), []finding.Reason{ReferenceTaken, ReferenceTaken}},
+		{"an edit that points at nothing is told", classic, classic.just(shop), classic.just(shop, `spec: {controlPlaneRef: {name: none}}`),
+			[]finding.Reason{ReferenceNotFound}},
+		{"a creation takes another's objects", classic, nil, classic.just(shop, named("annex")), []finding.Reason{
+			ReferenceTaken, ReferenceTaken,
+		}},
 		{"a move brings its skew along in silence", moving, nil, skewed.just(md), nil},
 		{"but no runaway", moving, nil, classic.just(md, runaway), []finding.Reason{SelectorRunaway}},
 		{"a deletion takes a template in use", classic, classic.just(mdTemplate), nil, []finding.Reason{TemplateInUse}},
@@ -66,7 +70,8 @@ func TestATopologysObjectsAreSilencedOnItsCluster(t *testing.T) {
 func TestRejected(t *testing.T) {
 	failed := func(generation int, message string) objects {
 		return classy.with(depot, `metadata: {generation: 2}`,
-			fmt.Sprintf(`status: {conditions: [{type: TopologyReconciled, status: "False", reason: ReconcileFailed, observedGeneration: %d, message: %q}]}`, generation, message))
+			fmt.Sprintf(`status: {conditions: [{type: TopologyReconciled, status: "False", reason: ReconcileFailed,
+  observedGeneration: %d, message: %q}]}`, generation, message))
 	}
 	const denial = `admission webhook "a" denied the request: no`
 	for _, test := range []struct {
@@ -75,7 +80,8 @@ func TestRejected(t *testing.T) {
 		want []finding.Reason
 	}{
 		{"the topology controller was refused", failed(2, denial), []finding.Reason{Rejected}},
-		{"it was refused a creation", failed(2, "failed to create KubeadmControlPlane.cluster.x-k8s.io: FieldValueForbidden: spec.replicas: no"), []finding.Reason{Rejected}},
+		{"it was refused a creation", failed(2, "failed to create KubeadmControlPlane.cluster.x-k8s.io: FieldValueForbidden: spec.replicas: no"),
+			[]finding.Reason{Rejected}},
 		{"it was refused an earlier spec", failed(1, denial), nil},
 		{"it could not reach a webhook", failed(2, "failed calling webhook: connection refused"), nil},
 	} {
@@ -86,7 +92,8 @@ func TestRejected(t *testing.T) {
 }
 
 func TestGraceRunsFromTheLatestEditOfEitherSpec(t *testing.T) {
-	live := classic.with(md, workersAt("v1.35.0"), `metadata: {creationTimestamp: "2026-01-01T00:00:00Z"}`).with(kcp, `metadata: {managedFields: [
+	live := classic.with(md, workersAt("v1.35.0"), `metadata: {creationTimestamp: "2026-01-01T00:00:00Z"}`).with(kcp,
+		`metadata: {managedFields: [
   {time: "2026-01-01T00:01:00Z", fieldsV1: {"f:spec": {}}},
   {time: "2026-01-01T00:02:00Z", fieldsV1: {"f:metadata": {}}},
   {time: "2026-01-01T00:03:00Z", fieldsV1: {"f:spec": {}}, subresource: scale}]}`)

@@ -114,9 +114,10 @@ func wanted(stored, object *unstructured.Unstructured) int64 {
 	}
 	kind := graph.OwnerKind(object)
 	replicas := graph.ValueAt[int64](object, kind.Replicas)
-	upToDate, counted := graph.ValueAt[any](stored, "status.upToDateReplicas").(int64)
-	rolling := stored != nil && (rolls(stored, object) || counted && upToDate < graph.ValueAt[int64](stored, "status.replicas"))
-	if !rolling || replicas == 0 || kind.RolloutStrategy == "" || graph.ValueAt[string](object, kind.RolloutStrategy.Child("type")) == string(clusterv1.OnDeleteMachineDeploymentStrategyType) {
+	counted := graph.ValueAt[any](stored, "status.upToDateReplicas") != nil
+	rolling := stored != nil && (rolls(stored, object) || counted && isRolling(stored))
+	onDelete := graph.ValueAt[string](object, kind.RolloutStrategy.Child("type")) == string(clusterv1.OnDeleteMachineDeploymentStrategyType)
+	if !rolling || replicas == 0 || kind.RolloutStrategy == "" || onDelete {
 		return replicas
 	}
 	limit := func(name kinds.Path, byDefault int, roundUp bool) int64 {

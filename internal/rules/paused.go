@@ -58,7 +58,8 @@ func paused(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	}
 	return []finding.Finding{{
 		Severity: finding.Warning, Field: waitingFields[0],
-		Message: fmt.Sprintf("the change to %s will do nothing yet, since %s is paused. Remove %s to let it go ahead", s.key, graph.KeyOf(pausedObject), pause),
+		Message: fmt.Sprintf("the change to %s will do nothing yet, since %s is paused. Remove %s to let it go ahead",
+			s.key, graph.KeyOf(pausedObject), pause),
 	}}, nil
 }
 

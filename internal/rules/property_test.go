@@ -83,18 +83,23 @@ func (d design) objects() objects {
 	}
 	all = all.and(
 		classic.just(awsCluster, named(d.name), owned),
-		classic.just(kcp, named(d.name), owned, versionAt(version(0)), `spec: {machineTemplate: {spec: {infrastructureRef: {name: `+cpTemplate+`}}}}`),
+		classic.just(kcp, named(d.name), owned, versionAt(version(0)),
+			`spec: {machineTemplate: {spec: {infrastructureRef: {name: `+cpTemplate+`}}}}`),
 		classic.just(kcpTemplate, named(cpTemplate), owned),
 	)
 	for _, p := range d.pools {
 		name := fmt.Sprint(d.name, "-", p.id)
-		template, kind := fmt.Sprint(name, "-", p.revision), map[bool]string{true: "KubeadmConfigTemplate", false: "TalosConfigTemplate"}[p.kubeadm]
+		template, kind := fmt.Sprint(name, "-", p.revision),
+			map[bool]string{true: "KubeadmConfigTemplate", false: "TalosConfigTemplate"}[p.kubeadm]
 		all = all.and(
-			classic.just(md, named(name), owned, replicas(p.replicas), `spec: {clusterName: `+d.name+`}`, selecting("cluster.x-k8s.io/deployment-name", name),
-				machines(fmt.Sprintf(`{version: %s, failureDomain: %s, infrastructureRef: {name: %[3]s}, bootstrap: {configRef: {kind: %s, name: %[3]s}}}`, version(p.lag), p.zone, template, kind))),
+			classic.just(md, named(name), owned, replicas(p.replicas), `spec: {clusterName: `+d.name+`}`,
+				selecting("cluster.x-k8s.io/deployment-name", name),
+				machines(fmt.Sprintf(`{version: %s, failureDomain: %s, infrastructureRef: {name: %[3]s},
+  bootstrap: {configRef: {kind: %s, name: %[3]s}}}`, version(p.lag), p.zone, template, kind))),
 			classic.just(mdTemplate, named(template), owned),
 			classic.just(configTemplate, named(template), owned, `kind: `+kind, machines(`{files: [{contentFrom: {secret: {name: `+name+`}}}]}`)),
-			parse(`{apiVersion: v1, kind: `+map[bool]string{true: "Secret", false: "SealedSecret"}[d.secretsAreLive]+`, metadata: {name: `+name+`}}`),
+			parse(`{apiVersion: v1, kind: `+map[bool]string{true: "Secret", false: "SealedSecret"}[d.secretsAreLive]+
+				`, metadata: {name: `+name+`}}`),
 		)
 		if d.healthChecks {
 			all = all.and(healthCheck(d.name, `{cluster.x-k8s.io/deployment-name: `+name+`}`).just("MachineHealthCheck health", named(name)))
@@ -113,13 +118,15 @@ func TestSoundClustersAndSoundEditsDrawNoFinding(t *testing.T) {
 
 		r.Shuffle(len(file), func(i, j int) { file[i], file[j] = file[j], file[i] })
 		for i, object := range file {
-			require.Empty(t, Write(t.Context(), graph.NewSet(others.and(file[:i])...), nil, object), "seed %d: the first apply of %s", seed, graph.KeyOf(object))
+			require.Empty(t, Write(t.Context(), graph.NewSet(others.and(file[:i])...), nil, object),
+				"seed %d: the first apply of %s", seed, graph.KeyOf(object))
 		}
 
 		for range 3 {
 			d = d.edited(r)
 			next := d.objects()
-			change := Change{Live: graph.NewSet(others.and(file, machine("a", graph.ValueAt[string](file.get("KubeadmControlPlane a"), "spec.version"), "node"))...), Applied: next}
+			change := Change{Live: graph.NewSet(others.and(file,
+				machine("a", graph.ValueAt[string](file.get("KubeadmControlPlane a"), "spec.version"), "node"))...), Applied: next}
 			change.Deleted = slices.DeleteFunc(keysOf(file), func(key graph.Key) bool { return slices.Contains(keysOf(next), key) })
 			require.Empty(t, Review(t.Context(), change), "seed %d: a check of %+v", seed, d)
 			require.Empty(t, Cluster(t.Context(), graph.NewSet(others.and(next)...), namespace, "a"), "seed %d: %+v at rest", seed, d)

@@ -23,7 +23,8 @@ func referenceTaken(ctx context.Context, s *subject) (findings []finding.Finding
 	if s.key.GroupKind != graph.ClusterKind {
 		return nil, nil
 	}
-	for _, ref := range graph.Defined([]graph.Reference{graph.ReferenceAt(s.object, graph.ControlPlaneRef), graph.ReferenceAt(s.object, graph.InfrastructureRef)}) {
+	refs := []graph.Reference{graph.ReferenceAt(s.object, graph.ControlPlaneRef), graph.ReferenceAt(s.object, graph.InfrastructureRef)}
+	for _, ref := range graph.Defined(refs) {
 		first, err := s.firstClaimant(ctx, ref.Target)
 		if err != nil {
 			return findings, err
@@ -31,7 +32,8 @@ func referenceTaken(ctx context.Context, s *subject) (findings []finding.Finding
 		if first != nil && graph.KeyOf(first) != s.key {
 			findings = append(findings, finding.Finding{
 				Severity: finding.Error, Field: ref.Field,
-				Message: fmt.Sprintf("%s refers to %s, which belongs to %s: deleting either Cluster would delete it. Give each Cluster its own", s.key, ref.Target, graph.KeyOf(first)),
+				Message: fmt.Sprintf("%s refers to %s, which belongs to %s: deleting either Cluster would delete it. Give each Cluster its own",
+					s.key, ref.Target, graph.KeyOf(first)),
 			})
 		}
 	}
@@ -75,5 +77,7 @@ func adopter(ctx context.Context, r graph.Reader, object *unstructured.Unstructu
 // alsoIn returns those objects of a whose key is in b.
 func alsoIn(a, b []*unstructured.Unstructured) []*unstructured.Unstructured {
 	inB := keysOf(b)
-	return slices.DeleteFunc(slices.Clone(a), func(object *unstructured.Unstructured) bool { return !slices.Contains(inB, graph.KeyOf(object)) })
+	return slices.DeleteFunc(slices.Clone(a), func(object *unstructured.Unstructured) bool {
+		return !slices.Contains(inB, graph.KeyOf(object))
+	})
 }

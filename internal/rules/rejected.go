@@ -34,6 +34,7 @@ func topologyRejected(_ context.Context, s *subject) ([]finding.Finding, error) 
 	// The refusal is not quoted: it can hold a generated name that changes with each attempt.
 	return []finding.Finding{{
 		Severity: finding.Error, Field: graph.Topology, GraceEnds: GraceEnds(s.object),
-		Message: "the API server refuses an object that the topology of " + s.key.String() + " renders. Correct what its condition TopologyReconciled quotes",
+		Message: "the API server refuses an object that the topology of " + s.key.String() +
+			" renders. Correct what its condition TopologyReconciled quotes",
 	}}, nil
 }

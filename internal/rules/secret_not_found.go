@@ -24,7 +24,8 @@ func init() { define(rule{reason: SecretNotFound, find: secretNotFound, readsSec
 
 func secretNotFound(ctx context.Context, s *subject) (findings []finding.Finding, errs error) {
 	// A class's patches and a Cluster's variables are judged by what they render.
-	if !s.after.Changes(s.key) || !strings.HasSuffix(s.key.Group, graph.ClusterKind.Group) || s.key.GroupKind == graph.ClassKind || s.key.GroupKind == graph.ClusterKind {
+	isRendered := s.key.GroupKind == graph.ClassKind || s.key.GroupKind == graph.ClusterKind
+	if !s.after.Changes(s.key) || !strings.HasSuffix(s.key.Group, graph.ClusterKind.Group) || isRendered {
 		return nil, nil
 	}
 	refs := secretRefs("spec", s.object.Object["spec"])
@@ -49,7 +50,8 @@ func secretNotFound(ctx context.Context, s *subject) (findings []finding.Finding
 		if errs = errors.Join(errs, err); err == nil && secret == nil {
 			findings = append(findings, finding.Finding{
 				Severity: finding.Warning, Field: ref.field,
-				Message: fmt.Sprintf("%s needs Secret %s, which does not exist: no Machine starts until it does. Create it, or correct the name", s.key, ref.name),
+				Message: fmt.Sprintf("%s needs Secret %s, which does not exist: no Machine starts until it does. Create it, or correct the name",
+					s.key, ref.name),
 			})
 		}
 	}
@@ -91,8 +93,8 @@ func (s *subject) isPromised(name string) bool {
 			}
 		}
 	}
-	// Azure's provider makes one with this suffix for each cluster, template and machine.
-	return strings.HasSuffix(name, "-azure-json") || s.promisedSecrets.Has(graph.Key{GroupKind: graph.SecretKind, Namespace: s.key.Namespace, Name: name})
+	isPromised := s.promisedSecrets.Has(graph.Key{GroupKind: graph.SecretKind, Namespace: s.key.Namespace, Name: name})
+	return isPromised || strings.HasSuffix(name, "-azure-json") // Azure's provider makes one for each cluster, template and machine.
 }
 
 // secretsMadeFor names the Secrets that an object stands for.

@@ -37,15 +37,18 @@ func templateEdited(ctx context.Context, s *subject) ([]finding.Finding, error) 
 	owners = slices.DeleteFunc(owners, func(owner *unstructured.Unstructured) bool {
 		old, err := s.before.Get(ctx, graph.KeyOf(owner))
 		errs = errors.Join(errs, err)
-		// A new owner, and one that rolls in the same change, makes all its Machines from the edited template. One that may roll gets the benefit of the doubt.
-		return old == nil || !slices.Contains(graph.Targets(old), s.key) || rolls(old, owner) || graph.OwnerKind(owner).Differ(old.Object, owner.Object, kinds.RollsSome) || Ignores(owner, TemplateEdited)
+		// A new owner, and one that rolls in the same change, makes all its Machines from the edited template.
+		// One that may roll gets the benefit of the doubt.
+		return old == nil || !slices.Contains(graph.Targets(old), s.key) || rolls(old, owner) ||
+			graph.OwnerKind(owner).Differ(old.Object, owner.Object, kinds.RollsSome) || Ignores(owner, TemplateEdited)
 	})
 	if len(owners) == 0 {
 		return nil, errs
 	}
 	return []finding.Finding{{
 		Severity: finding.Warning, Field: fields[0],
-		Message: fmt.Sprintf("%s is edited in place (%s): the existing Machines of %s never get the change. Give it a new name to roll it out", s.key, fieldList(fields), titles(owners)),
+		Message: fmt.Sprintf("%s is edited in place (%s): the existing Machines of %s never get the change. Give it a new name to roll it out",
+			s.key, fieldList(fields), titles(owners)),
 	}}, errs
 }
 

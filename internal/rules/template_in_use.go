@@ -38,7 +38,8 @@ func templateInUse(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	}
 	return []finding.Finding{{
 		Severity: finding.Error,
-		Message:  fmt.Sprintf("%s is deleted while in use by %s, which can then make no Machine. Keep it until nothing refers to it", s.key, titles(users)),
+		Message: fmt.Sprintf("%s is deleted while in use by %s, which can then make no Machine. Keep it until nothing refers to it",
+			s.key, titles(users)),
 	}}, errs
 }
 

@@ -38,7 +38,8 @@ func unknownFailureDomain(ctx context.Context, s *subject) (findings []finding.F
 		if !slices.Contains(known, domain.name) && !toldOfCluster {
 			findings = append(findings, finding.Finding{
 				Severity: finding.Warning, Field: domain.field,
-				Message: fmt.Sprintf("%s asks for the failure domain %s, but %s has only %s. Use one of those", s.key, domain.name, graph.KeyOf(cluster), text.Few(known, len(known))),
+				Message: fmt.Sprintf("%s asks for the failure domain %s, but %s has only %s. Use one of those", s.key,
+					domain.name, graph.KeyOf(cluster), text.Few(known, len(known))),
 			})
 		}
 	}

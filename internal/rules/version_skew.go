@@ -66,12 +66,16 @@ func versionSkew(ctx context.Context, s *subject) ([]finding.Finding, error) {
 		return nil, err
 	}
 	// Who takes a version back is not helped by the advice to upgrade.
-	if from := s.loweredFrom(ctx, leader, leaderField); from != "" && skew.workersAreAhead() {
-		cure = "Keep the control plane at " + from
-	} else if from := s.loweredFrom(ctx, s.object, kind.KubernetesVersion); from != "" && severity == finding.Warning && !skew.workersAreAhead() {
+	if skew.workersAreAhead() {
+		if from := s.loweredFrom(ctx, leader, leaderField); from != "" {
+			cure = "Keep the control plane at " + from
+		}
+	} else if from := s.loweredFrom(ctx, s.object, kind.KubernetesVersion); from != "" && severity == finding.Warning {
 		cure = "Keep the workers at " + from
 	}
-	found := finding.Finding{Severity: severity, Field: kind.KubernetesVersion, Message: fault + ". " + cure, GraceEnds: GraceEnds(s.object, leader)}
+	found := finding.Finding{
+		Severity: severity, Field: kind.KubernetesVersion, Message: fault + ". " + cure, GraceEnds: GraceEnds(s.object, leader),
+	}
 	if stored, _ := s.before.Get(ctx, graph.KeyOf(leader)); stored != nil && graph.ValueAt[string](stored, leaderField) != skew.controlPlane {
 		found.Object, found.Field = graph.KeyOf(leader), leaderField
 	}
@@ -112,7 +116,8 @@ func (s skew) explain(skipped []string) (_ finding.Severity, fault, cure string)
 	}
 	kind := graph.OwnerKind(s.owner)
 	kubernetes := runs(clusterv1.MachineSetPreflightCheckKubernetesVersionSkew)
-	kubeadm := runs(clusterv1.MachineSetPreflightCheckKubeadmVersionSkew) && graph.ReferenceAt(s.owner, kind.BootstrapRef).Target.GroupKind == kubeadmTemplateKind
+	kubeadm := runs(clusterv1.MachineSetPreflightCheckKubeadmVersionSkew) &&
+		graph.ReferenceAt(s.owner, kind.BootstrapRef).Target.GroupKind == kubeadmTemplateKind
 
 	severity, consequence := finding.Error, "it can make no Machine"
 	if !kind.Cloner.UsesMachineSets() { // Only MachineSets are held back.
