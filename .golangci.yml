@@ -10,6 +10,7 @@ linters:
     - bodyclose
     - errorlint
     - gocritic
+    - lll
     - misspell
     - nolintlint
     - revive
@@ -18,6 +19,8 @@ linters:
     - unparam
     - usestdlibvars
   settings:
+    lll:
+      line-length: 140
     nolintlint:
       require-explanation: true
       require-specific: true

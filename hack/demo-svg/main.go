@@ -113,7 +113,8 @@ func draw(steps [][]row) string {
 	start := 0.0
 	for i, step := range steps {
 		end := start + seconds(step)
-		fmt.Fprintf(&style, "@keyframes step%d { 0%% { opacity: 0 } %.2f%% { opacity: 1 } %.2f%%, 100%% { opacity: 0 } }\n", i, 100*start/total, 100*end/total)
+		fmt.Fprintf(&style, "@keyframes step%d { 0%% { opacity: 0 } %.2f%% { opacity: 1 } %.2f%%, 100%% { opacity: 0 } }\n",
+			i, 100*start/total, 100*end/total)
 		fmt.Fprintf(&style, "#step%[1]d { animation: step%[1]d %.2fs step-end infinite }\n", i, total)
 		start = end
 		opacity := 0
@@ -123,12 +124,14 @@ func draw(steps [][]row) string {
 		fmt.Fprintf(&body, "<g id=\"step%d\" opacity=\"%d\">\n", i, opacity)
 		for n, r := range step {
 			if r.text != "" {
-				fmt.Fprintf(&body, "<text class=%q x=\"%d\" y=\"%d\">%s</text>\n", r.class, margin, margin+fontSize+n*lineHeight, html.EscapeString(r.text))
+				fmt.Fprintf(&body, "<text class=%q x=\"%d\" y=\"%d\">%s</text>\n", r.class, margin, margin+fontSize+n*lineHeight,
+					html.EscapeString(r.text))
 			}
 		}
 		body.WriteString("</g>\n")
 	}
-	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%.0[1]f" height="%[2]d" viewBox="0 0 %.0[1]f %[2]d" xml:space="preserve">
+	return fmt.Sprintf(`<svg xmlns="http://www.w3.org/2000/svg" width="%.0[1]f" height="%[2]d"
+		viewBox="0 0 %.0[1]f %[2]d" xml:space="preserve">
 <title>The output of make demo</title>
 <style>
 text { font: %[3]dpx ui-monospace, Menlo, Consolas, "DejaVu Sans Mono", monospace; white-space: pre; fill: #c9d1d9 }

@@ -42,12 +42,16 @@ func typeMeta(kind schema.GroupVersionKind) metav1.TypeMeta {
 }
 
 func clusterRole(name string, rules []rbacv1.PolicyRule) runtime.Object {
-	return &rbacv1.ClusterRole{TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("ClusterRole")), ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules}
+	return &rbacv1.ClusterRole{
+		TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("ClusterRole")), ObjectMeta: metav1.ObjectMeta{Name: name}, Rules: rules,
+	}
 }
 
 func namespaceRole(rules []rbacv1.PolicyRule) runtime.Object {
 	return &rbacv1.Role{
-		TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("Role")), ObjectMeta: metav1.ObjectMeta{Name: install.Name, Namespace: install.Namespace},
+		TypeMeta: typeMeta(rbacv1.SchemeGroupVersion.WithKind("Role")), ObjectMeta: metav1.ObjectMeta{
+			Name: install.Name, Namespace: install.Namespace,
+		},
 		Rules: rules,
 	}
 }
@@ -61,8 +65,10 @@ func webhookConfigurations(webhooks []shipped.Webhook) []runtime.Object {
 	validating := &admissionv1.MutatingWebhookConfiguration{TypeMeta: typeMeta(install.Validating), ObjectMeta: metadata}
 	for _, w := range webhooks {
 		entry := admissionv1.MutatingWebhook{
-			Name:                    w.Name,
-			ClientConfig:            admissionv1.WebhookClientConfig{Service: &admissionv1.ServiceReference{Namespace: install.Namespace, Name: install.Name, Path: &w.Path}},
+			Name: w.Name,
+			ClientConfig: admissionv1.WebhookClientConfig{
+				Service: &admissionv1.ServiceReference{Namespace: install.Namespace, Name: install.Name, Path: &w.Path},
+			},
 			AdmissionReviewVersions: []string{"v1"},
 			FailurePolicy:           new(admissionv1.Ignore),
 			MatchPolicy:             new(admissionv1.Equivalent),

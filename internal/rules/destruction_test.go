@@ -13,7 +13,7 @@ import (
 
 func TestClusterDeleted(t *testing.T) {
 	on := func(title string) []string { return []string{"error on " + title} }
-	review(t, ClusterDeleted, []scenario{
+	reviewOf(t, ClusterDeleted, []scenario{
 		{name: "a Cluster goes", live: classic, deleted: []string{shop}, want: on(shop), says: "all its Machines"},
 		{name: "it is told once if its parts go too", live: classic, deleted: []string{shop, kcp, awsCluster, md}, want: on(shop)},
 		{name: "its control plane goes", live: classic, deleted: []string{kcp}, want: on(kcp), says: "loss of its control plane"},
@@ -45,7 +45,7 @@ func TestDowngrade(t *testing.T) {
 		return machine("shop", version, "w").just("Machine at-"+version, `metadata: {name: worker, ownerReferences: null}`)
 	}
 	asError, asWarning := []string{"error on " + kcp + " spec.version"}, []string{"warning on " + kcp + " spec.version"}
-	review(t, Downgrade, []scenario{
+	reviewOf(t, Downgrade, []scenario{
 		{name: "the minor goes below that of every Machine", live: running, applied: lowered, want: asError, says: "Keep it at v1.34.3"},
 		{
 			name: "an older Machine with no Node is no way back", live: running.and(machine("shop", "v1.33.0", "")), applied: lowered, want: asError,

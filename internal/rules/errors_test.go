@@ -8,7 +8,7 @@ import (
 
 func TestReferenceNotFound(t *testing.T) {
 	misspelt := classic.just(shop, `spec: {controlPlaneRef: {name: shop-pc}}`)
-	review(t, ReferenceNotFound, []scenario{
+	reviewOf(t, ReferenceNotFound, []scenario{
 		{name: "a new cluster finds all in the input", applied: classic.and(pool)},
 		{
 			name: "a misspelt control plane gets the nearest name", live: classic.without(shop), applied: misspelt,
@@ -57,7 +57,7 @@ func TestReferenceTaken(t *testing.T) {
 	annex := classic.just(shop, named("annex"), ownInfrastructure)
 	adopted := classic.with(kcp, `metadata: {ownerReferences: [{kind: Cluster, name: shop}, {kind: Cluster, name: annex}]}`)
 	taken := []string{"error on Cluster annex spec.controlPlaneRef.name"}
-	review(t, ReferenceTaken, []scenario{
+	reviewOf(t, ReferenceTaken, []scenario{
 		{name: "a new Cluster names a live one's control plane", live: classic, applied: annex, want: taken, says: "belongs to Cluster shop"},
 		{name: "the first Cluster is not blamed, even in the input", live: classic, applied: classic.and(annex), want: taken},
 		{name: "of two live Clusters, the first owner keeps it", live: adopted.and(annex), applied: adopted.and(annex), want: taken},
@@ -86,7 +86,7 @@ func selecting(label, value string) string {
 func TestSelectorRunaway(t *testing.T) {
 	const deployment, set = clusterv1.MachineDeploymentNameLabel, clusterv1.MachineSetNameLabel
 	runaway := []string{"error on MachineDeployment copy spec.selector"}
-	review(t, SelectorRunaway, []scenario{
+	reviewOf(t, SelectorRunaway, []scenario{
 		{name: "a pool may select its own name", applied: classic.just(md, selecting(deployment, "shop-workers"))},
 		{name: "a copy selects the original's name", applied: classic.just(md, named("copy"), selecting(deployment, "shop-workers")),
 			want: runaway, says: deployment + "=shop-workers"},
@@ -109,7 +109,7 @@ func TestSelectorRunaway(t *testing.T) {
 }
 
 func TestTemplateInUse(t *testing.T) {
-	review(t, TemplateInUse, []scenario{
+	reviewOf(t, TemplateInUse, []scenario{
 		{name: "a control plane still uses it", live: classic, deleted: []string{kcpTemplate},
 			want: []string{"error on " + kcpTemplate}, says: "in use by " + kcp},
 		{name: "a pool still uses it", live: classic, deleted: []string{configTemplate}, want: []string{"error on " + configTemplate}, says: md},
@@ -141,7 +141,7 @@ func TestVersionSkew(t *testing.T) {
 			classy.just(depotMD, ahead))
 	}
 	leftByTopology := []string{"warning on Cluster depot spec.topology.version"}
-	review(t, VersionSkew, []scenario{
+	reviewOf(t, VersionSkew, []scenario{
 		{name: "workers are ahead", live: classic, applied: classic.just(md, ahead), want: mdError,
 			says: "is at v1.35.0 and the control plane at v1.34.3: workers may not be newer"},
 		{name: "a newer patch is no skew", live: classic, applied: classic.just(md, workersAt("v1.34.9"))},

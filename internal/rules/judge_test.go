@@ -54,7 +54,7 @@ func TestAClusterAtRestReportsItsMembersWithErrorsFirst(t *testing.T) {
 	live := classic.with(shop, zones).with(md, workersAt("v1.35.0"), machines(`{failureDomain: zone-q}`)).without(awsCluster).
 		and(healthCheck("shop", `{pool: none}`), pool.just("MachinePool spot", workersAt("v1.33.0")), pool[1:], classy)
 	report := Cluster(t.Context(), graph.NewSet(live...), namespace, "shop")
-	assert.Equal(t, []finding.Reason{ReferenceNotFound, VersionSkew, UnknownFailureDomain, HealthCheckMatchesNothing}, reasonsIn(report))
+	assert.Equal(t, []finding.Reason{ReferenceNotFound, VersionSkew, HealthCheckMatchesNothing, UnknownFailureDomain}, reasonsIn(report))
 	for _, found := range report.Findings {
 		assert.Equal(t, "shop", found.Cluster)
 	}

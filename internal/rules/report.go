@@ -27,7 +27,7 @@ type Skip struct {
 
 // Report is the outcome of judging.
 type Report struct {
-	// Findings has errors first, then the order of [Reasons], then that of the objects' keys.
+	// Findings has errors first, then the order of their reasons, then that of the objects' keys.
 	Findings []finding.Finding
 	// Skipped has each reason once for each distinct error.
 	Skipped []Skip

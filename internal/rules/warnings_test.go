@@ -20,7 +20,7 @@ func TestTemplateEdited(t *testing.T) {
 		`{preKubeadmCommands: [reboot], joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: cloud-provider, value: none}]}}}`))
 	resized := classic.just(kcpTemplate, machines(`{instanceType: m7i.8xlarge}`))
 	const argument = "spec.template.spec.joinConfiguration.nodeRegistration.kubeletExtraArgs[0].value"
-	review(t, TemplateEdited, []scenario{
+	reviewOf(t, TemplateEdited, []scenario{
 		{
 			name: "the fields and the owner are named", live: classic, applied: edited, want: []string{
 				"warning on " + configTemplate + " " + argument,
@@ -61,7 +61,7 @@ func TestSecretNotFound(t *testing.T) {
 	}
 	const field = " spec.template.spec.files[1].contentFrom.secret.name"
 	warning := []string{"warning on " + configTemplate + field}
-	review(t, SecretNotFound, []scenario{
+	reviewOf(t, SecretNotFound, []scenario{
 		{name: "a file comes from nowhere", applied: needy, want: warning, says: "Secret token"},
 		{
 			name:    "a control plane's password does",
@@ -96,7 +96,7 @@ func TestUnknownFailureDomain(t *testing.T) {
 	const field = " spec.template.spec.failureDomain"
 	inZoneQ := machines(`{failureDomain: zone-q}`)
 	zoned := classic.with(shop, zones)
-	review(t, UnknownFailureDomain, []scenario{
+	reviewOf(t, UnknownFailureDomain, []scenario{
 		{name: "the Cluster's domains are listed", live: zoned, applied: classic.with(md, inZoneQ),
 			want: []string{"warning on " + md + field}, says: "zone-q, but Cluster shop has only zone-a and zone-b"},
 		{name: "it is one of them", live: zoned, applied: classic.just(md, machines(`{failureDomain: zone-a}`))},
@@ -130,7 +130,7 @@ func TestOverQuota(t *testing.T) {
 	strategy := func(s string) string { return `spec: {rollout: {strategy: ` + s + `}}` }
 	const rke2 = "RKE2ControlPlane shop-cp"
 	onRKE2 := classic.just(kcp, `{kind: RKE2ControlPlane, spec: {kubeadmConfigSpec: null}}`).and(quota(counted, 7, 5))
-	review(t, OverQuota, []scenario{
+	reviewOf(t, OverQuota, []scenario{
 		{name: "scaling is no rollout, though the bootstrap configuration is the whole spec", live: onRKE2,
 			applied: onRKE2.just(rke2, replicas(5))},
 		{
@@ -170,7 +170,7 @@ func TestOverQuota(t *testing.T) {
 func TestPaused(t *testing.T) {
 	held, heldTopology := classic.with(shop, pause), classy.with(depot, pause)
 	annotation := annotated(clusterv1.PausedAnnotation, "")
-	review(t, Paused, []scenario{
+	reviewOf(t, Paused, []scenario{
 		{name: "the Cluster is paused", live: held, applied: held.with(md, replicas(3)),
 			want: []string{"warning on " + md + " spec.replicas"}, says: "Cluster shop is paused. Remove spec.paused"},
 		{name: "a control plane has the annotation", live: classic, applied: classic.just(kcp, annotation, versionAt("v1.34.4")),
@@ -210,7 +210,7 @@ func TestHealthCheckMatchesNothing(t *testing.T) {
 		return machine("shop", "v1.34.3", "a").just("Machine at-v1.34.3", `metadata: {labels: `+labels+`}`)
 	}
 	watched := classic.and(healthCheck("shop", `{pool: workers}`), labelled(`{pool: workers, cluster.x-k8s.io/deployment-name: shop-workers}`))
-	review(t, HealthCheckMatchesNothing, []scenario{
+	reviewOf(t, HealthCheckMatchesNothing, []scenario{
 		{name: "no owner has the label", live: classic, applied: healthCheck("shop", `{pool: wrokers}`),
 			want: warning, says: "no Machine of Cluster shop"},
 		{name: "a pool's template has it", live: classic, applied: healthCheck("shop", `{pool: workers}`)},

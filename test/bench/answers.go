@@ -45,8 +45,10 @@ func (b *bench) answers(ctx context.Context) error {
 	const allowed, upstream = `"allowed":true`, "-cluster-x-k8s-io-v1beta2-machinedeployment"
 	ours, core := b.Server.Webhook, b.WebhookPorts[lab.CoreManager]
 
-	history, errHistory := compare(ctx, b.Rounds, 200, call(ours, "/history", relabelled, `"patch":`), call(core, "/mutate"+upstream, relabelled, allowed))
-	skip, errSkip := compare(ctx, b.Rounds, 200, call(ours, "/preflight/owners", scaled, allowed), call(core, "/validate"+upstream, scaled, allowed))
+	history, errHistory := compare(ctx, b.Rounds, 200, call(ours, "/history", relabelled, `"patch":`),
+		call(core, "/mutate"+upstream, relabelled, allowed))
+	skip, errSkip := compare(ctx, b.Rounds, 200, call(ours, "/preflight/owners", scaled, allowed),
+		call(core, "/validate"+upstream, scaled, allowed))
 	probe, errProbe := compare(ctx, b.Rounds, 20, call(ours, "/preflight/owners", probed, allowed), bare)
 	floor, errFloor := compare(ctx, b.Rounds, 10, reading, bare)
 	unread := expect(b.direct, http.MethodPost, "https://"+ours.Address()+"/nothing", scaled, http.StatusNotFound, "")
@@ -54,8 +56,10 @@ func (b *bench) answers(ctx context.Context) error {
 	if err := errors.Join(errHistory, errSkip, errProbe, errFloor, errLeast); err != nil {
 		return err
 	}
-	b.report.note("A call to our server that no handler reads takes %.2f× as long as CAPI's validating webhook.", least.row("", "", .5, 0).Ratio)
-	b.report.note("A bare client that first reads each template, as we must, takes %.2f× as long as one that does not.", floor.row("", "", .5, 0).Ratio)
+	b.report.note("A call to our server that no handler reads takes %.2f× as long as CAPI's validating webhook.",
+		least.row("", "", .5, 0).Ratio)
+	b.report.note("A bare client that first reads each template, as we must, takes %.2f× as long as one that does not.",
+		floor.row("", "", .5, 0).Ratio)
 	b.report.Rows = append(b.report.Rows,
 		history.row("History's answer, with 20 revisions kept", "CAPI's defaulting webhook", .5, .75),
 		history.row("The same, p99", "The same", .99, 0),
@@ -99,21 +103,24 @@ func (b *bench) bareProbes(ctx context.Context, s subject, md *unstructured.Unst
 	}
 	var mu sync.Mutex
 	var probes, readAndProbes []work
-	recorder := interceptor.NewClient(b.Client, interceptor.Funcs{Create: func(_ context.Context, _ client.WithWatch, clone client.Object, _ ...client.CreateOption) error {
-		body, err := json.Marshal(clone)
-		kind := clone.GetObjectKind().GroupVersionKind()
-		probe := expect(account, http.MethodPost, b.url(s, kind)+"?dryRun=All&fieldValidation=Strict&fieldManager=capiguard-preflight", body, http.StatusCreated, "")
-		mu.Lock()
-		defer mu.Unlock()
-		probes = append(probes, probe)
-		if name := clone.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation]; name != "" {
-			kind.Kind += clusterv1.TemplateSuffix
-			probe = inTurn(expect(account, http.MethodGet, b.url(s, kind)+"/"+name, nil, http.StatusOK, ""), probe)
-		}
-		readAndProbes = append(readAndProbes, probe)
-		return err
-	}})
-	if result := preflight.NewChecker(recorder, preflight.Options{}).Check(ctx, preflight.Subject{Owner: md}); result.Verdict() != preflight.Admitted {
+	recorder := interceptor.NewClient(b.Client,
+		interceptor.Funcs{Create: func(_ context.Context, _ client.WithWatch, clone client.Object, _ ...client.CreateOption) error {
+			body, err := json.Marshal(clone)
+			kind := clone.GetObjectKind().GroupVersionKind()
+			probe := expect(account, http.MethodPost, b.url(s, kind)+"?dryRun=All&fieldValidation=Strict&fieldManager=capiguard-preflight",
+				body, http.StatusCreated, "")
+			mu.Lock()
+			defer mu.Unlock()
+			probes = append(probes, probe)
+			if name := clone.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation]; name != "" {
+				kind.Kind += clusterv1.TemplateSuffix
+				probe = inTurn(expect(account, http.MethodGet, b.url(s, kind)+"/"+name, nil, http.StatusOK, ""), probe)
+			}
+			readAndProbes = append(readAndProbes, probe)
+			return err
+		}})
+	if result := preflight.NewChecker(recorder, preflight.Options{}).Check(ctx,
+		preflight.Subject{Owner: md}); result.Verdict() != preflight.Admitted {
 		return nil, nil, errors.New(result.String())
 	}
 	return together(probes), together(readAndProbes), nil

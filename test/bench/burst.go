@@ -29,7 +29,8 @@ func (t *tally) count(r reply, sound bool) {
 	switch {
 	case r.status == http.StatusCreated && strings.Contains(r.warnings, "capiguard") && !strings.Contains(r.warnings, denial):
 		t.unchecked.Add(1)
-	case sound && r.status == http.StatusCreated && r.warnings == "", !sound && r.status == http.StatusForbidden && bytes.Contains(r.body, []byte(denial)):
+	case sound && r.status == http.StatusCreated && r.warnings == "", !sound && r.status == http.StatusForbidden &&
+		bytes.Contains(r.body, []byte(denial)):
 		t.right.Add(1)
 	case r.status == http.StatusForbidden:
 		t.wrong.Add(1)
@@ -81,8 +82,11 @@ func (b *bench) burst(ctx context.Context) error {
 		b.progress.reach(round+1, rounds)
 	}
 	after, err := b.metric(ctx, answered, "/preflight/owners")
-	b.report.note("%d bursts of %d new pools, half of them faulty: %d of the %d faulty ones were refused. Of all, %d got the right verdict, %d Unchecked, %d none from us and %d a wrong refusal. We answered %.0f. A burst took %s, and bare probes for as many took %s.",
-		rounds, b.Burst, answers.refused.Load(), rounds*b.Burst/2, answers.right.Load(), answers.unchecked.Load(), answers.lost.Load(), answers.wrong.Load(), after-before, applies, bare)
+	b.report.note("%d bursts of %d new pools, half of them faulty: %d of the %d faulty ones were refused. Of all, %d got the "+
+		"right verdict, %d Unchecked, %d none from us and %d a wrong refusal. We answered %.0f. A burst took %s, and bare probes "+
+		"for as many took %s.",
+		rounds, b.Burst, answers.refused.Load(), rounds*b.Burst/2, answers.right.Load(), answers.unchecked.Load(),
+		answers.lost.Load(), answers.wrong.Load(), after-before, applies, bare)
 	return err
 }
 
@@ -90,11 +94,13 @@ func (b *bench) burst(ctx context.Context) error {
 func (b *bench) empty(ctx context.Context, s subject) error {
 	for _, kind := range []schema.GroupVersionKind{controlPlaneKind, poolKind} {
 		held := capi.NewList(kind)
-		if err := errors.Join(b.Client.DeleteAllOf(ctx, capi.New(kind), client.InNamespace(s)), b.Client.List(ctx, held, client.InNamespace(s))); err != nil {
+		if err := errors.Join(b.Client.DeleteAllOf(ctx, capi.New(kind), client.InNamespace(s)),
+			b.Client.List(ctx, held, client.InNamespace(s))); err != nil {
 			return err
 		}
 		for i := range held.Items {
-			if err := b.Client.Patch(ctx, &held.Items[i], mergePatch([]byte(`{"metadata":{"finalizers":null}}`))); client.IgnoreNotFound(err) != nil {
+			if err := b.Client.Patch(ctx, &held.Items[i],
+				mergePatch([]byte(`{"metadata":{"finalizers":null}}`))); client.IgnoreNotFound(err) != nil {
 				return err
 			}
 		}

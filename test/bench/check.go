@@ -40,7 +40,8 @@ func (b *bench) check(ctx context.Context) (err error) {
 	defer func() { err = errors.Join(err, b.setInstalled(ctx, true)) }()
 	program := func(path string, args ...string) work {
 		return func(ctx context.Context) error {
-			cmd := exec.CommandContext(ctx, path, append(args, "--namespace", string(checked), "--kubeconfig", b.Kubeconfig(), "--cache-dir", filepath.Join(dir, ".cache"))...)
+			cmd := exec.CommandContext(ctx, path,
+				append(args, "--namespace", string(checked), "--kubeconfig", b.Kubeconfig(), "--cache-dir", filepath.Join(dir, ".cache"))...)
 			cmd.Dir = dir
 			if output, err := cmd.CombinedOutput(); err != nil {
 				return fmt.Errorf("%s: %w: %.2000s", cmd, err, output)
@@ -57,7 +58,8 @@ func (b *bench) check(ctx context.Context) (err error) {
 	for i := range rounds {
 		var ours, changed, some, one sample
 		if err := errors.Join(
-			ours.take(ctx, 1, program(plugin, "check", "-R", "-f", dir)), changed.take(ctx, 3, program(plugin, "check", "-R", "-f", dir, "--base", "HEAD")),
+			ours.take(ctx, 1, program(plugin, "check", "-R", "-f", dir)),
+			changed.take(ctx, 3, program(plugin, "check", "-R", "-f", dir, "--base", "HEAD")),
 			some.take(ctx, 1, kubectl("0")), one.take(ctx, 1, kubectl("0/c0.yaml")),
 		); err != nil {
 			return err
@@ -79,7 +81,8 @@ func (b *bench) check(ctx context.Context) (err error) {
 
 // commitAndEditOne makes dir a repository, and then scales the pools of the first cluster in its work tree.
 func commitAndEditOne(ctx context.Context, dir string) error {
-	for _, args := range [][]string{{"init"}, {"add", "."}, {"-c", "user.name=bench", "-c", "user.email=bench@example.com", "commit", "-m", "Add the fleet"}} {
+	for _, args := range [][]string{{"init"}, {"add", "."},
+		{"-c", "user.name=bench", "-c", "user.email=bench@example.com", "commit", "-m", "Add the fleet"}} {
 		cmd := exec.CommandContext(ctx, "git", args...)
 		cmd.Dir, cmd.Env = dir, append(os.Environ(), "GIT_CONFIG_GLOBAL="+os.DevNull)
 		if output, err := cmd.CombinedOutput(); err != nil {

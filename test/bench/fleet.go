@@ -79,7 +79,8 @@ func (b *bench) latency(ctx context.Context, size *Size) error {
 			return err
 		}
 		sound = append(sound, b.patching(s, "workers", "&dryRun=All", relabel))
-		refused = append(refused, expect(b.admin, http.MethodPost, b.url(s, awsMachineTemplate)+"?dryRun=All", deniedTemplate(name), http.StatusForbidden, denial))
+		refused = append(refused,
+			expect(b.admin, http.MethodPost, b.url(s, awsMachineTemplate)+"?dryRun=All", deniedTemplate(name), http.StatusForbidden, denial))
 	}
 	md := alone.pool("workers")
 	if err := b.Client.Get(ctx, client.ObjectKeyFromObject(md), md); err != nil {

@@ -32,7 +32,9 @@ var uid = regexp.MustCompile(`("uid":"[-0-9a-f]{24})[0-9a-f]{12}"`)
 func copyOf(original []lab.Record, n int) (copies []lab.Record) {
 	rename := func(text []byte) []byte { return bytes.ReplaceAll(text, []byte("shop"), fmt.Append(nil, "c", n)) }
 	for _, record := range original {
-		copies = append(copies, lab.Record{Key: rename(record.Key), Value: uid.ReplaceAll(rename(record.Value), fmt.Appendf(nil, `${1}%012x"`, n))})
+		copies = append(copies, lab.Record{
+			Key: rename(record.Key), Value: uid.ReplaceAll(rename(record.Value), fmt.Appendf(nil, `${1}%012x"`, n)),
+		})
 	}
 	return copies
 }

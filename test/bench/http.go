@@ -73,6 +73,7 @@ func (b *bench) patching(s subject, pool, query string, patch func(int) []byte) 
 	n := 0
 	return func(ctx context.Context) error {
 		n++
-		return expect(b.admin, http.MethodPatch, b.url(s, poolKind)+"/shop-"+pool+"?fieldManager=kubectl-patch"+query, patch(n), http.StatusOK, "")(ctx)
+		return expect(b.admin, http.MethodPatch, b.url(s, poolKind)+"/shop-"+pool+"?fieldManager=kubectl-patch"+query,
+			patch(n), http.StatusOK, "")(ctx)
 	}
 }

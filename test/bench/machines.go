@@ -20,9 +20,12 @@ import (
 var machinesOf = map[string]int{"cp": 3, "workers": 9, "batch": 5, "edge": 3}
 
 // runningConditions are the types that Cluster API reports as True on a Machine that runs.
-var runningConditions = []string{"Available", "Ready", "UpToDate", "BootstrapConfigReady", "InfrastructureReady", "NodeHealthy", "NodeReady"}
+var runningConditions = []string{
+	"Available", "Ready", "UpToDate", "BootstrapConfigReady", "InfrastructureReady", "NodeHealthy", "NodeReady",
+}
 
-// addMachines gives a subject's owners their MachineSets and Machines, with the status of running ones. Its Cluster is paused, so that stays.
+// addMachines gives a subject's owners their MachineSets and Machines, with the status of running ones.
+// Its Cluster is paused, so that stays.
 func (b *bench) addMachines(ctx context.Context, s subject) error {
 	for name, count := range machinesOf {
 		owner := s.pool(name)
@@ -69,7 +72,9 @@ func setOf(pool *unstructured.Unstructured) *unstructured.Unstructured {
 	set.SetAnnotations(pool.GetAnnotations())
 	set.SetOwnerReferences([]metav1.OwnerReference{*metav1.NewControllerRef(pool, pool.GroupVersionKind())})
 	spec := pool.Object["spec"].(map[string]any)
-	set.Object["spec"] = map[string]any{"clusterName": spec["clusterName"], "replicas": spec["replicas"], "selector": spec["selector"], "template": spec["template"]}
+	set.Object["spec"] = map[string]any{
+		"clusterName": spec["clusterName"], "replicas": spec["replicas"], "selector": spec["selector"], "template": spec["template"],
+	}
 	return set
 }
 
@@ -83,19 +88,25 @@ func machineOf(owner *unstructured.Unstructured, name string) *clusterv1.Machine
 		},
 		Spec: clusterv1.MachineSpec{
 			ClusterName: "shop", Version: capi.KubernetesVersion(owner), ProviderID: "aws:///zone-a/" + name,
-			Bootstrap:         clusterv1.Bootstrap{ConfigRef: capi.Ref{APIGroup: "bootstrap.cluster.x-k8s.io", Kind: "KubeadmConfig", Name: name}, DataSecretName: &name},
+			Bootstrap: clusterv1.Bootstrap{
+				ConfigRef: capi.Ref{APIGroup: "bootstrap.cluster.x-k8s.io", Kind: "KubeadmConfig", Name: name}, DataSecretName: &name,
+			},
 			InfrastructureRef: capi.Ref{APIGroup: awsMachineTemplate.Group, Kind: "AWSMachine", Name: name},
 		},
 		Status: clusterv1.MachineStatus{
 			Phase: string(clusterv1.MachinePhaseRunning), NodeRef: clusterv1.MachineNodeReference{Name: name},
-			Addresses: clusterv1.MachineAddresses{{Type: clusterv1.MachineInternalIP, Address: "192.0.2.1"}, {Type: clusterv1.MachineInternalDNS, Address: name}},
+			Addresses: clusterv1.MachineAddresses{
+				{Type: clusterv1.MachineInternalIP, Address: "192.0.2.1"}, {Type: clusterv1.MachineInternalDNS, Address: name},
+			},
 		},
 	}
 	if kind.Role == kinds.ControlPlane {
 		machine.Labels[clusterv1.MachineControlPlaneLabel] = ""
 	}
 	for _, conditionType := range runningConditions {
-		meta.SetStatusCondition(&machine.Status.Conditions, metav1.Condition{Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType})
+		meta.SetStatusCondition(&machine.Status.Conditions, metav1.Condition{
+			Type: conditionType, Status: metav1.ConditionTrue, Reason: conditionType,
+		})
 	}
 	return machine
 }

@@ -123,7 +123,8 @@ func (b *bench) poolOn(name, template string) ([]byte, error) {
 	if err != nil {
 		return nil, err
 	}
-	objects, err := lab.Decode(bytes.ReplaceAll(file, []byte("AWSMachineTemplate, name: shop-workers"), []byte("AWSMachineTemplate, name: "+template)))
+	objects, err := lab.Decode(bytes.ReplaceAll(file, []byte("AWSMachineTemplate, name: shop-workers"),
+		[]byte("AWSMachineTemplate, name: "+template)))
 	if err != nil {
 		return nil, err
 	}

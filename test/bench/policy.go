@@ -62,10 +62,12 @@ func (b *bench) policy(ctx context.Context) error {
 	var c comparison
 	c.add(sample{took}, bare)
 	b.report.Rows = append(b.report.Rows,
-		c.row(fmt.Sprintf("A new policy on AWSMachines, until the last of %d conditions", owners), "One dry run and one status write for each owner, from a bare client", .5, 1.5))
+		c.row(fmt.Sprintf("A new policy on AWSMachines, until the last of %d conditions", owners),
+			"One dry run and one status write for each owner, from a bare client", .5, 1.5))
 	used, errCPU := cpu()
 	memory, errMemory := resident(ctx, b.Server.Process)
-	b.report.note("A policy that denies all %d owners showed in the last of their conditions after %s. Meanwhile the server used %.0fm of CPU, and %d probed writes took %s at the median and %s at p99. It ended with %.0f MiB.",
+	b.report.note("A policy that denies all %d owners showed in the last of their conditions after %s. Meanwhile the server used "+
+		"%.0fm of CPU, and %d probed writes took %s at the median and %s at p99. It ended with %.0f MiB.",
 		owners, brief(took), used, len(writes), brief(quantile(writes, .5)), brief(quantile(writes, .99)), memory)
 	return errors.Join(errCPU, errMemory, b.Client.Delete(ctx, objects[1]), b.Client.Delete(ctx, objects[0]))
 }
@@ -75,9 +77,12 @@ const bareInFlight = 8
 
 // bareFollowing times the least that following a policy takes. It writes a condition of another type, which stays.
 func (b *bench) bareFollowing(ctx context.Context) (took sample, _ error) {
-	const clone = `{"apiVersion":"infrastructure.cluster.x-k8s.io/v1beta2","kind":"AWSMachine","metadata":{"name":"bare"},"spec":{"instanceType":"m6i.large"}}`
-	const status = `{"apiVersion":%q,"kind":%q,"status":{"conditions":[{"type":"Bare","status":"False","reason":"Denied","message":"denied","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`
-	probe := expect(b.admin, http.MethodPost, b.url(crowded, awsMachineTemplate.GroupVersion().WithKind("AWSMachine"))+"?dryRun=All", []byte(clone), http.StatusCreated, "")
+	const clone = `{"apiVersion":"infrastructure.cluster.x-k8s.io/v1beta2","kind":"AWSMachine",
+		"metadata":{"name":"bare"},"spec":{"instanceType":"m6i.large"}}`
+	const status = `{"apiVersion":%q,"kind":%q,"status":{"conditions":[{"type":"Bare","status":"False",
+		"reason":"Denied","message":"denied","lastTransitionTime":"2026-01-01T00:00:00Z"}]}}`
+	probe := expect(b.admin, http.MethodPost, b.url(crowded, awsMachineTemplate.GroupVersion().WithKind("AWSMachine"))+"?dryRun=All",
+		[]byte(clone), http.StatusCreated, "")
 	var works []work
 	for _, kind := range []schema.GroupVersionKind{controlPlaneKind, poolKind} {
 		owners := capi.MetadataList(kind)
@@ -86,7 +91,8 @@ func (b *bench) bareFollowing(ctx context.Context) (took sample, _ error) {
 		}
 		for _, owner := range owners.Items {
 			url := b.url(crowded, kind) + "/" + owner.Name + "/status?force=true&fieldManager=bare"
-			works = append(works, inTurn(probe, expect(b.admin, serverSideApply, url, fmt.Appendf(nil, status, kind.GroupVersion(), kind.Kind), http.StatusOK, "")))
+			works = append(works, inTurn(probe,
+				expect(b.admin, serverSideApply, url, fmt.Appendf(nil, status, kind.GroupVersion(), kind.Kind), http.StatusOK, "")))
 		}
 	}
 	err := took.take(ctx, 1, atMost(bareInFlight, works))

@@ -77,9 +77,11 @@ func (r *Report) String() string {
 }
 
 func (r *Report) writeSizes(out *strings.Builder) {
-	out.WriteString("\n| Clusters | Dry runs from a bare client | Probed write | The same, all in one namespace | Refused template | The same, all in one namespace |\n|---|---|---|---|---|---|\n")
+	out.WriteString("\n| Clusters | Dry runs from a bare client | Probed write | The same, all in one namespace | Refused " +
+		"template | The same, all in one namespace |\n|---|---|---|---|---|---|\n")
 	for _, s := range r.Sizes {
-		fmt.Fprintf(out, "| %d | %s | %s | %s | %s | %s |\n", s.Clusters, s.Bare, s.Alone.Sound, s.Crowded.Sound, s.Alone.Refused, s.Crowded.Refused)
+		fmt.Fprintf(out, "| %d | %s | %s | %s | %s | %s |\n", s.Clusters, s.Bare, s.Alone.Sound, s.Crowded.Sound,
+			s.Alone.Refused, s.Crowded.Refused)
 	}
 	out.WriteString("\n| Clusters | Memory | CAPI's core manager | Start-up | Memory just after it |\n|---|---|---|---|---|\n")
 	var clusters, ours, theirs []string
@@ -87,7 +89,8 @@ func (r *Report) writeSizes(out *strings.Builder) {
 	for _, s := range r.Sizes {
 		fmt.Fprintf(out, "| %d | %.0f MiB | %.0f MiB | %s | %.0f MiB |\n", s.Clusters, s.Memory, s.CAPIMemory, s.startUps, s.StartMemory)
 		top = max(top, s.Memory, s.CAPIMemory)
-		clusters, ours, theirs = append(clusters, fmt.Sprint(s.Clusters)), append(ours, fmt.Sprintf("%.0f", s.Memory)), append(theirs, fmt.Sprintf("%.0f", s.CAPIMemory))
+		clusters, ours, theirs = append(clusters, fmt.Sprint(s.Clusters)), append(ours, fmt.Sprintf("%.0f", s.Memory)),
+			append(theirs, fmt.Sprintf("%.0f", s.CAPIMemory))
 	}
 	fmt.Fprintf(out, "\n```mermaid\nxychart-beta\n  title \"Memory: capiguard (bars) and CAPI's core manager (line)\"\n"+
 		"  x-axis Clusters [%s]\n  y-axis MiB 0 --> %.0f\n  bar [%s]\n  line [%s]\n```\n",

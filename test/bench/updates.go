@@ -57,7 +57,8 @@ func (b *bench) costOfHistory(ctx context.Context, size int) error {
 	if err := b.setInstalled(ctx, false); err != nil {
 		return err
 	}
-	if err := b.Client.Patch(ctx, timed.pool("batch"), mergePatch([]byte(`{"metadata":{"annotations":{"`+history.Annotation+`":null}}}`))); err != nil {
+	if err := b.Client.Patch(ctx, timed.pool("batch"),
+		mergePatch([]byte(`{"metadata":{"annotations":{"`+history.Annotation+`":null}}}`))); err != nil {
 		return err
 	}
 	c, err := compare(ctx, b.Rounds, 10, b.patching(timed, "edge", "", annotate), b.patching(timed, "batch", "", annotate))
@@ -78,12 +79,15 @@ func (b *bench) setInstalled(ctx context.Context, installed bool) error {
 		}
 	} else if err := errors.Join(
 		client.IgnoreNotFound(b.Client.Delete(ctx, &admissionv1.MutatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "capiguard"}})),
-		client.IgnoreNotFound(b.Client.Delete(ctx, &admissionv1.ValidatingWebhookConfiguration{ObjectMeta: metav1.ObjectMeta{Name: "capiguard"}})),
+		client.IgnoreNotFound(b.Client.Delete(ctx, &admissionv1.ValidatingWebhookConfiguration{
+			ObjectMeta: metav1.ObjectMeta{Name: "capiguard"},
+		})),
 	); err != nil {
 		return err
 	}
 	// History puts back its annotation, and preflight warns of a kind that does not exist.
-	canary := []byte(`{"metadata":{"annotations":{"` + history.RevisionAnnotation + `":"canary"}},"spec":{"template":{"spec":{"infrastructureRef":{"kind":"NoSuchMachineTemplate"}}}}}`)
+	canary := []byte(`{"metadata":{"annotations":{"` + history.RevisionAnnotation +
+		`":"canary"}},"spec":{"template":{"spec":{"infrastructureRef":{"kind":"NoSuchMachineTemplate"}}}}}`)
 	return until(ctx, "the API server has loaded the webhook configurations", 10*time.Millisecond, func(ctx context.Context) (bool, error) {
 		r, err := send(ctx, b.admin, http.MethodPatch, b.url(timed, poolKind)+"/shop-workers?dryRun=All", canary)
 		return r.status == http.StatusOK && installed != bytes.Contains(r.body, []byte("canary")) && installed == (r.warnings != ""), err

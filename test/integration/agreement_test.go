@@ -39,7 +39,8 @@ var ownerStates = []ownerState{
 
 func (o ownerState) patchFor(owner id) string {
 	field := map[id]string{md: "template", bare: "template", kcp: "machineTemplate"}[owner]
-	return fmt.Sprintf(`spec: {%s: {metadata: {labels: {cost-center: %s}}, spec: {infrastructureRef: {name: %s}}}}`, field, o.costCenter, o.template)
+	return fmt.Sprintf(`spec: {%s: {metadata: {labels: {cost-center: %s}}, spec: {infrastructureRef: {name: %s}}}}`,
+		field, o.costCenter, o.template)
 }
 
 func (o ownerState) denied() bool { return strings.HasSuffix(o.reason, "Denied") }
@@ -69,7 +70,8 @@ func TestTheWebhookTheConditionCheckStatusAndUndoAgree(t *testing.T) {
 	for range 16 {
 		// An undo to a template that is gone is refused for that alone, so the last state is never the first.
 		first, second := random.IntN(len(ownerStates)-1), max(0, random.IntN(len(ownerStates)+3)-3)
-		owner, earlier, now, excuse := []id{md, kcp, bare}[random.IntN(3)], ownerStates[first], ownerStates[second], excuses[random.IntN(len(excuses))]
+		owner, earlier, now, excuse := []id{md, kcp, bare}[random.IntN(3)], ownerStates[first], ownerStates[second],
+			excuses[random.IntN(len(excuses))]
 		if earlier == now {
 			now = ownerStates[second+1]
 		}
@@ -99,7 +101,8 @@ func TestTheWebhookTheConditionCheckStatusAndUndoAgree(t *testing.T) {
 			})
 
 			// The way back.
-			sameCloneBroken := now.reason == earlier.reason || now.reason == preflight.ReasonTemplateNotFound && earlier.reason == preflight.ReasonInfrastructureDenied
+			sameCloneBroken := now.reason == earlier.reason || now.reason == preflight.ReasonTemplateNotFound &&
+				earlier.reason == preflight.ReasonInfrastructureDenied
 			refused := earlier.denied() && excuse.set == nil && !sameCloneBroken
 			written := s.edit(owner, earlier.patchFor(owner), client.DryRunAll)
 			assert.Equal(t, refused, written.err != nil, "the webhook: %v", written.err)
@@ -125,7 +128,9 @@ func TestTheWebhookAndCheckAgreeOnWhatExcusesEachKindOfWrite(t *testing.T) {
 		assert.Equal(t, wantRefusal, written.err != nil, "the webhook on %s: %s", capi.Title(object), written.told())
 		assert.Equal(t, !wantRefusal, s.isExcusedByCheck(object), "check on %s", capi.Title(object))
 	}
-	faulty := manifests{copyOf(mdTemplate, "missing", noReservation), copyOf(md, "copy", runawaySelector), topology().with(depot, evenTopology).get(depot)}
+	faulty := manifests{
+		copyOf(mdTemplate, "missing", noReservation), copyOf(md, "copy", runawaySelector), topology().with(depot, evenTopology).get(depot),
+	}
 
 	for _, object := range faulty {
 		agree(object, true)
@@ -169,7 +174,8 @@ func TestARunningControlPlaneExcusesItsTemplateForEveryOwnerOfIt(t *testing.T) {
 	s.remove(kcpTemplate)
 
 	faulty := shop().with(kcpTemplate, badKey).get(kcpTemplate)
-	s.create(faulty.DeepCopy(), client.DryRunAll).warned("MachineDeployment shop-workers could not create machines", "KubeadmControlPlane shop-cp has Machines")
+	s.create(faulty.DeepCopy(), client.DryRunAll).warned("MachineDeployment shop-workers could not create machines",
+		"KubeadmControlPlane shop-cp has Machines")
 	assert.True(t, s.isExcusedByCheck(faulty))
 }
 

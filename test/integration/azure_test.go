@@ -33,7 +33,8 @@ func TestAzureWithItsRealWebhooks(t *testing.T) {
 	long(t)
 	visit := host(t, lab.Azure)
 	file := parse(published(publishedBy(t, lab.Azure, "templates/cluster-template.yaml")).String())
-	controlPlane, template, infrastructure := kcp.named("shop-control-plane"), id{azureKind("AzureMachineTemplate"), "shop-control-plane"}, id{azureKind("AzureCluster"), "shop"}
+	controlPlane, template, infrastructure := kcp.named("shop-control-plane"),
+		id{azureKind("AzureMachineTemplate"), "shop-control-plane"}, id{azureKind("AzureCluster"), "shop"}
 	const malformed, words = `spec: {template: {spec: {sshPublicKey: "bm90IGEga2V5"}}}`, "the SSH public key is not valid"
 
 	// storedBefore is a sandbox with a template that the provider's webhook would have refused.
@@ -66,7 +67,8 @@ func TestAzureWithItsRealWebhooks(t *testing.T) {
 		s.create(file.get(controlPlane)).refused(words)
 
 		s.policy("azuremachines", "object.spec.vmSize != 'Standard_M416ms_v2'", "that size is too dear")
-		s.create(patched(file.get(template), "metadata: {name: unused}", `spec: {template: {spec: {vmSize: Standard_M416ms_v2}}}`)).warned("that size is too dear")
+		s.create(patched(file.get(template), "metadata: {name: unused}", `spec: {template: {spec: {vmSize: Standard_M416ms_v2}}}`)).warned(
+			"that size is too dear")
 	})
 
 	t.Run("with none, the answer gives the cause, sends nothing and fires no alert", func(t *testing.T) {

@@ -26,15 +26,18 @@ func (c *chaos) newContentWriters() []*contentWriter {
 	// The class and the Cluster have nothing else to wait for, and Cluster API leaves a paused Cluster alone.
 	c.given(append(topology().with(depot, pausedCluster, mode("off")).with(class, mode("off")), copyOf(configTemplate, "edited", mode("off"))))
 	label := func(object id, field kinds.Path) *contentWriter {
-		return &contentWriter{chaos: c, object: object, field: field.Child("metadata.labels.turn"), stored: []any{nil}, patch: func(value string) string {
-			patch := "metadata: {labels: {turn: " + value + "}}"
-			for _, name := range slices.Backward(field.Names()) {
-				patch = name + ": {" + patch + "}"
-			}
-			return patch
-		}}
+		return &contentWriter{chaos: c, object: object, field: field.Child("metadata.labels.turn"), stored: []any{nil},
+			patch: func(value string) string {
+				patch := "metadata: {labels: {turn: " + value + "}}"
+				for _, name := range slices.Backward(field.Names()) {
+					patch = name + ": {" + patch + "}"
+				}
+				return patch
+			}}
 	}
-	return []*contentWriter{label(configTemplate.named("edited"), "spec.template"), label(class, "spec.controlPlane"), label(depot, "spec.topology.controlPlane")}
+	return []*contentWriter{
+		label(configTemplate.named("edited"), "spec.template"), label(class, "spec.controlPlane"), label(depot, "spec.topology.controlPlane"),
+	}
 }
 
 func (w *contentWriter) step() {
@@ -63,9 +66,11 @@ func (w *contentWriter) step() {
 	left := w.stored
 	for i, entry := range h.Revisions {
 		var fields map[string]any
-		assert.NoError(w.t, json.Unmarshal(must(h.At(entry.Revision)), &fields)) //nolint:testifylint // Only the test's own goroutine may stop it.
+		assert.NoError(w.t, json.Unmarshal(must(h.At(entry.Revision)),
+			&fields)) //nolint:testifylint // Only the test's own goroutine may stop it.
 		at := slices.Index(left, w.field.In(fields))
-		if !assert.True(w.t, at == len(left)-1 || at >= 0 && i > 0 && h.Revisions[i-1].Unobserved, "revision %d of %s has %v, after %v", entry.Revision, w.object.name, w.field.In(fields), left) {
+		if !assert.True(w.t, at == len(left)-1 || at >= 0 && i > 0 &&
+			h.Revisions[i-1].Unobserved, "revision %d of %s has %v, after %v", entry.Revision, w.object.name, w.field.In(fields), left) {
 			return
 		}
 		left = left[:at]

@@ -49,7 +49,8 @@ func (s *sandbox) watchAlarms() (stop func() []string) {
 				if !ok {
 					continue
 				}
-				if condition := meta.FindStatusCondition(capi.Conditions(owner), admissible); condition != nil && condition.Status == metav1.ConditionFalse {
+				if condition := meta.FindStatusCondition(capi.Conditions(owner), admissible); condition != nil &&
+					condition.Status == metav1.ConditionFalse {
 					mu.Lock()
 					alarms = append(alarms, condition.Message)
 					mu.Unlock()

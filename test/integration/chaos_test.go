@@ -48,7 +48,9 @@ func (c *chaos) calmSince(epoch int64) bool { return epoch%2 == 0 && epoch == c.
 // letWrite waits for some more writes. A fault may hold up every writer, so it gives up in time.
 func (c *chaos) letWrite(limit time.Duration) {
 	target := c.writes.Load() + max(15, *chaosWrites/100)
-	_ = wait.PollUntilContextTimeout(c.t.Context(), tick, limit, false, func(context.Context) (bool, error) { return c.writes.Load() >= target, nil })
+	_ = wait.PollUntilContextTimeout(c.t.Context(), tick, limit, false, func(context.Context) (bool, error) {
+		return c.writes.Load() >= target, nil
+	})
 }
 
 // hold outlasts a probe's timeout and that of each of our webhooks.
@@ -98,7 +100,9 @@ var disturbances = []disturbance{
 	{name: "slow the provider's webhook", long: true, inflict: func(c *chaos) { c.freeze(env.Process(lab.AWSWebhooks)) }},
 	{name: "restart both replicas in turn", long: true, harmless: true, inflict: (*chaos).rollingRestart},
 	{name: "corrupt the certificate", harmless: true, inflict: (*chaos).corruptCertificate},
-	{name: "deny one probe with a failed look-up", harmless: true, inflict: func(c *chaos) { c.denyOneProbe("failed to get the identity: connection refused") }},
+	{name: "deny one probe with a failed look-up", harmless: true, inflict: func(c *chaos) {
+		c.denyOneProbe("failed to get the identity: connection refused")
+	}},
 	{name: "deny one probe in plain words", harmless: true, inflict: func(c *chaos) { c.denyOneProbe("this key is not allowed") }},
 	{name: "dry-run a class that runs away", harmless: true, inflict: (*chaos).dryRunRunawayClass},
 	{name: "rotate templates under status --wait", harmless: true, inflict: (*chaos).rotateTemplates},

@@ -25,20 +25,21 @@ type wiretap struct {
 
 func (s *sandbox) wiretap() *wiretap {
 	w := &wiretap{sent: map[string]map[string]*unstructured.Unstructured{ourAccount: {}, lab.CAPIUser: {}}}
-	s.webhook(hook{resources: "machines, awsmachines, kubeadmconfigs", mutating: true, first: true, handle: func(_ context.Context, r admission.Request) admission.Response {
-		object := objectIn(r)
-		sort := "worker " + object.GetKind()
-		if _, ok := object.GetLabels()["cluster.x-k8s.io/control-plane"]; ok {
-			sort = "control plane " + object.GetKind()
-			if _, joins, _ := unstructured.NestedMap(object.Object, "spec", "joinConfiguration"); joins {
-				sort += " to join"
+	s.webhook(hook{resources: "machines, awsmachines, kubeadmconfigs", mutating: true, first: true,
+		handle: func(_ context.Context, r admission.Request) admission.Response {
+			object := objectIn(r)
+			sort := "worker " + object.GetKind()
+			if _, ok := object.GetLabels()["cluster.x-k8s.io/control-plane"]; ok {
+				sort = "control plane " + object.GetKind()
+				if _, joins, _ := unstructured.NestedMap(object.Object, "spec", "joinConfiguration"); joins {
+					sort += " to join"
+				}
 			}
-		}
-		w.mu.Lock()
-		defer w.mu.Unlock()
-		w.sent[r.UserInfo.Username][sort] = object
-		return admission.Allowed("")
-	}})
+			w.mu.Lock()
+			defer w.mu.Unlock()
+			w.sent[r.UserInfo.Username][sort] = object
+			return admission.Allowed("")
+		}})
 	return w
 }
 

@@ -92,7 +92,9 @@ func TestTheConditionFollowsWhatTheVerdictDependsOn(t *testing.T) {
 			s.await(cluster, admissible, "True", "Admitted")
 			s.eventually("each change of status has given one Event", func(c *assert.CollectT) {
 				// A new owner's missing template is Unknown at first.
-				events := slices.DeleteFunc(s.events(md, admissible), func(event string) bool { return event == "Warning/Unchecked" && turn.reason == "TemplateNotFound" })
+				events := slices.DeleteFunc(s.events(md, admissible), func(event string) bool {
+					return event == "Warning/Unchecked" && turn.reason == "TemplateNotFound"
+				})
 				assert.ElementsMatch(c, []string{"Normal/Admitted", "Warning/" + turn.reason, "Normal/Admitted"}, events)
 			})
 		})

@@ -46,7 +46,8 @@ func TestAnApplyWarnsOfWhatItBringsIn(t *testing.T) {
 
 	s.edit(cluster, pausedCluster).silent()
 	s.eventually("the server has seen the pause", func(c *assert.CollectT) {
-		assert.Contains(c, fmt.Sprint(s.edit(md, replicas(3), client.DryRunAll).warnings), "Paused: the change to MachineDeployment shop-workers will do nothing yet")
+		assert.Contains(c, fmt.Sprint(s.edit(md, replicas(3), client.DryRunAll).warnings),
+			"Paused: the change to MachineDeployment shop-workers will do nothing yet")
 	})
 }
 
@@ -54,7 +55,8 @@ func TestARunawaySelectorIsRefusedUnlessExcused(t *testing.T) {
 	s := parallel(t)
 	s.given(shop().only(mdTemplate, configTemplate))
 	s.create(copyOf(md, "copy", runawaySelector)).refused("SelectorRunaway: ", "without end")
-	s.create(copyOf(md, "copy", runawaySelector, mode("warn")), client.DryRunAll).warned("SelectorRunaway: ", "Allowed because capiguard.io/preflight is warn")
+	s.create(copyOf(md, "copy", runawaySelector, mode("warn")), client.DryRunAll).warned("SelectorRunaway: ",
+		"Allowed because capiguard.io/preflight is warn")
 
 	set := copyOf(md, "bare", `kind: MachineSet`, strings.ReplaceAll(runawaySelector, "deployment-name", "set-name"))
 	assert.ErrorContains(t, s.create(set, client.DryRunAll).err, "SelectorRunaway: MachineSet bare")
@@ -62,7 +64,8 @@ func TestARunawaySelectorIsRefusedUnlessExcused(t *testing.T) {
 
 func TestATopologyThatRendersARefusedObjectIsRefused(t *testing.T) {
 	s := parallel(t).givenClass(topology().get(class))
-	const even = "Rejected: the API server would refuse the KubeadmControlPlane of the control plane of Cluster depot: spec.replicas: Forbidden: cannot be an even number"
+	const even = "Rejected: the API server would refuse the KubeadmControlPlane of the control plane of Cluster depot: " +
+		"spec.replicas: Forbidden: cannot be an even number"
 	s.create(topology().with(depot, evenTopology).get(depot)).refused(even)
 	s.create(topology().with(depot, evenTopology, mode("warn")).get(depot), client.DryRunAll).warned(even, "Allowed because")
 	s.create(topology().with(depot, evenTopology, annotated("capiguard.io/ignore", "Rejected")).get(depot), client.DryRunAll).silent()
@@ -72,7 +75,8 @@ func TestATopologyThatRendersARefusedObjectIsRefused(t *testing.T) {
 	s.edit(depot, `spec: {topology: {controlPlane: {replicas: 3}}}`, client.DryRunAll).silent()
 
 	s.edit(depot, both(evenTopology, mode("warn"))).warned(even)
-	s.edit(depot, `{metadata: {annotations: null}, spec: {topology: {controlPlane: {replicas: 4}}}}`).warned("it was not admitted before this change either")
+	s.edit(depot, `{metadata: {annotations: null}, spec: {topology: {controlPlane: {replicas: 4}}}}`).warned(
+		"it was not admitted before this change either")
 }
 
 func TestDeletingATemplateInUseWarnsAndGoesThrough(t *testing.T) {
@@ -82,8 +86,10 @@ func TestDeletingATemplateInUseWarnsAndGoesThrough(t *testing.T) {
 
 	s.delete(mdTemplate.named("spare")).silent()
 	s.delete(awsClusterTemplate, client.DryRunAll).warned("TemplateInUse: ", "ClusterClass standard")
-	s.delete(kcpTemplate, client.DryRunAll).warned("TemplateInUse: AWSMachineTemplate shop-cp is deleted while in use by KubeadmControlPlane shop-cp")
-	asController := s.kubectl(nil, "delete", "awsmachinetemplate/shop-cp", "--dry-run=server", "--as="+lab.CAPIUser, "--as-group=system:masters").exits(0)
+	s.delete(kcpTemplate, client.DryRunAll).warned(
+		"TemplateInUse: AWSMachineTemplate shop-cp is deleted while in use by KubeadmControlPlane shop-cp")
+	asController := s.kubectl(nil, "delete", "awsmachinetemplate/shop-cp", "--dry-run=server", "--as="+lab.CAPIUser,
+		"--as-group=system:masters").exits(0)
 	assert.Empty(t, asController.stderr)
 
 	s.edit(md, pointMD("next")).allowed()

@@ -32,7 +32,9 @@ func (s *sandbox) predicts(reason finding.Reason, severity finding.Severity, app
 	}
 	report := rules.Review(s.t.Context(), change)
 	require.Empty(s.t, report.Skipped)
-	require.True(s.t, slices.ContainsFunc(report.Findings, func(f finding.Finding) bool { return f.Reason == reason && f.Severity == severity }), report.Findings)
+	require.True(s.t, slices.ContainsFunc(report.Findings, func(f finding.Finding) bool {
+		return f.Reason == reason && f.Severity == severity
+	}), report.Findings)
 }
 
 // awaitWords waits until one of Cluster API's conditions has words in its reason or message.
@@ -77,7 +79,9 @@ func TestClusterAPIWaitsForAReferenceThatIsNotFound(t *testing.T) {
 	s.awaitWords(cluster, clusterv1.ClusterControlPlaneAvailableCondition, "DoesNotExist")
 	s.awaitWords(cluster, clusterv1.ClusterInfrastructureReadyCondition, "DoesNotExist")
 	s.awaitWords(depot, clusterv1.ClusterTopologyReconciledCondition, "not found")
-	s.eventually("the younger pool, which has a Cluster, has a MachineSet", func(c *assert.CollectT) { assert.NotEmpty(c, s.ofPool(anyMachineSet, md.name)) })
+	s.eventually("the younger pool, which has a Cluster, has a MachineSet", func(c *assert.CollectT) {
+		assert.NotEmpty(c, s.ofPool(anyMachineSet, md.name))
+	})
 	assert.Empty(t, s.ofPool(anyMachineSet, "orphan"))
 }
 
@@ -107,7 +111,9 @@ func TestClusterAPIMakesMachinesWithoutEndForARunawaySelector(t *testing.T) {
 	s := parallel(t)
 	s.given(shop().without(md).templatesFirst())
 	const labels = `{cluster.x-k8s.io/deployment-name: shop-workers}`
-	copied := manifests{copyOf(md, "copy", eagerMD, replicas(1), `spec: {selector: {matchLabels: `+labels+`}, template: {metadata: {labels: `+labels+`}}}`)}
+	copied := manifests{
+		copyOf(md, "copy", eagerMD, replicas(1), `spec: {selector: {matchLabels: `+labels+`}, template: {metadata: {labels: `+labels+`}}}`),
+	}
 	s.predicts(rules.SelectorRunaway, finding.Error, copied)
 
 	// A pause of the Cluster ends the runaway, at the fourth Machine or when the wait gives up.
@@ -159,5 +165,7 @@ func TestClusterAPIHoldsBackWorkersWithAVersionSkew(t *testing.T) {
 	}
 
 	s.given(pool("newer-patch", "v1.34.9"))
-	s.eventually("a pool that the rule passes has its Machine", func(c *assert.CollectT) { assert.Len(c, s.ofPool(anyMachine, "newer-patch"), 1) })
+	s.eventually("a pool that the rule passes has its Machine", func(c *assert.CollectT) {
+		assert.Len(c, s.ofPool(anyMachine, "newer-patch"), 1)
+	})
 }

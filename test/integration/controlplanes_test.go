@@ -19,17 +19,21 @@ const (
 	anyObject        = `{type: object, x-kubernetes-preserve-unknown-fields: true}`
 	atomicConditions = `{type: array, items: ` + anyObject + `}`
 	keyedConditions  = `{type: array, x-kubernetes-list-type: map, x-kubernetes-list-map-keys: [type],
-		items: {type: object, required: [type], properties: {type: {type: string}, observedGeneration: {type: integer}}, x-kubernetes-preserve-unknown-fields: true}}`
+		items: {type: object, required: [type], properties: {type: {type: string},
+			observedGeneration: {type: integer}}, x-kubernetes-preserve-unknown-fields: true}}`
 	awsRef = `{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: %s}`
 )
 
 // installKind creates a CRD of our own until the test ends. Spec and conditions are schemas.
 func (s *sandbox) installKind(group, kind, spec, conditions string) {
 	name := capi.Resource(kind) + "." + group + ".cluster.x-k8s.io"
-	require.NoError(s.t, env.Client.Create(s.t.Context(), parse(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
-		metadata: {name: %s, labels: {cluster.x-k8s.io/v1beta1: v1}}, spec: {group: %s.cluster.x-k8s.io, scope: Namespaced, names: {kind: %s, plural: %s},
+	require.NoError(s.t, env.Client.Create(s.t.Context(),
+		parse(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+		metadata: {name: %s, labels: {cluster.x-k8s.io/v1beta1: v1}}, spec: {group: %s.cluster.x-k8s.io,
+			scope: Namespaced, names: {kind: %s, plural: %s},
 		versions: [{name: v1, served: true, storage: true, subresources: {status: {}}, schema: {openAPIV3Schema: {type: object,
-		properties: {spec: %s, status: {type: object, properties: {conditions: %s}}}}}}]}}`, name, group, kind, capi.Resource(kind), spec, conditions))[0]))
+		properties: {spec: %s, status: {type: object, properties: {conditions: %s}}}}}}]}}`, name, group, kind,
+			capi.Resource(kind), spec, conditions))[0]))
 	s.t.Cleanup(func() { assert.NoError(s.t, env.RemoveCRD(context.Background(), name)) })
 	s.kubectl(nil, "wait", "--for=condition=Established", "crd/"+name).exits(0)
 }
@@ -62,10 +66,13 @@ type controlPlaneCase struct {
 // assertGetsEverything tries preflight, history, undo, check, status and both conditions.
 func (s *sandbox) assertGetsEverything(c controlPlaneCase) {
 	pointAt := func(name string) string { return setAt(c.ref, fmt.Sprintf(awsRef, name)) }
-	object := patched(parse(fmt.Sprintf(`{apiVersion: controlplane.cluster.x-k8s.io/%s, kind: %s, metadata: {name: shop-cp}, spec: {replicas: 1, version: v1.34.3}}`, c.apiVersion, c.kind))[0],
+	object := patched(parse(
+		fmt.Sprintf(`{apiVersion: controlplane.cluster.x-k8s.io/%s, kind: %s, metadata: {name: shop-cp}, spec: {replicas: 1, version: v1.34.3}}`,
+			c.apiVersion, c.kind))[0],
 		pointAt(kcpTemplate.name), cmp.Or(c.spec, "{}"))
 	owner, short := id{object.GroupVersionKind(), "shop-cp"}, strings.ToLower(c.kind)+"/shop-cp"
-	s.given(append(shop().with(cluster, `spec: {controlPlaneRef: {kind: `+c.kind+`}}`).only(cluster, awsCluster, kcpTemplate), copyOf(kcpTemplate, "next"), copyOf(kcpTemplate, "forbidden", badKey)))
+	s.given(append(shop().with(cluster, `spec: {controlPlaneRef: {kind: `+c.kind+`}}`).only(cluster, awsCluster, kcpTemplate),
+		copyOf(kcpTemplate, "next"), copyOf(kcpTemplate, "forbidden", badKey)))
 
 	s.create(patched(object, pointAt("forbidden"))).refused(c.kind+" shop-cp could not create machines", "sshKeyName must be one of")
 	s.check(manifests{patched(object, pointAt("forbidden"))}).exits(1, "Denied     "+c.kind)
@@ -126,7 +133,8 @@ func TestAControlPlaneWithNoMachinesIsSaidToHaveNothingToProbe(t *testing.T) {
 	long(t)
 	s := alone(t)
 	s.installKind("controlplane", "HostedControlPlane", `{type: object, properties: {version: {type: string}}}`, atomicConditions)
-	file := append(workersInCluster().with(cluster, `spec: {controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: HostedControlPlane, name: hosted}}`),
+	file := append(workersInCluster().with(cluster,
+		`spec: {controlPlaneRef: {apiGroup: controlplane.cluster.x-k8s.io, kind: HostedControlPlane, name: hosted}}`),
 		parse(`{apiVersion: controlplane.cluster.x-k8s.io/v1, kind: HostedControlPlane, metadata: {name: hosted}, spec: {version: v1.34.3}}`)...)
 	s.check(file).exits(0, "of an object that clones no machines: HostedControlPlane hosted")
 	s.kubectl(file, "apply", "--warnings-as-errors").exits(0)
@@ -148,7 +156,8 @@ func TestK0sGetsEverythingUnderItsOwnSchema(t *testing.T) {
 	long(t)
 	host(t, lab.K0s)
 	alone(t).assertGetsEverything(controlPlaneCase{
-		apiVersion: "v1beta1", kind: "K0sControlPlane", ref: "machineTemplate.infrastructureRef", spec: `spec: {k0sConfigSpec: {useSystemHostname: true}}`,
+		apiVersion: "v1beta1", kind: "K0sControlPlane", ref: "machineTemplate.infrastructureRef",
+		spec:    `spec: {k0sConfigSpec: {useSystemHostname: true}}`,
 		setting: "k0sConfigSpec.args", config: "K0sControllerConfig",
 	})
 	t.Run("its published templates", func(t *testing.T) {

@@ -41,7 +41,8 @@ func TestADenialThatNamesNoFieldCountsBeforeTheClusterIsStored(t *testing.T) {
 	t.Parallel()
 	for words, line := range map[string]string{
 		"[ssh-key] key is not allowed": "| apiVersion: infrastructure",
-		"\n\nresource AWSMachine/a/b was blocked due to the following policies \n\nssh-key:\n  check: 'rule check failed at path /spec/sshKeyName/'\n": "| sshKeyName: ops",
+		"\n\nresource AWSMachine/a/b was blocked due to the following policies \n\nssh-key:\n  check: 'rule check failed at path " +
+			"/spec/sshKeyName/'\n": "| sshKeyName: ops",
 	} {
 		t.Run(line, func(t *testing.T) {
 			s := parallel(t)

@@ -80,7 +80,8 @@ func TestARefusalNeverInvitesAForcedReplace(t *testing.T) {
 	before := s.get(kcp).GetUID()
 	s.policy("machines", "!has(object.metadata.labels.zone)", "zone is immutable, an immutable field")
 
-	refused := s.kubectl(shop().with(kcp, `spec: {machineTemplate: {metadata: {labels: {zone: b}}}}`).only(kcp), "apply", "--force").exits(1, "Forbidden")
+	refused := s.kubectl(shop().with(kcp, `spec: {machineTemplate: {metadata: {labels: {zone: b}}}}`).only(kcp),
+		"apply", "--force").exits(1, "Forbidden")
 	assert.NotContains(t, refused.stderr, "immutable")
 	assert.Equal(t, before, s.get(kcp).GetUID())
 	assert.Nil(t, s.get(kcp).GetDeletionTimestamp())

@@ -105,7 +105,8 @@ func living() manifests {
 		with(kcp, `spec: {kubeadmConfigSpec: `+externalEtcd+`}`)
 }
 
-const externalEtcd = `{clusterConfiguration: {etcd: {external: {endpoints: ["https://127.0.0.1:1"], caFile: /ca, certFile: /cert, keyFile: /key}}}}`
+const externalEtcd = `{clusterConfiguration: {etcd: {external: {endpoints: ["https://127.0.0.1:1"],
+	caFile: /ca, certFile: /cert, keyFile: /key}}}}`
 
 func (i id) is(object *unstructured.Unstructured) bool {
 	return object.GetKind() == i.kind.Kind && object.GetName() == i.name
@@ -178,17 +179,21 @@ type fault struct {
 }
 
 var faults = []fault{
-	{name: "a forbidden SSH key", changed: kcpTemplate, owner: kcp, patch: badKey, words: "sshKeyName must be one of", reason: "InfrastructureDenied"},
+	{name: "a forbidden SSH key", changed: kcpTemplate, owner: kcp, patch: badKey, words: "sshKeyName must be one of",
+		reason: "InfrastructureDenied"},
 	{
 		name: "a slow disk", changed: kcpTemplate, owner: kcp, patch: `spec: {template: {spec: {rootVolume: {throughput: 50}}}}`,
 		words: "throughput must be between", reason: "InfrastructureDenied",
 	},
 	{
-		name: "a capacity block with no reservation", changed: mdTemplate, owner: md, patch: `spec: {template: {spec: {marketType: CapacityBlock}}}`,
+		name: "a capacity block with no reservation", changed: mdTemplate, owner: md,
+		patch: `spec: {template: {spec: {marketType: CapacityBlock}}}`,
 		words: "capacityReservationID", reason: "InfrastructureDenied",
 	},
-	{name: "an RSA key for a user", changed: configTemplate, owner: md, patch: badUser, words: "must be ssh-ed25519 keys", reason: "BootstrapDenied"},
-	{name: "an unbilled control plane", changed: kcp, owner: kcp, patch: unbilledKCP, words: "cost-center must not be none", reason: "MachineDenied"},
+	{name: "an RSA key for a user", changed: configTemplate, owner: md, patch: badUser, words: "must be ssh-ed25519 keys",
+		reason: "BootstrapDenied"},
+	{name: "an unbilled control plane", changed: kcp, owner: kcp, patch: unbilledKCP, words: "cost-center must not be none",
+		reason: "MachineDenied"},
 	{name: "unbilled workers", changed: md, owner: md, patch: unbilledMD, words: "cost-center must not be none", reason: "MachineDenied"},
 	{
 		name: "an RSA key on a control plane", changed: kcp, owner: kcp, words: "must be ssh-ed25519 keys", reason: "BootstrapDenied",

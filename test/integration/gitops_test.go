@@ -71,15 +71,18 @@ type commit struct {
 }
 
 func commits() []commit {
-	const otherKey, goodUser = `spec: {template: {spec: {sshKeyName: break-glass}}}`, `spec: {template: {spec: {users: [{name: ops, sshAuthorizedKeys: ["ssh-ed25519 AAAA"]}]}}}`
+	const otherKey, goodUser = `spec: {template: {spec: {sshKeyName: break-glass}}}`,
+		`spec: {template: {spec: {users: [{name: ops, sshAuthorizedKeys: ["ssh-ed25519 AAAA"]}]}}}`
 	newConfig := func(patch string) manifests {
-		return append(shop().with(md, `spec: {template: {spec: {bootstrap: {configRef: {name: next}}}}}`), copyOf(configTemplate, "next", patch)).templatesFirst()
+		return append(shop().with(md, `spec: {template: {spec: {bootstrap: {configRef: {name: next}}}}}`),
+			copyOf(configTemplate, "next", patch)).templatesFirst()
 	}
 	newMachines := func(patch string) manifests {
 		return append(shop().with(kcp, pointKCP("next")), copyOf(kcpTemplate, "next", patch)).templatesFirst()
 	}
 	return []commit{
-		{"the control plane's template, which force replaces", shop().with(kcpTemplate, badKey), shop().with(kcpTemplate, otherKey), "sshKeyName", true},
+		{"the control plane's template, which force replaces", shop().with(kcpTemplate, badKey),
+			shop().with(kcpTemplate, otherKey), "sshKeyName", true},
 		{"a pool's template, which force replaces", shop().with(mdTemplate, badKey), shop().with(mdTemplate, otherKey), "sshKeyName", false},
 		{"a config template, in place", shop().with(configTemplate, badUser), shop().with(configTemplate, goodUser), "ssh-ed25519", false},
 		{"a new config template", newConfig(badUser), newConfig(goodUser), "ssh-ed25519", false},

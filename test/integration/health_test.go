@@ -20,7 +20,8 @@ func healthFile(name string) string { return filepath.Join(env.Root, "examples",
 
 // fluxHealth applies examples/health/flux.yaml by Flux's rules.
 func fluxHealth(t require.TestingT, object *unstructured.Unstructured) string {
-	if observed, found, _ := unstructured.NestedInt64(object.Object, "status", "observedGeneration"); found && observed != object.GetGeneration() {
+	if observed, found, _ := unstructured.NestedInt64(object.Object, "status", "observedGeneration"); found &&
+		observed != object.GetGeneration() {
 		return "InProgress"
 	}
 	var file struct {

@@ -17,7 +17,8 @@ import (
 func TestTheRunningServerAllowsEveryReviewThatMakesNoSense(t *testing.T) {
 	s := parallel(t)
 	pid := env.Server.PID()
-	const update = `{"request":{"uid":"1","kind":{"kind":"MachineDeployment"},"operation":"UPDATE","object":{"kind":"MachineDeployment"},"oldObject":null}}`
+	const update = `{"request":{"uid":"1","kind":{"kind":"MachineDeployment"},"operation":"UPDATE",
+		"object":{"kind":"MachineDeployment"},"oldObject":null}}`
 	for name, body := range map[string]string{
 		"empty":           "",
 		"not JSON":        "kind: AdmissionReview",
@@ -27,7 +28,8 @@ func TestTheRunningServerAllowsEveryReviewThatMakesNoSense(t *testing.T) {
 		"null oldObject":  update,
 		"an unknown kind": strings.NewReplacer("MachineDeployment", "Teapot", "UPDATE", "CREATE").Replace(update),
 	} {
-		for _, path := range []string{"/history", "/preflight/owners", "/preflight/templates", "/preflight/clusters", "/preflight/clusterclasses"} {
+		for _, path := range []string{"/history", "/preflight/owners", "/preflight/templates", "/preflight/clusters",
+			"/preflight/clusterclasses"} {
 			response, err := anonymous().Post("https://"+env.Server.Webhook.Address()+path, "application/json", strings.NewReader(body))
 			require.NoError(t, err, "%s at %s", name, path)
 			answer := must(io.ReadAll(response.Body))
@@ -47,8 +49,9 @@ func TestAForgedHistoryCannotMakeUndoWriteOutsideTheTrackedFields(t *testing.T) 
 	s := parallel(t)
 	s.given(workers())
 	honest := s.edit(md, tier("batch")).silent().GetAnnotations()[history.Annotation]
-	forged := strings.Replace(honest, `"prior":{"spec":{`, `"prior":{"metadata":{"labels":{"forged":"yes"},"finalizers":["example.com/forged"]},"status":{"replicas":9},`+
-		`"spec":{"replicas":0,"paused":true,"rollout":{"after":"2020-01-01T00:00:00Z"},`, 1)
+	forged := strings.Replace(honest, `"prior":{"spec":{`,
+		`"prior":{"metadata":{"labels":{"forged":"yes"},"finalizers":["example.com/forged"]},"status":{"replicas":9},`+
+			`"spec":{"replicas":0,"paused":true,"rollout":{"after":"2020-01-01T00:00:00Z"},`, 1)
 	require.NotEqual(t, honest, forged)
 
 	target := alone(t)

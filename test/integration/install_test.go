@@ -82,7 +82,9 @@ func TestMakeDeployInstallsUpgradesAndUndeployRemoves(t *testing.T) {
 	s.make("undeploy").exits(0, "keeping the policy")
 	left := s.present(everything)
 	s.kubectl(nil, "delete", "clusterrolebinding", "capiguard-check").exits(0)
-	assert.ElementsMatch(t, []string{"ValidatingAdmissionPolicy/capiguard-dry-run-only", "ValidatingAdmissionPolicyBinding/capiguard-dry-run-only"}, left)
+	assert.ElementsMatch(t, []string{
+		"ValidatingAdmissionPolicy/capiguard-dry-run-only", "ValidatingAdmissionPolicyBinding/capiguard-dry-run-only",
+	}, left)
 	s.make("undeploy").exits(0)
 	assert.Empty(t, s.present(everything))
 	s.eventually("writes are no longer judged", func(c *assert.CollectT) { assert.NoError(c, s.tryFault().err) })
@@ -90,7 +92,8 @@ func TestMakeDeployInstallsUpgradesAndUndeployRemoves(t *testing.T) {
 
 func (s installer) assertPodIsRestricted() {
 	create := func(spec corev1.PodSpec) error {
-		return env.Client.Create(s.t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: installNamespace, Name: "a"}, Spec: spec}, client.DryRunAll)
+		return env.Client.Create(s.t.Context(), &corev1.Pod{ObjectMeta: metav1.ObjectMeta{Namespace: installNamespace, Name: "a"}, Spec: spec},
+			client.DryRunAll)
 	}
 	spec := s.podSpec()
 	s.eventually("the pod is admitted", func(c *assert.CollectT) { assert.NoError(c, create(spec)) })
@@ -114,7 +117,9 @@ func (s installer) assertServiceMonitorWorks(pod *lab.Pod) {
 	status := func(account, path string) int {
 		// The lab has no controller to put a token in the Secret.
 		config := must(clientcmd.BuildConfigFromFlags("", must(env.AccountKubeconfig(s.t.Context(), installNamespace, account))))
-		verifying := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: field("tlsConfig.serverName")}, DisableKeepAlives: true}
+		verifying := &http.Transport{
+			TLSClientConfig: &tls.Config{RootCAs: roots, ServerName: field("tlsConfig.serverName")}, DisableKeepAlives: true,
+		}
 		code, _, err := fetch(&http.Client{Transport: transport.NewBearerAuthRoundTripper(config.BearerToken, verifying)}, origin+path)
 		require.NoError(s.t, err)
 		return code

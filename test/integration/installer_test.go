@@ -155,7 +155,8 @@ func (s installer) startPod() *lab.Pod {
 }
 
 func certificateNamed(name string) *unstructured.Unstructured {
-	return parse(fmt.Sprintf(`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {namespace: %s, name: %s}}`, installNamespace, name))[0]
+	return parse(fmt.Sprintf(`{apiVersion: cert-manager.io/v1, kind: Certificate, metadata: {namespace: %s, name: %s}}`,
+		installNamespace, name))[0]
 }
 
 func (s installer) awaitIssued(name string, revision int) {
@@ -238,7 +239,8 @@ func (s installer) awaitWebhooks() {
 	s.eventually("the install is at work", func(c *assert.CollectT) {
 		require.ErrorContains(c, s.tryFault().err, "preflight.capiguard.io")
 		require.True(c, s.recorded())
-		config := parse(`{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfig, metadata: {namespace: default, generateName: real-}, spec: {format: cloud-config}}`)[0]
+		config := parse(`{apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfig,
+			metadata: {namespace: default, generateName: real-}, spec: {format: cloud-config}}`)[0]
 		assert.ErrorContains(c, account.Create(s.t.Context(), config), "may only dry-run")
 	})
 }

@@ -61,12 +61,13 @@ func TestK3sWithItsRealController(t *testing.T) {
 		s := alone(t)
 		var mu sync.Mutex
 		created := map[bool]map[string]string{false: {}, true: {}}
-		s.webhook(hook{resources: "awsmachines, kthreesconfigs, machines", versions: "v1, v1beta2", handle: func(_ context.Context, r admission.Request) admission.Response {
-			mu.Lock()
-			defer mu.Unlock()
-			created[*r.DryRun][r.Kind.Kind] = asCreated(objectIn(r))
-			return admission.Allowed("")
-		}})
+		s.webhook(hook{resources: "awsmachines, kthreesconfigs, machines", versions: "v1, v1beta2",
+			handle: func(_ context.Context, r admission.Request) admission.Response {
+				mu.Lock()
+				defer mu.Unlock()
+				created[*r.DryRun][r.Kind.Kind] = asCreated(objectIn(r))
+				return admission.Allowed("")
+			}})
 		versions := s.record(k3s.kind)
 		s.kubectl(k3sCluster(), "apply", "--warnings-as-errors").exits(0)
 		s.eventually("it has made a Machine", func(c *assert.CollectT) { assert.Len(c, s.list(capi.Machine), 1) })
@@ -124,6 +125,7 @@ func asCreated(object *unstructured.Unstructured) string {
 		}
 	}
 	return generated.ReplaceAllString(string(must(yaml.Marshal(map[string]any{
-		"name": object.GetName(), "labels": object.GetLabels(), "annotations": annotations, "finalizers": object.GetFinalizers(), "owners": owners, "spec": object.Object["spec"],
+		"name": object.GetName(), "labels": object.GetLabels(), "annotations": annotations, "finalizers": object.GetFinalizers(),
+		"owners": owners, "spec": object.Object["spec"],
 	}))), "NAME")
 }

@@ -45,7 +45,8 @@ spec:
 `
 
 // toyPoolCRD is that of a kind of workers.
-var toyPoolCRD = strings.NewReplacer("controlplane.cluster.x-k8s.io", "toys.example.com", "ControlPlane", "Pool", "controlplanes", "pools").Replace(toyCRD)
+var toyPoolCRD = strings.NewReplacer("controlplane.cluster.x-k8s.io", "toys.example.com", "ControlPlane",
+	"Pool", "controlplanes", "pools").Replace(toyCRD)
 
 // installWithKinds builds capiguard with more files in internal/kinds, and puts that server and
 // its generated configuration in place of the usual until the test ends. It returns the plugin.
@@ -56,7 +57,8 @@ func (s *sandbox) installWithKinds(files ...string) (plugin string) {
 		overlay["Replace"][filepath.Join(env.Root, "internal", "kinds", filepath.Base(file))] = must(filepath.Abs(file))
 	}
 	require.NoError(s.t, os.WriteFile(filepath.Join(dir, "overlay.json"), must(json.Marshal(overlay)), 0o600))
-	build := s.command("go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-ldflags=-s -w", "-o", dir, "./cmd/...", "./hack/generate")
+	build := s.command("go", "build", "-overlay", filepath.Join(dir, "overlay.json"), "-ldflags=-s -w", "-o",
+		dir, "./cmd/...", "./hack/generate")
 	build.Dir = env.Root
 	s.run(build).exits(0)
 
@@ -96,11 +98,13 @@ func TestAKindThatIsAddedInOneFileGetsEverything(t *testing.T) {
 		return s.run(cmd)
 	}
 
-	object := parse(`{apiVersion: controlplane.cluster.x-k8s.io/v1, kind: ToyControlPlane, metadata: {name: shop-cp}, spec: {size: 3, release: v1.34.3,
+	object := parse(`{apiVersion: controlplane.cluster.x-k8s.io/v1, kind: ToyControlPlane,
+		metadata: {name: shop-cp}, spec: {size: 3, release: v1.34.3,
 		hosts: {hardware: {apiGroup: infrastructure.cluster.x-k8s.io, kind: AWSMachineTemplate, name: shop-cp}}}}`)[0]
 	toy := id{object.GroupVersionKind(), object.GetName()}
 	const forbidden, relabelled = `spec: {hosts: {hardware: {name: forbidden}}}`, `spec: {hosts: {metadata: {labels: {tier: web}}}}`
-	s.given(append(shop().with(cluster, `spec: {controlPlaneRef: {kind: ToyControlPlane}}`).only(cluster, kcpTemplate), copyOf(kcpTemplate, "forbidden", badKey)))
+	s.given(append(shop().with(cluster, `spec: {controlPlaneRef: {kind: ToyControlPlane}}`).only(cluster, kcpTemplate),
+		copyOf(kcpTemplate, "forbidden", badKey)))
 
 	// Preflight, once the API server has loaded the new rules.
 	s.eventually("a faulty one is refused", func(c *assert.CollectT) {
@@ -125,10 +129,14 @@ func TestAKindThatIsAddedInOneFileGetsEverything(t *testing.T) {
 	plugin(nil, "check toy/shop-cp").exits(0, "Admitted   ToyControlPlane")
 
 	// A kind of workers gets the same, and the consistency rules find the version of each.
-	poolObject := patched(object, `{apiVersion: toys.example.com/v1, kind: ToyPool, metadata: {name: toys, labels: {cluster.x-k8s.io/cluster-name: shop}}, spec: {cluster: shop}}`)
+	poolObject := patched(object,
+		`{apiVersion: toys.example.com/v1, kind: ToyPool, metadata: {name: toys, labels: {cluster.x-k8s.io/cluster-name: shop}},
+			spec: {cluster: shop}}`)
 	pool := id{poolObject.GroupVersionKind(), poolObject.GetName()}
 	s.create(patched(poolObject, forbidden)).refused("ToyPool toys could not create machines")
-	asWorkers := s.policy("machines", `!('cluster.x-k8s.io/control-plane' in object.metadata.labels) || !('toys.example.com/pool' in object.metadata.labels)`, "a worker is labelled as a control plane")
+	asWorkers := s.policy("machines",
+		`!('cluster.x-k8s.io/control-plane' in object.metadata.labels) || !('toys.example.com/pool' in object.metadata.labels)`,
+		"a worker is labelled as a control plane")
 	s.create(poolObject).silent()
 	s.await(pool, admissible, "True", "Admitted")
 	asWorkers.lift()

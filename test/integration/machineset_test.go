@@ -65,7 +65,8 @@ func TestTheTemplatesOfATopologysMachinePoolMustExist(t *testing.T) {
 	s := parallel(t).withoutHouseRules()
 	file := topology().with(class, `spec: {workers: {machinePools: [{class: spot,
 		bootstrap: {templateRef: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, name: misspelt}},
-		infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: standard-machine}}}]}}`).
+		infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate,
+			name: standard-machine}}}]}}`).
 		with(depot, `spec: {topology: {workers: {machinePools: [{class: spot, name: spot}]}}}`)
 	s.check(file).exits(1, "KubeadmConfigTemplate misspelt does not exist", "the MachinePool spot of Cluster depot")
 }

@@ -36,9 +36,12 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 	for _, policy := range example("policies.yaml") {
 		require.NoError(t, target.Client.Create(t.Context(), policy))
 	}
-	require.NoError(t, target.Client.Create(t.Context(), &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: s.ns, Labels: map[string]string{"house-rules": "on"}}}))
+	require.NoError(t, target.Client.Create(t.Context(), &corev1.Namespace{
+		ObjectMeta: metav1.ObjectMeta{Name: s.ns, Labels: map[string]string{"house-rules": "on"}},
+	}))
 	s.eventually("the target refuses such a control plane", func(c *assert.CollectT) {
-		assert.ErrorContains(c, target.Client.Create(t.Context(), patched(shop().get(kcp), unbilledKCP, "metadata: {namespace: "+s.ns+"}"), client.DryRunAll), "cost-center")
+		assert.ErrorContains(c, target.Client.Create(t.Context(), patched(shop().get(kcp), unbilledKCP, "metadata: {namespace: "+s.ns+"}"),
+			client.DryRunAll), "cost-center")
 	})
 	// clusterctl moves the kinds that it has installed itself, which it knows by a label.
 	var crds apiextensionsv1.CustomResourceDefinitionList

@@ -118,8 +118,9 @@ func TestWhatIsPausedOrRestoredIsNeverRefused(t *testing.T) {
 		file   manifests
 		excuse string
 	}{
-		"a paused Cluster":     {bad.with(cluster, pausedCluster), "Cluster shop is paused"},
-		"a paused owner":       {bad.with(md, `metadata: {annotations: {cluster.x-k8s.io/paused: ""}}`), "MachineDeployment shop-workers is paused"},
+		"a paused Cluster": {bad.with(cluster, pausedCluster), "Cluster shop is paused"},
+		"a paused owner": {bad.with(md, `metadata: {annotations: {cluster.x-k8s.io/paused: ""}}`),
+			"MachineDeployment shop-workers is paused"},
 		"a paused rollout":     {bad.with(md, `spec: {paused: true}`), "MachineDeployment shop-workers is paused"},
 		"a restore, by Velero": {bad.with(md, restored).with(mdTemplate, restored), "this is a restore"},
 	} {
@@ -168,7 +169,8 @@ func TestTheModeComesFromTheObjectThenItsNamespace(t *testing.T) {
 func TestAFileThatNamesASecretYetToComeIsAllowed(t *testing.T) {
 	s := parallel(t)
 	const files = `{files: [{path: /etc/cloud.json, contentFrom: {secret: {name: made-later, key: cloud.json}}}]}`
-	for _, object := range shop().with(kcp, `spec: {kubeadmConfigSpec: `+files+`}`).with(configTemplate, `spec: {template: {spec: `+files+`}}`) {
+	for _, object := range shop().with(kcp, `spec: {kubeadmConfigSpec: `+files+`}`).with(configTemplate,
+		`spec: {template: {spec: `+files+`}}`) {
 		s.create(object).silent()
 	}
 	s.await(cluster, admissible, "True", "Admitted")
@@ -190,6 +192,7 @@ func TestTheFirstMachinesConfigIsProbedUntilTheControlPlaneIsInitialized(t *test
 	s.given(shop().only(kcpTemplate, kcp))
 	s.edit(kcp, skip).refused("the KubeadmConfig of its first machine is denied: no phase may be skipped")
 
-	require.NoError(t, env.Client.Status().Patch(t.Context(), s.object(kcp), mergePatch(`status: {initialization: {controlPlaneInitialized: true}}`)))
+	require.NoError(t, env.Client.Status().Patch(t.Context(), s.object(kcp),
+		mergePatch(`status: {initialization: {controlPlaneInitialized: true}}`)))
 	s.edit(kcp, skip).silent()
 }

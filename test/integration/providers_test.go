@@ -36,11 +36,13 @@ func (m metal) install(labels string, versions ...string) (remove func()) {
 			if strings.HasSuffix(kind, "Template") {
 				spec = `{type: object, x-kubernetes-preserve-unknown-fields: true}`
 			}
-			served = append(served, fmt.Sprintf(`{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: {type: object, properties: {spec: %s}}}}`, version, i == 0, spec))
+			served = append(served, fmt.Sprintf(
+				`{name: %s, served: true, storage: %t, schema: {openAPIV3Schema: {type: object, properties: {spec: %s}}}}`, version, i == 0, spec))
 		}
-		crds = append(crds, parse(fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[1]s.%[2]s, labels: %[3]s},
+		crds = append(crds, parse(
+			fmt.Sprintf(`{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {name: %[1]s.%[2]s, labels: %[3]s},
 			spec: {group: %[2]s, scope: Namespaced, names: {kind: %[4]s, plural: %[1]s}, versions: [%[5]s]}}`,
-			capi.Resource(kind), m.group, labels, kind, strings.Join(served, ",")))...)
+				capi.Resource(kind), m.group, labels, kind, strings.Join(served, ",")))...)
 	}
 	remove = m.s.clusterWide(crds)
 	for _, crd := range crds {
@@ -76,12 +78,14 @@ func (m metal) awaitAdoption(version string) {
 }
 
 func (m metal) template(kind, version, name, spec string) *unstructured.Unstructured {
-	return parse(fmt.Sprintf(`{apiVersion: %s/%s, kind: Metal%sTemplate, metadata: {name: %s}, spec: {template: {spec: %s}}}`, m.group, version, kind, name, spec))[0]
+	return parse(fmt.Sprintf(`{apiVersion: %s/%s, kind: Metal%sTemplate, metadata: {name: %s}, spec: {template: {spec: %s}}}`,
+		m.group, version, kind, name, spec))[0]
 }
 
 // workers use the templates that have their name.
 func (m metal) workers(name string) *unstructured.Unstructured {
-	return copyOf(md, name, fmt.Sprintf(`spec: {template: {spec: {infrastructureRef: {apiGroup: %[1]s, kind: MetalMachineTemplate, name: %[2]s},
+	return copyOf(md, name, fmt.Sprintf(
+		`spec: {template: {spec: {infrastructureRef: {apiGroup: %[1]s, kind: MetalMachineTemplate, name: %[2]s},
 		bootstrap: {configRef: {apiGroup: %[1]s, kind: MetalConfigTemplate, name: %[2]s}}}}}`, m.group, name))
 }
 
@@ -94,7 +98,8 @@ func TestAProviderIsProbedInTheVersionThatClusterAPIPicks(t *testing.T) {
 	}{
 		"only v1alpha1":                  {`{cluster.x-k8s.io/v1beta1: v1alpha1}`, []string{"v1alpha1"}, "v1alpha1"},
 		"two versions meet the contract": {`{cluster.x-k8s.io/v1beta2: v1beta1_v1alpha1}`, []string{"v1alpha1", "v1beta1", "v1"}, "v1beta1"},
-		"the newer contract wins":        {`{cluster.x-k8s.io/v1beta1: v1, cluster.x-k8s.io/v1beta2: v1beta1}`, []string{"v1alpha1", "v1beta1", "v1"}, "v1beta1"},
+		"the newer contract wins": {`{cluster.x-k8s.io/v1beta1: v1, cluster.x-k8s.io/v1beta2: v1beta1}`,
+			[]string{"v1alpha1", "v1beta1", "v1"}, "v1beta1"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)
@@ -106,7 +111,8 @@ func TestAProviderIsProbedInTheVersionThatClusterAPIPicks(t *testing.T) {
 			limit := fmt.Sprint("less than or equal to ", maxDisks[test.picked])
 
 			s.create(m.workers("a")).silent()
-			s.create(m.template("Machine", written, "a", tooMany)).refused("the MetalMachine cloned from MetalMachineTemplate a is denied: spec.disks", limit)
+			s.create(m.template("Machine", written, "a", tooMany)).refused(
+				"the MetalMachine cloned from MetalMachineTemplate a is denied: spec.disks", limit)
 			if unknownField := s.create(m.template("Config", written, "a", "{colour: red}"), client.DryRunAll); lab.RunsV111() {
 				unknownField.silent()
 			} else {
@@ -118,7 +124,8 @@ func TestAProviderIsProbedInTheVersionThatClusterAPIPicks(t *testing.T) {
 
 			s.create(m.template("Machine", written, "b", tooMany)).warned(limit)
 			s.create(m.workers("b")).refused(limit)
-			s.create(shop().with(kcp, `spec: {machineTemplate: {spec: {infrastructureRef: {apiGroup: `+m.group+`, kind: MetalMachineTemplate, name: b}}}}`).get(kcp)).refused(limit)
+			s.create(shop().with(kcp, `spec: {machineTemplate: {spec: {infrastructureRef: {apiGroup: `+m.group+
+				`, kind: MetalMachineTemplate, name: b}}}}`).get(kcp)).refused(limit)
 		})
 	}
 }
@@ -136,7 +143,8 @@ func TestAProviderCanComeAndGoWhileWeRun(t *testing.T) {
 
 	remove := m.install(`{cluster.x-k8s.io/v1beta2: v1alpha1}`, "v1alpha1", "v1beta1")
 	s.given(manifests{m.template("Machine", "v1alpha1", "a", "{disks: 2}"), m.template("Config", "v1alpha1", "a", "{}")})
-	grant := fmt.Sprintf(`grant %s get, list and watch on metalmachinetemplates and create on metalmachines in the API group %q`, ourAccount, m.group)
+	grant := fmt.Sprintf(`grant %s get, list and watch on metalmachinetemplates and create on metalmachines in the API group %q`,
+		ourAccount, m.group)
 	s.create(m.workers("b")).warned(grant)
 	unchecked(grant)
 

@@ -33,7 +33,8 @@ var variables = map[string]string{
 	"AZURE_CLIENT_ID_USER_ASSIGNED_IDENTITY": someUUID, "AZURE_SERVER_APP_ID": "app", "CLUSTER_IDENTITY_NAME": "identity",
 	"AZURE_CLUSTER_IDENTITY_SECRET_NAME": "identity", "AZURE_CLUSTER_IDENTITY_SECRET_NAMESPACE": "default",
 	"AZURE_CONTROL_PLANE_MACHINE_TYPE": "Standard_D2s_v3", "AZURE_NODE_MACHINE_TYPE": "Standard_D2s_v3",
-	"AZURE_EXTENDEDLOCATION_NAME": "edge", "AZURE_EXTENDEDLOCATION_TYPE": "EdgeZone", "APISERVER_LB_DNS_SUFFIX": "abc", "FLATCAR_VERSION": "4230.2.0",
+	"AZURE_EXTENDEDLOCATION_NAME": "edge", "AZURE_EXTENDEDLOCATION_TYPE": "EdgeZone", "APISERVER_LB_DNS_SUFFIX": "abc",
+	"FLATCAR_VERSION": "4230.2.0",
 
 	"GCP_PROJECT": "shop", "GCP_REGION": "europe-west4", "GCP_NETWORK_NAME": "shop", "IMAGE_ID": "projects/shop/global/images/node",
 	"GCP_CONTROL_PLANE_MACHINE_TYPE": "n2-standard-2", "GCP_NODE_MACHINE_TYPE": "n2-standard-2",
@@ -107,7 +108,9 @@ func tryPublished(t *testing.T, pattern string, wantTried, wantLeftOut int) {
 				assert.NotContains(t, line, "capiguard")
 			}
 			objects := parse(file.String())
-			applied := cluster.named(objects[slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool { return o.GetKind() == cluster.kind.Kind })].GetName())
+			applied := cluster.named(objects[slices.IndexFunc(objects, func(o *unstructured.Unstructured) bool {
+				return o.GetKind() == cluster.kind.Kind
+			})].GetName())
 			s.await(applied, admissible, "True", "Admitted")
 			s.await(applied, specConsistent, "True", "Consistent")
 		})

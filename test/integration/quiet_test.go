@@ -61,13 +61,15 @@ func TestTheTopologyControllerDoesNotLoop(t *testing.T) {
 	// A controller that saw a difference would log a patch at each of these reconciles.
 	patches := func() (count int) {
 		for line := range strings.Lines(string(must(os.ReadFile(env.Process("capi-core").Log)))) {
-			if strings.Contains(line, `"`+s.ns+"/") && (strings.Contains(line, "Patching MachineDeployment") || strings.Contains(line, "Patching KubeadmControlPlane")) {
+			if strings.Contains(line, `"`+s.ns+"/") &&
+				(strings.Contains(line, "Patching MachineDeployment") || strings.Contains(line, "Patching KubeadmControlPlane")) {
 				count++
 			}
 		}
 		return count
 	}
-	s.edit(depot, `spec: {topology: {workers: {machineDeployments: [{class: general, name: pool-a, replicas: 1, metadata: {labels: {node.cluster.x-k8s.io/tier: batch}}}]}}}`).silent()
+	s.edit(depot, `spec: {topology: {workers: {machineDeployments: [{class: general, name: pool-a,
+		replicas: 1, metadata: {labels: {node.cluster.x-k8s.io/tier: batch}}}]}}}`).silent()
 	s.eventually("the change reaches the pool", func(c *assert.CollectT) { assert.Len(c, s.history(pool).Revisions, 2) })
 	s.await(depot, "TopologyReconciled", "True", "ReconcileSucceeded")
 	settled := patches()

@@ -55,7 +55,8 @@ func unpack(t *testing.T, archive, dir string) (names []string) {
 		require.NoError(t, err)
 		if header.Typeflag == tar.TypeReg {
 			names = append(names, header.Name)
-			require.NoError(t, os.WriteFile(filepath.Join(dir, filepath.Base(header.Name)), must(io.ReadAll(entries)), header.FileInfo().Mode().Perm()|0o200))
+			require.NoError(t, os.WriteFile(filepath.Join(dir, filepath.Base(header.Name)), must(io.ReadAll(entries)),
+				header.FileInfo().Mode().Perm()|0o200))
 		}
 	}
 }

@@ -61,7 +61,8 @@ func (s installer) skippedCalls() int {
 func (s installer) renew(name string, revision int) {
 	s.t.Helper()
 	require.NoError(s.t, env.Client.Status().Patch(s.t.Context(), certificateNamed(name), client.RawPatch(types.JSONPatchType,
-		[]byte(`[{"op": "add", "path": "/status/conditions/-", "value": {"type": "Issuing", "status": "True", "reason": "ManuallyTriggered"}}]`))))
+		[]byte(`[{"op": "add", "path": "/status/conditions/-", "value": {"type": "Issuing", "status": "True",
+			"reason": "ManuallyTriggered"}}]`))))
 	s.awaitIssued(name, revision)
 }
 

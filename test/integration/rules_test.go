@@ -116,17 +116,20 @@ func (s *sandbox) webhook(h hook) rule {
 		kind = "Mutating"
 	}
 	name += ".example.com"
-	server := httptest.NewUnstartedServer(&admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, r admission.Request) admission.Response {
-		switch {
-		case r.Kind.Kind != "ConfigMap":
-			return h.handle(ctx, r)
-		case r.Name == name:
-			return admission.Denied("canary")
-		default:
-			return admission.Allowed("")
-		}
-	})})
-	server.TLS = &tls.Config{Certificates: []tls.Certificate{must(tls.LoadX509KeyPair(filepath.Join(env.CertDir(), "tls.crt"), filepath.Join(env.CertDir(), "tls.key")))}}
+	server := httptest.NewUnstartedServer(
+		&admission.Webhook{Handler: admission.HandlerFunc(func(ctx context.Context, r admission.Request) admission.Response {
+			switch {
+			case r.Kind.Kind != "ConfigMap":
+				return h.handle(ctx, r)
+			case r.Name == name:
+				return admission.Denied("canary")
+			default:
+				return admission.Allowed("")
+			}
+		})})
+	server.TLS = &tls.Config{Certificates: []tls.Certificate{
+		must(tls.LoadX509KeyPair(filepath.Join(env.CertDir(), "tls.crt"), filepath.Join(env.CertDir(), "tls.key"))),
+	}}
 	server.StartTLS()
 	s.t.Cleanup(server.Close)
 

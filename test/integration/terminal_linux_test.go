@@ -51,7 +51,8 @@ func TestADiffIsColouredOnATerminalUnlessTheUserSaysNo(t *testing.T) {
 		return onTerminal(t, cmd)
 	}
 
-	assertHolds(t, diff(""), "\x1b[31m-        node.cluster.x-k8s.io/tier: web\x1b[0m", "\x1b[32m+        node.cluster.x-k8s.io/tier: batch\x1b[0m")
+	assertHolds(t, diff(""), "\x1b[31m-        node.cluster.x-k8s.io/tier: web\x1b[0m",
+		"\x1b[32m+        node.cluster.x-k8s.io/tier: batch\x1b[0m")
 	assert.Contains(t, diff("1"), "\n+        node.cluster.x-k8s.io/tier: batch\r\n")
 }
 

@@ -46,12 +46,15 @@ func (l *Lab) Clusterctl(ctx context.Context) (string, error) {
 // Flux builds a program that applies manifests with Flux's library, and returns its path.
 func (l *Lab) Flux(ctx context.Context) (string, error) {
 	binary := l.path("bin", "flux")
-	return binary, l.builder.step("building Flux's applier", func() error { return goBuild(ctx, filepath.Join(l.Root, "test", "lab", "flux"), ".", binary) })
+	return binary, l.builder.step("building Flux's applier", func() error {
+		return goBuild(ctx, filepath.Join(l.Root, "test", "lab", "flux"), ".", binary)
+	})
 }
 
 // InstallMonitoringCRDs installs the Prometheus Operator's kinds that config/monitoring uses.
 func (l *Lab) InstallMonitoringCRDs(ctx context.Context) error {
-	return l.installCRDs(ctx, prometheusOperatorModule, "example/prometheus-operator-crd/monitoring.coreos.com_", "servicemonitors", "prometheusrules")
+	return l.installCRDs(ctx, prometheusOperatorModule, "example/prometheus-operator-crd/monitoring.coreos.com_",
+		"servicemonitors", "prometheusrules")
 }
 
 // installCRDs applies a module's file prefix+resource+".yaml" for each resource.

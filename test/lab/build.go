@@ -159,7 +159,8 @@ func (b *builder) buildOnLoopback(ctx context.Context, source, pkg, out string) 
 	}
 	if version := otherCAPI(); version != "" {
 		// It brings its own versions of everything else.
-		if err := os.WriteFile(filepath.Join(scratch, "go.mod"), fmt.Appendf(nil, "module %s/loopback\ngo 1.26\nrequire %s %s\n", pkg, capiModule, version), 0o600); err != nil {
+		if err := os.WriteFile(filepath.Join(scratch, "go.mod"),
+			fmt.Appendf(nil, "module %s/loopback\ngo 1.26\nrequire %s %s\n", pkg, capiModule, version), 0o600); err != nil {
 			return err
 		}
 		return goBuild(ctx, scratch, ".", out, "-mod=mod")

@@ -100,14 +100,15 @@ func (l *Lab) NewReplica(name string, flags ...string) (*Replica, error) {
 	if err := proc.FreePorts(&r.Webhook, &r.Health, &r.Metrics); err != nil {
 		return nil, err
 	}
-	r.Process = l.add(name, l.path("bin", "webhook"), proc.Answers(http.DefaultClient, "http://"+r.Health.Address()+"/readyz"), append([]string{
-		"--kubeconfig=" + l.ServerKubeconfig(),
-		"--webhook-addr=" + r.Webhook.Address(),
-		"--webhook-cert-dir=" + l.CertDir(),
-		"--health-addr=" + r.Health.Address(),
-		"--diagnostics-address=" + r.Metrics.Address(),
-		"--shutdown-delay=0s",
-		l.StretchFlag(),
-	}, flags...)...)
+	r.Process = l.add(name, l.path("bin", "webhook"), proc.Answers(http.DefaultClient, "http://"+r.Health.Address()+"/readyz"),
+		append([]string{
+			"--kubeconfig=" + l.ServerKubeconfig(),
+			"--webhook-addr=" + r.Webhook.Address(),
+			"--webhook-cert-dir=" + l.CertDir(),
+			"--health-addr=" + r.Health.Address(),
+			"--diagnostics-address=" + r.Metrics.Address(),
+			"--shutdown-delay=0s",
+			l.StretchFlag(),
+		}, flags...)...)
 	return r, nil
 }

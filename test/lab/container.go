@@ -61,7 +61,8 @@ func baseSpec(root string, args ...string) *specs.Spec {
 		},
 		Linux: &specs.Linux{},
 	}
-	for _, namespace := range []specs.LinuxNamespaceType{specs.PIDNamespace, specs.MountNamespace, specs.IPCNamespace, specs.UTSNamespace, specs.CgroupNamespace} {
+	for _, namespace := range []specs.LinuxNamespaceType{specs.PIDNamespace, specs.MountNamespace,
+		specs.IPCNamespace, specs.UTSNamespace, specs.CgroupNamespace} {
 		spec.Linux.Namespaces = append(spec.Linux.Namespaces, specs.LinuxNamespace{Type: namespace})
 	}
 	return spec
@@ -101,7 +102,8 @@ func (r *Runtime) Contain(ctx context.Context, p *Pod, pod corev1.PodSpec, image
 	if limit := p.Container.Resources.Limits.Memory().Value(); limit > 0 {
 		spec.Linux.Resources = &specs.LinuxResources{Memory: &specs.LinuxMemory{Limit: &limit}}
 	}
-	spec.Root.Readonly, spec.Process.NoNewPrivileges = ptr.Deref(security.ReadOnlyRootFilesystem, false), !ptr.Deref(security.AllowPrivilegeEscalation, true)
+	spec.Root.Readonly, spec.Process.NoNewPrivileges = ptr.Deref(security.ReadOnlyRootFilesystem, false),
+		!ptr.Deref(security.AllowPrivilegeEscalation, true)
 
 	bundle := p.lab.path("bundles", p.Name)
 	account := filepath.Join(bundle, "account")

@@ -38,15 +38,21 @@ func (g Guest) provider() *provider {
 	return map[Guest]*provider{
 		Azure: {
 			name: "azure", lab: "azure", module: "sigs.k8s.io/cluster-api-provider-azure", configs: []string{"config/capz"},
-			only: []string{"azureclusters", "azureclustertemplates", "azuremachines", "azuremachinetemplates"}, bare: []string{"azureclusteridentities", "azuremachinepools"},
+			only: []string{"azureclusters", "azureclustertemplates", "azuremachines", "azuremachinetemplates"}, bare: []string{
+				"azureclusteridentities", "azuremachinepools",
+			},
 		},
 		GCP: {
 			name: "gcp", lab: "gcp", module: "sigs.k8s.io/cluster-api-provider-gcp", configs: []string{"config/default"},
 			only: []string{"gcpclusters", "gcpclustertemplates", "gcpmachines", "gcpmachinetemplates"},
 		},
-		K3s: {name: "k3s", lab: "k3s", module: "github.com/k3s-io/cluster-api-k3s", configs: []string{"bootstrap/config/default", "controlplane/config/default"}},
+		K3s: {name: "k3s", lab: "k3s", module: "github.com/k3s-io/cluster-api-k3s", configs: []string{
+			"bootstrap/config/default", "controlplane/config/default",
+		}},
 		// Only its files are read, so no go.mod requires it.
-		K0s: {name: "k0s", lab: "programs", module: "github.com/k0sproject/k0smotron@v1.10.9", configs: []string{"config/clusterapi/bootstrap/crd", "config/clusterapi/controlplane/crd"}},
+		K0s: {name: "k0s", lab: "programs", module: "github.com/k0sproject/k0smotron@v1.10.9", configs: []string{
+			"config/clusterapi/bootstrap/crd", "config/clusterapi/controlplane/crd",
+		}},
 	}[g]
 }
 
@@ -154,7 +160,8 @@ func (l *Lab) RemoveCRD(ctx context.Context, name string) error {
 		held := capi.NewList(schema.GroupVersionKind{Group: crd.Spec.Group, Version: crd.Status.StoredVersions[0], Kind: crd.Spec.Names.Kind})
 		_ = l.Client.List(ctx, held) // The kind may be gone by now.
 		for i := range held.Items {
-			_ = l.Client.Patch(ctx, &held.Items[i], client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`))) // The next round tries again.
+			// The next round tries again.
+			_ = l.Client.Patch(ctx, &held.Items[i], client.RawPatch(types.MergePatchType, []byte(`{"metadata":{"finalizers":null}}`)))
 		}
 		return false, nil
 	})
@@ -169,6 +176,7 @@ func (l *Lab) StartGatekeeper(ctx context.Context, rules string) (_ *proc.Proces
 		return nil, "", err
 	}
 	process := l.add(name, binary, proc.Answers(http.DefaultClient, "http://"+health.Address()+"/readyz"),
-		"--kubeconfig="+l.Kubeconfig(), "--webhook-port="+port.String(), "--webhook-cert-dir="+l.CertDir(), "--health-addr="+health.Address(), "--rules="+rules)
+		"--kubeconfig="+l.Kubeconfig(), "--webhook-port="+port.String(), "--webhook-cert-dir="+l.CertDir(),
+		"--health-addr="+health.Address(), "--rules="+rules)
 	return process, "https://" + port.Address() + "/v1/admit", process.Start(ctx)
 }

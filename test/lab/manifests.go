@@ -59,7 +59,8 @@ func (l *Lab) install(ctx context.Context, objects []*unstructured.Unstructured,
 			}
 		}
 		unstructured.RemoveNestedField(object.Object, "status")
-		if err := l.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("lab"), client.ForceOwnership); err != nil {
+		if err := l.Client.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner("lab"),
+			client.ForceOwnership); err != nil {
 			return fmt.Errorf("installing %s %s: %w", object.GetKind(), object.GetName(), err)
 		}
 	}

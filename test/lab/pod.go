@@ -38,7 +38,8 @@ type Pod struct {
 
 // NewPod prepares a process for a spec with one container and one Secret volume.
 func (l *Lab) NewPod(ctx context.Context, name string, spec corev1.PodSpec) (*Pod, error) {
-	if len(spec.Containers) != 1 || len(spec.Containers[0].VolumeMounts) != 1 || len(spec.Containers[0].Command)+len(spec.Containers[0].Env) > 0 {
+	if len(spec.Containers) != 1 || len(spec.Containers[0].VolumeMounts) != 1 ||
+		len(spec.Containers[0].Command)+len(spec.Containers[0].Env) > 0 {
 		return nil, errors.New("the lab runs only a pod of one container with one mount, and no command or environment")
 	}
 	p := &Pod{Container: spec.Containers[0], lab: l, client: l.Client, ports: map[int32]proc.Port{}, volume: l.path("volumes", name)}
@@ -131,5 +132,6 @@ func (p *Pod) SyncVolume(ctx context.Context) error {
 	}
 	data := filepath.Join(p.volume, "..data")
 	old, _ := os.Readlink(data) // There is none the first time.
-	return errors.Join(os.Symlink(filepath.Base(fresh), data+"_tmp"), os.Rename(data+"_tmp", data), os.RemoveAll(filepath.Join(p.volume, cmp.Or(old, "..none"))))
+	return errors.Join(os.Symlink(filepath.Base(fresh), data+"_tmp"), os.Rename(data+"_tmp", data),
+		os.RemoveAll(filepath.Join(p.volume, cmp.Or(old, "..none"))))
 }

@@ -63,7 +63,8 @@ func providers() []*provider {
 		{name: CoreManager, module: capiModule, dir: "core", flags: slices.Concat(manager, []string{"--remote-connection-grace-period=20s"})},
 		{name: KCPManager, module: capiModule, dir: "controlplane/kubeadm", flags: manager},
 		{name: BootstrapManager, module: capiModule, dir: "bootstrap/kubeadm", flags: manager},
-		{name: AWSWebhooks, module: awsModule, only: []string{"awsclusters", "awsclustertemplates", "awsmachines", "awsmachinetemplates"}, bare: []string{"awsmachinepools"}},
+		{name: AWSWebhooks, module: awsModule, only: []string{"awsclusters", "awsclustertemplates", "awsmachines", "awsmachinetemplates"},
+			bare: []string{"awsmachinepools"}},
 	}
 }
 

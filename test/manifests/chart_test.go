@@ -117,7 +117,8 @@ tolerations: []`))
 }
 
 func TestTheNetworkPolicyCanBeNarrowedToTheAPIServer(t *testing.T) {
-	policy := networkPolicy(t, rendered(t, `networkPolicy: {apiServerPorts: [16443], apiServerCIDRs: [192.0.2.0/24], webhookCIDRs: ["2001:db8::/32"]}`))
+	policy := networkPolicy(t,
+		rendered(t, `networkPolicy: {apiServerPorts: [16443], apiServerCIDRs: [192.0.2.0/24], webhookCIDRs: ["2001:db8::/32"]}`))
 	require.Len(t, policy.Ingress[0].From, 1)
 	assert.Equal(t, "2001:db8::/32", policy.Ingress[0].From[0].IPBlock.CIDR)
 	assert.Equal(t, 9443, policy.Ingress[0].Ports[0].Port.IntValue())
@@ -135,9 +136,10 @@ func TestASwitchAddsOrRemovesOnlyItsOwnObjects(t *testing.T) {
 		"--namespace=capiguard-system":      {"-Namespace/capiguard-system"},
 		"--set=createNamespace=false":       {"-Namespace/capiguard-system"},
 		"--set=networkPolicy.enabled=false": {"-NetworkPolicy/capiguard"},
-		"--set=createDryRunPolicy=false":    {"-ValidatingAdmissionPolicy/capiguard-dry-run-only", "-ValidatingAdmissionPolicyBinding/capiguard-dry-run-only"},
-		"--set=monitoring.alerts=true":      {"+PrometheusRule/capiguard"},
-		"--set=monitoring.dashboard=true":   {"+ConfigMap/capiguard-dashboard"},
+		"--set=createDryRunPolicy=false": {"-ValidatingAdmissionPolicy/capiguard-dry-run-only",
+			"-ValidatingAdmissionPolicyBinding/capiguard-dry-run-only"},
+		"--set=monitoring.alerts=true":    {"+PrometheusRule/capiguard"},
+		"--set=monitoring.dashboard=true": {"+ConfigMap/capiguard-dashboard"},
 		"--set=monitoring.serviceMonitor=true": {
 			"+ServiceMonitor/capiguard", "+ServiceAccount/capiguard-metrics", "+Secret/capiguard-metrics",
 			"+ClusterRole/capiguard-metrics", "+ClusterRoleBinding/capiguard-metrics",
@@ -180,7 +182,8 @@ func TestABadValueIsNamed(t *testing.T) {
 		{"a group is no wildcard", `providerGroups: ["*"]`, "'/providerGroups/0'"},
 		{"a group is not the core group", `providerGroups: [""]`, "'/providerGroups/0'"},
 		{"a group has no version", `providerGroups: [metal.example.com/v1]`, "'/providerGroups/0'"},
-		{"a group is not one of Kubernetes", `providerGroups: [rbac.authorization.k8s.io]`, "rbac.authorization.k8s.io is not the group of an infrastructure or bootstrap provider"},
+		{"a group is not one of Kubernetes", `providerGroups: [rbac.authorization.k8s.io]`,
+			"rbac.authorization.k8s.io is not the group of an infrastructure or bootstrap provider"},
 		{"a group is not one that we need to start", `providerGroups: [cert-manager.io]`, "cert-manager.io is not the group of"},
 		{"a namespace is no pattern", `excludeNamespaces: ["team-*"]`, "'/excludeNamespaces/0'"},
 		{"namespaces are a list", `excludeNamespaces: legacy`, "'/excludeNamespaces': got string, want array"},

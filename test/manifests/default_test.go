@@ -70,7 +70,9 @@ func TestTheNetworkPolicyOpensTheWebhookToAnyAddressAndMetricsToPods(t *testing.
 			from[names[port.Port.IntVal]] = rule.From
 		}
 	}
-	assert.Equal(t, map[string][]networkingv1.NetworkPolicyPeer{"webhook": nil, "metrics": {{NamespaceSelector: &metav1.LabelSelector{}}}}, from)
+	assert.Equal(t, map[string][]networkingv1.NetworkPolicyPeer{
+		"webhook": nil, "metrics": {{NamespaceSelector: &metav1.LabelSelector{}}},
+	}, from)
 }
 
 func TestNoWebhookStandsBetweenUsAndOurOwnStart(t *testing.T) {

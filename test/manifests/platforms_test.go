@@ -38,7 +38,8 @@ networkPolicy:
 	pods := func(key, value string) networkingv1.NetworkPolicyPeer {
 		return networkingv1.NetworkPolicyPeer{PodSelector: &metav1.LabelSelector{MatchLabels: map[string]string{key: value}}}
 	}
-	assert.Equal(t, []networkingv1.NetworkPolicyPeer{pods("k8s-app", "konnectivity-agent"), {IPBlock: &networkingv1.IPBlock{CIDR: "192.0.2.0/24"}}}, policy.Ingress[0].From)
+	assert.Equal(t, []networkingv1.NetworkPolicyPeer{pods("k8s-app", "konnectivity-agent"),
+		{IPBlock: &networkingv1.IPBlock{CIDR: "192.0.2.0/24"}}}, policy.Ingress[0].From)
 	assert.Equal(t, []networkingv1.NetworkPolicyPeer{pods("app", "prometheus")}, policy.Ingress[1].From)
 	assert.Equal(t, []networkingv1.NetworkPolicyPeer{pods("app", "proxy")}, policy.Egress[0].To)
 }
@@ -59,7 +60,8 @@ ports: {webhook: 10260}`)
 	}
 	assert.Equal(t, "b", (&unstructured.Unstructured{Object: install["Deployment/capiguard"]}).GetAnnotations()["owner"])
 	spec := deployment(t, install)
-	assert.Equal(t, map[string]string{"team": "a", "tier": "c", "app.kubernetes.io/name": "capiguard"}, spec.Template.Labels, "the selector's label stays")
+	assert.Equal(t, map[string]string{"team": "a", "tier": "c", "app.kubernetes.io/name": "capiguard"},
+		spec.Template.Labels, "the selector's label stays")
 	assert.Equal(t, map[string]string{"note": "d"}, spec.Template.Annotations)
 
 	pod := spec.Template.Spec
@@ -79,5 +81,6 @@ ports: {webhook: 10260}`)
 func TestTheReleasedValuesAloneGiveTheDefaultInstall(t *testing.T) {
 	assertSame(t, rendered(t, ""), rendered(t, `
 {affinity: null, podSecurityContext: null, securityContext: null, hostNetwork: null, ports: null, labels: null, annotations: null,
-podLabels: null, podAnnotations: null, webhookAnnotations: null, networkPolicy: {webhookPeers: null, apiServerPeers: null, metricsPeers: null}}`))
+podLabels: null, podAnnotations: null, webhookAnnotations: null, networkPolicy: {webhookPeers: null,
+	apiServerPeers: null, metricsPeers: null}}`))
 }

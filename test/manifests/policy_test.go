@@ -95,7 +95,8 @@ func TestThePoliciesMatchJustTheWritesThatOurAccountsMayOnlyDryRun(t *testing.T)
 		"config/ci, then the chart with more groups": appliedInTurn(ci, rendered(t, moreGroups+"createDryRunPolicy: false")),
 	} {
 		t.Run(name, func(t *testing.T) {
-			serverRules := slices.Concat(typed[rbacv1.ClusterRole](t, install, "ClusterRole/capiguard").Rules, typed[rbacv1.Role](t, install, "Role/capiguard").Rules)
+			serverRules := slices.Concat(typed[rbacv1.ClusterRole](t, install, "ClusterRole/capiguard").Rules,
+				typed[rbacv1.Role](t, install, "Role/capiguard").Rules)
 			ciRules := typed[rbacv1.ClusterRole](t, install, "ClusterRole/capiguard-check").Rules
 			policyRules := deniedRules(t, install)
 

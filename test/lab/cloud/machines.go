@@ -85,7 +85,9 @@ func (s *simulator) bootControlPlane(ctx context.Context, machine *clusterv1.Mac
 		}
 	}
 	// Without this, the control plane's controller tries to read the date through a port-forward.
-	config := &bootstrapv1.KubeadmConfig{ObjectMeta: metav1.ObjectMeta{Namespace: machine.Namespace, Name: machine.Spec.Bootstrap.ConfigRef.Name}}
+	config := &bootstrapv1.KubeadmConfig{
+		ObjectMeta: metav1.ObjectMeta{Namespace: machine.Namespace, Name: machine.Spec.Bootstrap.ConfigRef.Name},
+	}
 	return s.client.Patch(ctx, config, mergePatch(`{"metadata":{"annotations":{%q:%q}}}`,
 		clusterv1.MachineCertificatesExpiryDateAnnotation, machine.CreationTimestamp.AddDate(1, 0, 0).Format(time.RFC3339)))
 }

@@ -25,7 +25,8 @@ func (s *simulator) refuse(ctx context.Context, machine *clusterv1.Machine) (ref
 	if err := s.client.Get(ctx, client.ObjectKeyFromObject(infra), infra); err != nil {
 		return true, client.IgnoreNotFound(err)
 	}
-	words := fmt.Sprintf("failed to run instance: InvalidKeyPair.NotFound: The key pair '%s' does not exist", capi.String(infra, "spec", "sshKeyName"))
+	words := fmt.Sprintf("failed to run instance: InvalidKeyPair.NotFound: The key pair '%s' does not exist",
+		capi.String(infra, "spec", "sshKeyName"))
 	if how == "terminal" {
 		return true, s.client.Status().Patch(ctx, infra, mergePatch(`{"status":{"failureReason":"CreateError","failureMessage":%q}}`, words))
 	}

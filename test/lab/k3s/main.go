@@ -41,7 +41,8 @@ func run() error {
 	scheme := runtime.NewScheme()
 	config, err := ctrl.GetConfig()
 	if err := errors.Join(err, clientgoscheme.AddToScheme(scheme), clusterv1.AddToScheme(scheme), expv1.AddToScheme(scheme),
-		bootstrapv1beta1.AddToScheme(scheme), bootstrapv1.AddToScheme(scheme), controlplanev1beta1.AddToScheme(scheme), controlplanev1.AddToScheme(scheme)); err != nil {
+		bootstrapv1beta1.AddToScheme(scheme), bootstrapv1.AddToScheme(scheme), controlplanev1beta1.AddToScheme(scheme),
+		controlplanev1.AddToScheme(scheme)); err != nil {
 		return err
 	}
 	mgr, err := ctrl.NewManager(config, ctrl.Options{
