@@ -14,30 +14,23 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// changesBootstrap reports whether a revision of an owner changed its inline bootstrap configuration.
-func changesBootstrap(kind *kinds.Kind, e Entry) bool {
-	return slices.ContainsFunc(e.AlsoChanged, func(field string) bool { return kind.Has(kinds.Path(field).Names(), kinds.Secret) })
-}
-
-// compareBootstrap names the parts of an owner's inline bootstrap configuration that differ, and reports whether that replaces Machines.
-func compareBootstrap(kind *kinds.Kind, from, to state) (changed []string, rolls bool) {
-	switch {
+// compareBootstrap notes the parts of an owner's inline bootstrap configuration that differ.
+func (d *Difference) compareBootstrap(from, to state) {
+	switch kind := to.kind; {
 	case from.bootstrap == nil || to.bootstrap == nil || reflect.DeepEqual(from.bootstrap, to.bootstrap):
-		return nil, false
 	case kind.Cloner == kinds.ByKubeadm:
 		before, after := kubeadmConfigIn(kind, from.bootstrap), kubeadmConfigIn(kind, to.bootstrap)
-		if reflect.DeepEqual(before, after) {
-			return nil, false
+		if !reflect.DeepEqual(before, after) {
+			d.note(kind.InlineBootstrap, !reflect.DeepEqual(partThatRolls(before), partThatRolls(after)))
 		}
-		return []string{string(kind.InlineBootstrap)}, !reflect.DeepEqual(partThatRolls(before), partThatRolls(after))
-	}
-	before, after := bootstrapParts(kind, from.bootstrap), bootstrapParts(kind, to.bootstrap)
-	for _, field := range kind.Fields {
-		if !reflect.DeepEqual(before[field.Path], after[field.Path]) {
-			changed, rolls = append(changed, string(field.Path)), rolls || kind.Rolls(field.Path.Names(), to.normalized)
+	default:
+		before, after := bootstrapParts(kind, from.bootstrap), bootstrapParts(kind, to.bootstrap)
+		for _, field := range kind.Fields {
+			if !reflect.DeepEqual(before[field.Path], after[field.Path]) {
+				d.note(field.Path, kind.Rolls(field.Path.Names(), to.normalized))
+			}
 		}
 	}
-	return changed, rolls
 }
 
 // bootstrapParts takes a copy of an owner's configuration apart, by the fields that its kind describes.
@@ -64,14 +57,13 @@ func (h *History) BootstrapAt(revision int64) (json.RawMessage, error) {
 }
 
 func (h *History) bootstrapAt(revision int64) (map[string]any, error) {
-	kind, err := h.kind()
-	if err != nil || len(kind.With(kinds.Secret)) == 0 {
+	if kind, err := h.kind(); err != nil || len(kind.With(kinds.Secret)) == 0 {
 		return nil, err
 	}
 	if entry, _ := h.Entry(revision); entry.BootstrapLost {
 		return nil, fmt.Errorf("the bootstrap configuration of revision %d was not recorded: %w", revision, ErrLost)
 	}
-	s, err := h.stateAt(kind, revision)
+	s, err := h.stateAt(revision)
 	return s.bootstrap, err
 }
 
@@ -82,5 +74,5 @@ func (h *History) BootstrapChanges(from, to int64) ([]Change, error) {
 	if err := cmp.Or(errBefore, errAfter); err != nil {
 		return nil, err
 	}
-	return keyedChanges(nil, keyed.Encode(before), keyed.Encode(after)), nil
+	return keyedChanges(keyed.Encode(before), keyed.Encode(after), ""), nil
 }

@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -22,9 +23,9 @@ func kubeadmConfigIn(kind *kinds.Kind, owner map[string]any) map[string]any {
 }
 
 // onlyReordered reports whether two states differ in their bootstrap configuration by no more than the order of arguments.
-func onlyReordered(kind *kinds.Kind, a, b state) bool {
-	return kind.Cloner == kinds.ByKubeadm && a.bootstrap != nil && b.bootstrap != nil &&
-		reflect.DeepEqual(sortedArgs(kubeadmConfigIn(kind, a.bootstrap)), sortedArgs(kubeadmConfigIn(kind, b.bootstrap)))
+func onlyReordered(a, b state) bool {
+	return b.kind.Cloner == kinds.ByKubeadm && a.bootstrap != nil && b.bootstrap != nil &&
+		reflect.DeepEqual(sortedArgs(kubeadmConfigIn(b.kind, a.bootstrap)), sortedArgs(kubeadmConfigIn(b.kind, b.bootstrap)))
 }
 
 // partThatRolls cuts a kubeadmConfigSpec down to what Cluster API compares for a
@@ -37,8 +38,7 @@ func partThatRolls(spec map[string]any) map[string]any {
 		"joinConfiguration.discovery",
 		"joinConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds",
 	} {
-		parent, name := locate(spec, path)
-		delete(parent, name)
+		unstructured.RemoveNestedField(spec, path.Names()...)
 	}
 	for path, implied := range map[kinds.Path]any{
 		"format": "cloud-config",

@@ -85,6 +85,11 @@ func (o *object) isDerived() bool {
 	return inTopology && kinds.IsTemplate(o.Kind) || o.kind.IsPart(o.Metadata.OwnerReferences)
 }
 
+// tracksNothing is for a Cluster with no topology.
+func (o *object) tracksNothing() bool {
+	return !o.kind.IsOwner() && o.kind.Content.Path.In(o.state.normalized) == nil
+}
+
 // counter is the number in the revision annotation, or 1 if it holds none.
 func (o *object) counter() int64 {
 	// Half the range leaves a counter that was edited by hand room to go on.
@@ -102,13 +107,7 @@ func (o *object) patch(revision, history, bootstrap string) []byte {
 		Value any    `json:"value,omitempty"`
 	}
 	const annotations = "/metadata/annotations"
-	if o.annotation(RevisionAnnotation) == revision && o.annotation(Annotation) == history && o.annotation(BootstrapAnnotation) == bootstrap {
-		return nil
-	}
 	var operations []operation
-	if o.Metadata.Annotations == nil {
-		operations = append(operations, operation{"add", annotations, struct{}{}})
-	}
 	set := func(key, value string) {
 		switch path := annotations + "/" + strings.ReplaceAll(key, "/", "~1"); value {
 		case o.annotation(key):
@@ -121,5 +120,11 @@ func (o *object) patch(revision, history, bootstrap string) []byte {
 	set(RevisionAnnotation, revision)
 	set(Annotation, history)
 	set(BootstrapAnnotation, bootstrap)
+	if operations == nil {
+		return nil
+	}
+	if o.Metadata.Annotations == nil {
+		operations = append([]operation{{"add", annotations, struct{}{}}}, operations...)
+	}
 	return encode(operations)
 }

@@ -41,7 +41,8 @@ func (o *object) history() (*History, error) {
 		err = cmp.Or(utiljson.Unmarshal([]byte(text), &stored), err)
 	}
 	h := &stored.History
-	if h.Kind = cmp.Or(h.Kind, kindInFormat1[h.groupVersionKind().Group]); !isObject(h.Current) {
+	h.Kind = cmp.Or(h.Kind, kindInFormat1[h.groupVersionKind().Group])
+	if !isObject(h.Current) {
 		h.Current = nil
 	}
 	switch {

@@ -54,7 +54,7 @@ func (h *History) follow(o *object, unchanged bool) {
 // newest is the state of the newest revision. It is zero if only a digest of that was kept.
 func (h *History) newest(kind *kinds.Kind) (s state, err error) {
 	if h.Current != nil {
-		s, err = h.stateAt(kind, h.Revisions[0].Revision)
+		s, err = h.Revisions[0].state(kind, h.Current)
 	}
 	s.rolloutAfter = h.RolloutAfter
 	return s, err
@@ -74,8 +74,10 @@ func (h *History) since(o *object) (d Difference, newest state, _ error) {
 	}
 	newest, errNewest := h.newest(o.kind)
 	present, errPresent := h.sealedState(o)
-	if d = compare(o.kind, newest, present); newest.bootstrap == nil && h.missed.Effect != "" {
-		if d.AlsoChanged = slices.Concat(h.missed.AlsoChanged, d.AlsoChanged); d.Effect != Rollout {
+	d = compare(newest, present)
+	if newest.bootstrap == nil && h.missed.Effect != "" {
+		d.AlsoChanged = slices.Concat(h.missed.AlsoChanged, d.AlsoChanged)
+		if d.Effect != Rollout {
 			d.Effect = h.missed.Effect
 		}
 	}
@@ -105,23 +107,15 @@ func (h *History) add(entry Entry, d Difference, from state, to *object) error {
 	if !to.kind.IsOwner() {
 		before = h.withSeals(from.undoTarget(to.state))
 	}
-	entry.Revision, entry.Effect, entry.AlsoChanged, entry.PriorLost = h.Revisions[0].Revision+1, d.Effect, d.AlsoChanged, before == nil
-	err := entry.setPrior(h.withSeals(to.state.tracked), before)
-	h.push(entry, to.state)
-	return err
-}
-
-// setPrior notes the way from the fields of this revision to those of the one before, if those are known.
-func (e *Entry) setPrior(own, before json.RawMessage) (err error) {
-	if e.Prior = nil; before == nil {
-		return nil
-	}
-	if e.Prior, err = jsonpatch.CreateMergePatch(own, before); err != nil {
+	entry.Revision, entry.Effect, entry.AlsoChanged = h.Revisions[0].Revision+1, d.Effect, d.AlsoChanged
+	if before == nil {
+		entry.PriorLost = true
+	} else if prior, err := jsonpatch.CreateMergePatch(h.withSeals(to.state.tracked), before); err != nil {
 		return fmt.Errorf("computing the prior values: %w", err)
+	} else if string(prior) != "{}" {
+		entry.Prior = prior
 	}
-	if string(e.Prior) == "{}" {
-		e.Prior = nil
-	}
+	h.push(entry, to.state)
 	return nil
 }
 
@@ -144,15 +138,11 @@ func (h *History) Entry(revision int64) (Entry, bool) {
 // At rebuilds the tracked fields of a revision that is kept, and no others. A value that
 // may be a secret is a stand-in, for which [History.Reveal] may find the value.
 func (h *History) At(revision int64) (json.RawMessage, error) {
-	kind, err := h.kind()
+	s, err := h.stateAt(revision)
 	if err != nil {
 		return nil, err
 	}
-	s, err := h.stateAt(kind, revision)
-	if err != nil {
-		return nil, err
-	}
-	return plain(s.tracked)
+	return s.plain()
 }
 
 // Fields are all that a history keeps of an object as it is, with a stand-in for each secret.
@@ -161,25 +151,34 @@ func Fields(object []byte) (json.RawMessage, error) {
 	if err != nil {
 		return nil, err
 	}
-	return plain(o.state.tracked)
+	return o.state.plain()
 }
 
-func (h *History) stateAt(kind *kinds.Kind, revision int64) (_ state, err error) {
+func (h *History) stateAt(revision int64) (state, error) {
+	kind, err := h.kind()
 	fields := h.Current
 	for _, entry := range h.Revisions {
-		if entry.Revision == revision && entry.BootstrapLost {
-			return stateWithoutBootstrap(kind, fields)
-		} else if entry.Revision == revision {
-			return stateOfRecord(kind, fields)
-		}
-		if entry.PriorLost {
-			return state{}, fmt.Errorf("revision %d is listed, but %w: those that revision %d replaced were not kept", revision, ErrLost, entry.Revision)
-		}
-		if fields, err = entry.undo(fields); err != nil {
+		switch {
+		case err != nil:
 			return state{}, err
+		case entry.Revision == revision:
+			return entry.state(kind, fields)
+		case entry.PriorLost:
+			const format = "revision %d is listed, but %w: those that revision %d replaced were not kept"
+			return state{}, fmt.Errorf(format, revision, ErrLost, entry.Revision)
 		}
+		fields, err = entry.undo(fields)
 	}
-	return state{}, fmt.Errorf("revision %d is not kept", revision)
+	return state{}, cmp.Or(err, fmt.Errorf("revision %d is not kept", revision))
+}
+
+// state reads the fields of this revision. If its bootstrap configuration is lost, they hold that of a later one.
+func (e Entry) state(kind *kinds.Kind, fields json.RawMessage) (state, error) {
+	s, err := stateOfRecord(kind, fields)
+	if e.BootstrapLost {
+		s.bootstrap = nil
+	}
+	return s, err
 }
 
 // undo leads from the fields of this revision to those of the one before.
@@ -202,21 +201,14 @@ func (h *History) Changes() (map[int64][]Change, error) {
 	}
 	changes, fields := map[int64][]Change{}, h.Current
 	after, err := stateOfRecord(kind, fields)
-	if err != nil {
-		return nil, err
-	}
 	for _, entry := range h.Revisions {
-		if entry.PriorLost {
+		if err != nil || entry.PriorLost {
 			break
 		}
-		if fields, err = entry.undo(fields); err != nil {
-			return nil, err
-		}
-		before, err := stateOfRecord(kind, fields)
-		if err != nil {
-			return nil, err
-		}
-		changes[entry.Revision], after = compare(kind, before, after).Changes, before
+		earlier, errUndo := entry.undo(fields)
+		before, errBefore := stateOfRecord(kind, earlier)
+		changes[entry.Revision] = compare(before, after).Changes
+		fields, after, err = earlier, before, cmp.Or(errUndo, errBefore)
 	}
-	return changes, nil
+	return changes, err
 }

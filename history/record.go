@@ -52,8 +52,7 @@ type Result struct {
 // Record works out the annotations that a write should carry.
 func Record(w Write) (Result, error) {
 	object, err := decodeObject(w.Object)
-	// A Cluster with no topology has nothing to track.
-	if err != nil || object.leaving() || object.isDerived() || !object.kind.IsOwner() && object.kind.Content.Path.In(object.state.normalized) == nil {
+	if err != nil || object.leaving() || object.isDerived() || object.tracksNothing() {
 		return Result{}, err
 	}
 	r := recording{Write: w, object: object, stored: object}
@@ -72,7 +71,7 @@ func Record(w Write) (Result, error) {
 
 	switch h, errHistory := r.stored.history(); {
 	case errors.Is(errHistory, ErrNewerFormat):
-		if !w.DryRun && compare(object.kind, r.stored.state, object.state).Effect != "" {
+		if !w.DryRun && compare(r.stored.state, object.state).Effect != "" {
 			r.warn("this change is not recorded, because %v", errHistory)
 		}
 	case w.DryRun && errHistory == nil && !h.migrated:
@@ -232,7 +231,7 @@ func (r *recording) update(before *History, errHistory error) error {
 // withThisWrite returns a copy of a history with a revision for what was missed, and one for the change that this write makes.
 func (r *recording) withThisWrite(before *History) (after *History, change Difference, _ error) {
 	after, from := new(*before), r.stored.state
-	change = compare(r.object.kind, from, r.object.state)
+	change = compare(from, r.object.state)
 	missed := r.stored
 	// Conversion has sorted the old object's arguments. The stored ones are as on record, and it is this write that reorders them.
 	if r.Converted {
@@ -242,9 +241,9 @@ func (r *recording) withThisWrite(before *History) (after *History, change Diffe
 		if err := errors.Join(errRecorded, errStored, errWritten); err != nil {
 			return nil, change, err
 		}
-		if onlyReordered(r.object.kind, recorded, stored) {
+		if onlyReordered(recorded, stored) {
 			stored.bootstrap = recorded.bootstrap
-			change, missed = compare(r.object.kind, stored, written), r.stored.withBootstrap(recorded.bootstrap)
+			change, missed = compare(stored, written), r.stored.withBootstrap(recorded.bootstrap)
 		}
 	}
 	cause := r.object.annotation(CauseAnnotation)

@@ -240,21 +240,16 @@ func (m *migration) foldIn(configurations []json.RawMessage) error {
 
 // missedChange says how an owner's bootstrap configuration differs from that of the newest revision, by their digests.
 func (old releasedHistory) missedChange(kind *kinds.Kind, owner map[string]any) (d Difference) {
-	note := func(path kinds.Path, rolls bool) {
-		if d.AlsoChanged, d.Effect = append(d.AlsoChanged, string(path)), cmp.Or(d.Effect, InPlace); rolls {
-			d.Effect = Rollout
-		}
-	}
 	if kind.Cloner == kinds.ByKubeadm {
 		if config := kubeadmConfigIn(kind, owner); digest(sortedArgs(config)) != old.Marks.Kubeadm {
-			note(kind.InlineBootstrap, digest(partThatRolls(config)) != old.Marks.KubeadmRollout)
+			d.note(kind.InlineBootstrap, digest(partThatRolls(config)) != old.Marks.KubeadmRollout)
 		}
 		return d
 	}
 	parts := bootstrapParts(kind, owner)
 	for _, field := range kind.Fields {
 		if part, was := parts[field.Path], old.Digests[field.Path]; part == nil && was != "" || part != nil && digest(part) != was {
-			note(field.Path, kind.Rolls(field.Path.Names(), owner))
+			d.note(field.Path, kind.Rolls(field.Path.Names(), owner))
 		}
 	}
 	return d
@@ -268,12 +263,14 @@ func (h *History) releasedConfigurations(o *object) []json.RawMessage {
 	all := make([]json.RawMessage, len(h.Revisions)+1)
 	var log bootstrapLog
 	isNewest := func(e Entry) bool { return e.Revision == log.Revision && e.Time.Equal(log.Time) }
-	if utiljson.Unmarshal([]byte(o.annotation(BootstrapAnnotation)), &log) != nil || log.Version != 1 || !slices.ContainsFunc(h.Revisions, isNewest) {
+	err := utiljson.Unmarshal([]byte(o.annotation(BootstrapAnnotation)), &log)
+	if err != nil || log.Version != 1 || !slices.ContainsFunc(h.Revisions, isNewest) {
 		log = bootstrapLog{}
 	}
 	if h.missed.Effect == "" {
 		all[0] = encode(keyed.Encode(o.state.bootstrap))
 	}
+	isBootstrap := func(field string) bool { return o.kind.Has(kinds.Path(field).Names(), kinds.Secret) }
 	// before holds what a step leads to, by the oldest revision that the step covers.
 	before := map[int64]json.RawMessage{}
 	for i, entry := range h.Revisions {
@@ -285,7 +282,8 @@ func (h *History) releasedConfigurations(o *object) []json.RawMessage {
 				before[cmp.Or(step.First, step.Revision)], _ = Entry{Prior: step.Prior}.undo(all[i]) // A damaged step loses what is older.
 			}
 		}
-		if all[i+1] = all[i]; changesBootstrap(o.kind, entry) {
+		all[i+1] = all[i]
+		if slices.ContainsFunc(entry.AlsoChanged, isBootstrap) {
 			all[i+1] = before[entry.Revision]
 		}
 	}

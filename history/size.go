@@ -43,7 +43,8 @@ func (o *object) otherAnnotationsSize() (size int) {
 // Conversion to v1beta1 puts a copy of spec and status into an annotation that
 // we are never shown.
 func (r *recording) budget() int {
-	free, copied := annotationsLimit-r.object.otherAnnotationsSize(), len(r.object.Spec)+max(len(r.object.Status), len(r.stored.Status))
+	free := annotationsLimit - r.object.otherAnnotationsSize()
+	copied := len(r.object.Spec) + max(len(r.object.Status), len(r.stored.Status))
 	switch {
 	case r.object.kind.IsOwner():
 		return max(0, free-copied-margin)
@@ -69,7 +70,8 @@ type layout struct {
 const layoutEnd = "]}"
 
 func layOut(h History) layout {
-	if h.Revisions = []Entry{}; h.Digest != "" {
+	h.Revisions = []Entry{}
+	if h.Digest != "" {
 		h.Current = nil
 	}
 	l := layout{head: strings.TrimSuffix(string(encode(h)), layoutEnd), revisions: h.rawRevisions, limit: usualSize, largest: maxSize}
@@ -127,8 +129,9 @@ func (r *recording) revisionsThatFit(h *History) int {
 
 // keep leaves the stored history byte for byte, unless it arrives too long or the object has grown into its room.
 func (r *recording) keep(h *History) {
+	r.bootstrapLog = ""
 	// A migration can leave a history above its limit, until the next revision.
-	if r.bootstrapLog = ""; len(r.text) > r.budget() || r.OldObject == nil && len(r.text) > layOut(*h).limit {
+	if len(r.text) > r.budget() || r.OldObject == nil && len(r.text) > layOut(*h).limit {
 		r.store(h)
 	}
 }
@@ -154,7 +157,8 @@ func (r *recording) store(h *History) {
 func (r *recording) shortage(h *History) string {
 	l := layOut(*h)
 	if r.budget() >= min(l.limit, l.size(len(l.revisions))) || l.size(undoable) > l.largest {
-		cause := fmt.Sprintf("the tracked fields and their earlier values outgrow the %d KiB of a history; keep large values out of %s", l.limit>>10, cmp.Or(r.object.kind.MachineTemplate, r.object.kind.Content.Path))
+		cause := fmt.Sprintf("the tracked fields and their earlier values outgrow the %d KiB of a history; keep large values out of %s",
+			l.limit>>10, cmp.Or(r.object.kind.MachineTemplate, r.object.kind.Content.Path))
 		if r.Keep > DefaultKeep {
 			cause += ", or lower the server's --keep-revisions"
 		}

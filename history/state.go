@@ -15,6 +15,7 @@ import (
 
 // state is everything about an object that makes a revision. It holds a stand-in for each secret.
 type state struct {
+	kind *kinds.Kind
 	// tracked are the tracked fields in the stored form, which has keyed lists.
 	tracked json.RawMessage
 	// normalized are the same fields, less the values that mean "not set", and less bootstrap.
@@ -23,8 +24,7 @@ type state struct {
 	// bootstrap is an owner's inline bootstrap configuration, at its place in the object. It is nil if that is not known.
 	bootstrap    map[string]any
 	rolloutAfter string
-	// replicas are those of each pool of a Cluster, by its list and its name.
-	replicas map[listItem]any
+	replicas     map[pool]any
 }
 
 // trackedIn is an object with just the tracked fields of another, and its kind.
@@ -58,15 +58,10 @@ func stateOfRecord(kind *kinds.Kind, fields json.RawMessage) (state, error) {
 	return stateOfFields(kind, trackedIn(kind, object)), err
 }
 
-// stateWithoutBootstrap is stateOfRecord for a revision whose bootstrap configuration was not recorded.
-func stateWithoutBootstrap(kind *kinds.Kind, fields json.RawMessage) (state, error) {
-	object, err := decodeRecord(fields)
+func removeBootstrap(kind *kinds.Kind, owner map[string]any) {
 	for _, path := range kind.With(kinds.Secret) {
-		unstructured.RemoveNestedField(object, path.Names()...)
+		unstructured.RemoveNestedField(owner, path.Names()...)
 	}
-	s := stateOfFields(kind, trackedIn(kind, object))
-	s.bootstrap = nil
-	return s, err
 }
 
 // decodeRecord turns stored fields back into the shape that their object has.
@@ -86,10 +81,8 @@ func stateOfFields(kind *kinds.Kind, fields map[string]any) state {
 	if !kind.IsOwner() {
 		return stateOfContent(kind, stored)
 	}
-	s := state{tracked: encode(stored), normalized: fields, bootstrap: only(fields, kind.With(kinds.Secret)...)}
-	for _, path := range kind.With(kinds.Secret) {
-		unstructured.RemoveNestedField(fields, path.Names()...)
-	}
+	s := state{kind: kind, tracked: encode(stored), normalized: fields, bootstrap: only(fields, kind.With(kinds.Secret)...)}
+	removeBootstrap(kind, fields)
 	for _, path := range kind.With(kinds.ZeroIsUnset) {
 		if parent, name := locate(fields, path); parent[name] == int64(0) {
 			delete(parent, name)
@@ -108,11 +101,11 @@ func stateOfFields(kind *kinds.Kind, fields map[string]any) state {
 func only(object map[string]any, paths ...kinds.Path) map[string]any {
 	fields := map[string]any{"spec": map[string]any{}}
 	for _, path := range paths {
-		value, parent := path.In(object), fields
+		value := path.In(object)
 		if value == nil {
 			continue
 		}
-		names := path.Names()
+		parent, names := fields, path.Names()
 		for _, name := range names[:len(names)-1] {
 			if parent[name] == nil {
 				parent[name] = map[string]any{}
@@ -140,6 +133,15 @@ func encode(value any) json.RawMessage {
 	}
 	text, _ := json.Marshal(value)
 	return text
+}
+
+// plain is the tracked fields in the shape that their object has.
+func (s state) plain() (json.RawMessage, error) {
+	object, err := decodeRecord(s.tracked)
+	if s.bootstrap == nil {
+		removeBootstrap(s.kind, object)
+	}
+	return encode(object), err
 }
 
 // digest is fast, so one that is stored must cover no secret.

@@ -1,11 +1,10 @@
-// Package fields finds the fields in which two decoded objects differ.
 package fields
 
 import (
 	"cmp"
 	"fmt"
-	"reflect"
 	"regexp"
+	"slices"
 	"strings"
 
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -25,10 +24,14 @@ type Node struct {
 func At(object map[string]any, path kinds.Path) Node {
 	n := Node{object, secrets.Top(object)}
 	for _, name := range path.Names() {
-		members, _ := n.Value.(map[string]any)
-		n = Node{members[name], n.at.Member(members, name)}
+		n = n.member(name)
 	}
 	return n
+}
+
+func (n Node) member(name string) Node {
+	members, _ := n.Value.(map[string]any)
+	return Node{members[name], n.at.Member(members, name)}
 }
 
 // Class says who may see the value. An object or a list may hold anything.
@@ -52,72 +55,77 @@ type Change struct {
 	Reordered bool
 }
 
-// Diff lists the leaves in which two values at a path differ, in order of field.
+// Diff is [Leaves] for a reader: it goes into lists too, and is in order of field.
 func Diff(path string, from, to Node) []Change {
-	return diff(Change{Field: path, Indexed: path, From: from, To: to})
+	return Change{Field: path, Indexed: path, From: from, To: to}.diff()
 }
 
-func diff(c Change) (changes []Change) {
-	if reflect.DeepEqual(c.From.Value, c.To.Value) {
-		return nil
+var plainName = regexp.MustCompile(`^\w+$`)
+
+func (c Change) diff() (changes []Change) {
+	var leaves []Change
+	for _, pair := range Leaves(c.From.Value, c.To.Value, nil) {
+		leaf := c
+		for _, name := range pair.Path {
+			step := "[" + name + "]"
+			if plainName.MatchString(name) && !strings.HasSuffix(leaf.Field, ".labels") && !strings.HasSuffix(leaf.Field, ".annotations") {
+				step = "." + name
+			}
+			leaf = Change{Field: leaf.Field + step, Indexed: leaf.Indexed + "." + name, From: leaf.From.member(name), To: leaf.To.member(name)}
+		}
+		leaves = append(leaves, leaf)
 	}
-	before, isBranchBefore := c.From.children(c)
-	after, isBranchAfter := c.To.children(c)
-	if !isBranchBefore || !isBranchAfter {
+	slices.SortFunc(leaves, func(a, b Change) int { return cmp.Compare(a.Field, b.Field) })
+	for _, leaf := range leaves {
+		changes = append(changes, leaf.diffItems()...)
+	}
+	return changes
+}
+
+// diffItems pairs the items of two lists. It takes an empty list or object for one that is not set.
+func (c Change) diffItems() (changes []Change) {
+	before, wasList := c.From.items()
+	after, isList := c.To.items()
+	if !wasList || !isList {
 		return []Change{c}
 	}
-	comesOrGoes := (c.From.Value == nil || c.To.Value == nil) && len(before)+len(after) > 1
-	for _, field := range sets.List(sets.KeySet(before).Union(sets.KeySet(after))) {
-		if comesOrGoes && strings.HasSuffix(field, "].name") {
-			continue // The path has it already.
+	for _, step := range sets.List(sets.KeySet(before).Union(sets.KeySet(after))) {
+		from, to, field := before[step], after[step], c.Field+step
+		below := Change{Field: field, Indexed: c.Indexed + cmp.Or(to.index, from.index), From: from.Node, To: to.Node}.diff()
+		// The path already has the name of an item that comes or goes.
+		if len(below) > 1 && (from.Value == nil || to.Value == nil) {
+			below = slices.DeleteFunc(below, func(leaf Change) bool { return leaf.Field == field+".name" })
 		}
-		from, to := before[field], after[field]
-		changes = append(changes, diff(Change{Field: field, Indexed: cmp.Or(to.indexed, from.indexed), From: from.Node, To: to.Node})...)
+		changes = append(changes, below...)
 	}
-	_, wasList := c.From.Value.([]any)
-	if _, isList := c.To.Value.([]any); changes == nil && wasList && isList {
+	if changes == nil && len(before) > 0 && len(after) > 0 {
 		c.Reordered = true
 		return []Change{c}
 	}
 	return changes
 }
 
-type child struct {
+type item struct {
 	Node
-	indexed string
+	index string
 }
 
-var plainName = regexp.MustCompile(`^\w+$`)
-
-// children returns what is directly below an object or a list, by field. Nil has nothing below it.
-func (n Node) children(parent Change) (children map[string]child, isBranch bool) {
-	children, path := map[string]child{}, parent.Field
-	switch value := n.Value.(type) {
-	case nil:
-	case map[string]any:
-		for name, member := range value {
-			step := "[" + name + "]"
-			if plainName.MatchString(name) && !strings.HasSuffix(path, ".labels") && !strings.HasSuffix(path, ".annotations") {
-				step = "." + name
-			}
-			children[path+step] = child{Node{member, n.at.Member(value, name)}, parent.Indexed + "." + name}
+// items has those of a list by their step in a field: by name, unless that is missing, taken or may be a secret.
+func (n Node) items() (items map[string]item, isList bool) {
+	list, isList := n.Value.([]any)
+	items = map[string]item{}
+	for i, value := range list {
+		node := Node{value, n.at.Item(list, i)}
+		name, _ := node.member("name").Value.(string)
+		if node.member("name").Class() != secrets.Open {
+			name = ""
 		}
-	case []any:
-		for i, item := range value {
-			at := n.at.Item(value, i)
-			members, _ := item.(map[string]any)
-			name, _ := members["name"].(string)
-			if at.Member(members, "name").Judge(name) != secrets.Open {
-				name = ""
-			}
-			field := path + "[" + name + "]"
-			if _, taken := children[field]; taken || name == "" {
-				field = fmt.Sprintf("%s[%s%d]", path, strings.TrimPrefix(name+" ", " "), i)
-			}
-			children[field] = child{Node{item, at}, fmt.Sprintf("%s[%d]", parent.Indexed, i)}
+		step := "[" + name + "]"
+		if _, taken := items[step]; taken || name == "" {
+			step = "[" + strings.TrimPrefix(fmt.Sprint(name, " ", i), " ") + "]"
 		}
-	default:
-		return nil, false
+		items[step] = item{node, fmt.Sprintf("[%d]", i)}
 	}
-	return children, true
+	members, isObject := n.Value.(map[string]any)
+	return items, isList || n.Value == nil || isObject && len(members) == 0
 }

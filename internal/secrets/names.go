@@ -42,12 +42,14 @@ var (
 		`(^|-)(seconds|ttl|timeout|duration|expiration|period)$|(public|authorized|topology|label)-keys?$`,
 		`(^|-)(version|rotation)$|^http-tokens$`)
 
-	publicZone      = anyOf(`^(labels|match-labels|match-expressions|taints)$`)
-	environmentZone = anyOf(`(^|-)(envs?|env-vars|environment(-variables)?)$`)
-	userNamedZone   = anyOf(
-		`(^|-)(annotations|variables|overrides|tags|settings|parameters|properties|values|headers|attributes|extensions)$`,
-		`-metadata$|^custom-|^extra-(config|specs)$`)
-	bootstrapZone = anyOf(`(^|-)(args?|arguments|flags|options|config|configuration|config-spec|cloud-init|ignition)$`)
+	zoneNames = map[zone]*regexp.Regexp{
+		public:      anyOf(`^(labels|match-labels|match-expressions|taints)$`),
+		environment: anyOf(`(^|-)(envs?|env-vars|environment(-variables)?)$`),
+		userNamed: anyOf(
+			`(^|-)(annotations|variables|overrides|tags|settings|parameters|properties|values|headers|attributes|extensions)$`,
+			`-metadata$|^custom-|^extra-(config|specs)$`),
+		bootstrap: anyOf(`(^|-)(args?|arguments|flags|options|config|configuration|config-spec|cloud-init|ignition)$`),
+	}
 	aboutMachines = anyOf(`^(api-version|kind|metadata|status|machine-|infrastructure-template|rollout|remediation|update-strategy)`)
 
 	referenceName = anyOf(`(^|-)(secret|ref|config-map)$`)
@@ -88,9 +90,9 @@ func traitsOf(name string) traits {
 		mayLookRandom: randomName.MatchString(words), address: addressName.MatchString(words),
 		choice: choiceName.MatchString(words), setting: settingName.MatchString(words), resource: resourceName.MatchString(words),
 	}
-	for opened, pattern := range []*regexp.Regexp{bootstrap: bootstrapZone, userNamed: userNamedZone, environment: environmentZone, public: publicZone} {
-		if pattern != nil && pattern.MatchString(words) {
-			t.zone = zone(opened)
+	for opened, pattern := range zoneNames {
+		if pattern.MatchString(words) {
+			t.zone = max(t.zone, opened)
 		}
 	}
 	if len(name) <= maxName {
@@ -101,5 +103,6 @@ func traitsOf(name string) traits {
 
 // describes reports whether a value is the harmless thing that its name promises.
 func (t traits) describes(value string, in zone) bool {
-	return t.resource && isResource(value) || (t.choice || t.setting && in == bootstrap) && isChoices(value)
+	return t.resource && resourceID.MatchString(value) && !urlPath.MatchString(value) ||
+		(t.choice || t.setting && in == bootstrap) && isChoices(value)
 }

@@ -198,14 +198,14 @@ func (p Place) judgeText(value string) Class {
 		return Secret
 	case isHarmless(value):
 		return Open
-	case p.zone == environment && (!traits.address || !isAddresses(value)):
+	case p.zone == environment && (!traits.address || !addresses.MatchString(value) || urlPath.MatchString(value)):
 		return Secret
 	}
 	// Some providers take an argument and its value as one text.
-	if name, rest, isArgument := cutArgument(value); isArgument && p.item {
-		next := p.named(name)
+	if match := argument.FindStringSubmatch(value); match != nil && p.item {
+		next := p.named(match[1])
 		next.item = true
-		return next.judgeText(rest)
+		return next.judgeText(match[2])
 	}
 	return FreeForm
 }

@@ -129,7 +129,10 @@ func (r *Redactor) Shows(value string, class Class) bool {
 		return false
 	}
 	for secret, class := range r.hidden {
-		if class == Secret && !r.names[secret] && (secret == value && !isHarmless(value) || len(secret) >= shortest && strings.Contains(value, secret)) {
+		if class != Secret || r.names[secret] {
+			continue
+		}
+		if secret == value && !isHarmless(value) || len(secret) >= shortest && strings.Contains(value, secret) {
 			return false
 		}
 	}

@@ -14,7 +14,8 @@ var (
 		`(?s:-----BEGIN [A-Z ]*PRIVATE KEY.*)|\$(1|2[aby]|5|6|y|argon2\w*)\$[\w./$=,+]{8,}`,
 		`\b(Bearer|Basic) [\w.+/=-]{16,}`)
 	// tokenPrefixes begin JSON or PEM in base64, K3s's tokens, and those of well-known services.
-	tokenPrefixes  = strings.Fields("eyJ LS0tLS1CRUdJTi K10 AGE-SECRET-KEY- AIza AKIA ASIA ghp_ ghs_ github_pat_ glpat- hvs. tskey- xoxb- xoxp-")
+	tokenPrefixes = strings.Fields(
+		"eyJ LS0tLS1CRUdJTi K10 AGE-SECRET-KEY- AIza AKIA ASIA ghp_ ghs_ github_pat_ glpat- hvs. tskey- xoxb- xoxp-")
 	prefixedToken  = regexp.MustCompile(`\b(` + strings.ReplaceAll(strings.Join(tokenPrefixes, "|"), ".", `\.`) + `)[\w.:+/=-]{16,}`)
 	bootstrapToken = regexp.MustCompile(`^[a-z0-9]{6}\.[a-z0-9]{16}$`)
 	// login is a credential only as a whole value, since a message could hold the like.
@@ -33,6 +34,7 @@ var (
 		`^((unix|npipe)://)?/[a-z\d_./-]*$|^\d{4}-\d\d-\d\dT[\d:]+Z$|^--[a-z][a-z\d-]*$|^$`, // paths, times, and flags with no value
 		`^(kube:)?[A-Z][A-Za-z\d]*=(true|false)$`)                                           // gates
 	systemPath = regexp.MustCompile(`^/(etc|opt|run|usr|var)/[\w./-]+$`)
+	// urlPath can be a credential, as that of a chat's webhook is.
 	urlPath    = regexp.MustCompile(`://[^/,]+/[^,]`)
 	resourceID = regexp.MustCompile(`^[\w./:@,-]+$`)
 	choices    = regexp.MustCompile(`^[\w./:=<%*,"-]+$`)
@@ -80,15 +82,19 @@ func credentialsIn(text string) (found []string) {
 
 func endsRun(r rune) bool { return r > unicode.MaxASCII || !unicode.IsLetter(r) && !unicode.IsDigit(r) }
 
-// classChanges counts how often a run goes between capitals, small letters and digits, other than after a word's first letter.
-func classChanges(run string) (changes int) {
-	for i := 1; i < len(run); i++ {
-		before, after := rune(run[i-1]), rune(run[i])
-		if unicode.IsDigit(before) != unicode.IsDigit(after) || unicode.IsLower(before) && unicode.IsUpper(after) {
+// countClasses counts a run's digits, and its changes between capitals, small letters and digits, other than after a word's first letter.
+func countClasses(run string) (changes, digits int) {
+	var before rune
+	for i, r := range run {
+		if i > 0 && (unicode.IsDigit(before) != unicode.IsDigit(r) || unicode.IsLower(before) && unicode.IsUpper(r)) {
 			changes++
 		}
+		if unicode.IsDigit(r) {
+			digits++
+		}
+		before = r
 	}
-	return changes
+	return changes, digits
 }
 
 // looksRandom recognises generated text. Hexadecimal and base64 change their class of
@@ -99,19 +105,12 @@ func looksRandom(text string) bool {
 		return false
 	}
 	for run := range strings.FieldsFuncSeq(cloudID.ReplaceAllString(text, " "), endsRun) {
-		changes, digits := classChanges(run), len(run)-len(strings.Map(dropDigit, run))
+		changes, digits := countClasses(run)
 		if len(run) >= shortest && changes >= fewestChanges && (4*changes >= len(run) || 4*digits >= len(run)) {
 			return true
 		}
 	}
 	return uuid.MatchString(text)
-}
-
-func dropDigit(r rune) rune {
-	if unicode.IsDigit(r) {
-		return -1
-	}
-	return r
 }
 
 // isHarmless recognises numbers, durations, versions, paths and gates, and lists of those.
@@ -127,24 +126,8 @@ func isHarmless(value string) bool {
 // isSystemPath is for an argument such as cloud-config, whose name suggests a secret and whose value names a file.
 func isSystemPath(value string) bool { return systemPath.MatchString(value) && !looksRandom(value) }
 
-// The path of a URL can be a credential, as that of a chat's webhook is.
-func isResource(value string) bool {
-	return resourceID.MatchString(value) && !urlPath.MatchString(value)
-}
-func isAddresses(value string) bool {
-	return addresses.MatchString(value) && !urlPath.MatchString(value)
-}
-
 func isChoices(value string) bool {
 	return choices.MatchString(filledInLater.ReplaceAllString(value, "0")) && !looksRandom(value)
-}
-
-// cutArgument takes --name=value apart.
-func cutArgument(text string) (name, value string, isArgument bool) {
-	if match := argument.FindStringSubmatch(text); match != nil {
-		return match[1], match[2], true
-	}
-	return "", "", false
 }
 
 // namesSecret judges a patch's template by the names in the text that it writes.
