@@ -5,6 +5,7 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -38,7 +39,7 @@ func canLeadTo(cause, effect *Revision) bool {
 // reaches reports whether one change to a topology can have led to a revision of an owner.
 func reaches(change history.Change, effect *Revision) bool {
 	kind := effect.Object.Kind()
-	entry := kinds.Path("spec.topology").Child(kind.Topology.Entry).Names()
+	entry := graph.Topology.Child(kind.Topology.Entry).Names()
 	if label := kind.Topology.NameLabel; label != "" {
 		entry = append(entry, "["+effect.Object.GetLabels()[label]+"]")
 	}
@@ -53,23 +54,27 @@ func reaches(change history.Change, effect *Revision) bool {
 		}
 		for inOwner, inEntry := range kind.Topology.Fields {
 			if inEntry.Covers(below) {
-				return slices.ContainsFunc(effect.Changes, func(c history.Change) bool { return inOwner.Covers(c.Path) })
+				return effect.changes(inOwner)
 			}
 		}
 		return effect.Effect != history.Initial
 	}
 	switch {
-	case kinds.Path("spec.topology.version").Covers(change.Path):
-		return slices.ContainsFunc(effect.Changes, func(c history.Change) bool { return kind.KubernetesVersion.Covers(c.Path) })
-	case kinds.Path("spec.topology.variables").Covers(change.Path):
+	case graph.TopologyVersion.Covers(change.Path):
+		return effect.changes(kind.KubernetesVersion)
+	case graph.Topology.Child("variables").Covers(change.Path):
 		return patches
 	default:
-		return kinds.Path("spec.topology.classRef").Covers(change.Path) && effect.Effect != history.Initial
+		return graph.Topology.Child("classRef").Covers(change.Path) && effect.Effect != history.Initial
 	}
 }
 
+func (r *Revision) changes(field kinds.Path) bool {
+	return slices.ContainsFunc(r.Changes, func(c history.Change) bool { return field.Covers(c.Path) })
+}
+
 func (r *Revision) onlyUpgrades() bool {
-	return len(r.Changes) == 1 && r.Object.Kind().KubernetesVersion.Covers(r.Changes[0].Path)
+	return len(r.Changes) == 1 && r.changes(r.Object.Kind().KubernetesVersion)
 }
 
 func (r *Revision) changesMetadata() bool {

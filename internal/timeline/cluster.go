@@ -1,7 +1,6 @@
 package timeline
 
 import (
-	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -9,7 +8,6 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -17,7 +15,6 @@ import (
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 // Cluster is the objects of a cluster that have a history.
@@ -34,17 +31,16 @@ type Cluster struct {
 	Unread []string
 }
 
-// HasTopology reports whether the Cluster uses a class.
-func (c *Cluster) HasTopology() bool { return c.Itself.Kind().Content.Path.In(c.Itself.Object) != nil }
-
-// Objects are all of them, in the order in which to restore them.
-func (c *Cluster) Objects() []*Object {
-	objects := slices.Concat(c.Templates, c.Classes)
-	if c.HasTopology() {
-		objects = append(objects, c.Itself)
+// Groups are the objects in the order in which to restore them.
+func (c *Cluster) Groups() [][]*Object {
+	if graph.Topology.In(c.Itself.Object) == nil {
+		return [][]*Object{c.Templates, c.Classes, c.Owners}
 	}
-	return append(objects, c.Owners...)
+	return [][]*Object{c.Templates, c.Classes, {c.Itself}, c.Owners}
 }
+
+// Objects are those of all [Cluster.Groups].
+func (c *Cluster) Objects() []*Object { return slices.Concat(c.Groups()...) }
 
 // Gather reads a Cluster's objects.
 func Gather(ctx context.Context, reader client.Client, object *unstructured.Unstructured) (*Cluster, error) {
@@ -61,33 +57,46 @@ func Gather(ctx context.Context, reader client.Client, object *unstructured.Unst
 	for _, owner := range members {
 		c.Owners = append(c.Owners, Open(InRecordedVersion(ctx, reader, owner)))
 	}
-	for _, key := range c.classesEver() {
-		class := capi.New(capi.ClusterClass)
+	var classes []client.ObjectKey
+	for _, state := range c.Itself.statesEver("classRef") {
+		var decoded map[string]any
+		_ = json.Unmarshal(state, &decoded) // A revision that is lost names no class.
+		key, class := ClassIn(decoded, object.GetNamespace()), capi.New(capi.ClusterClass)
+		if key.Name == "" || slices.Contains(classes, key) {
+			continue
+		}
+		classes = append(classes, key)
 		if err := reader.Get(ctx, key, class); err == nil {
 			c.Classes = append(c.Classes, Open(class))
 		} else if err := c.skip("clusterclass/"+key.Name, err); err != nil {
 			return nil, err
 		}
 	}
-	seen := sets.New[graph.Key]()
-	for _, user := range slices.Concat(c.Classes, c.Owners) {
-		if capi.TopologyOwned(user) {
-			continue
-		}
-		for _, ref := range user.templatesEver() {
-			key := graph.Key{GroupKind: ref.GroupKind(), Namespace: user.GetNamespace(), Name: ref.Name}
-			if seen.Has(key) {
-				continue
-			}
-			seen.Insert(key)
-			if template, err := Get(ctx, reader, key.Namespace, ref); err == nil {
-				c.Templates = append(c.Templates, Open(template))
-			} else if err := c.skip(key.String(), err); err != nil {
-				return nil, err
-			}
+	for _, key := range templatesEver(slices.Concat(c.Classes, c.Owners)) {
+		if template, err := Get(ctx, reader, key.Namespace, key.Ref()); err == nil {
+			c.Templates = append(c.Templates, Open(template))
+		} else if err := c.skip(key.String(), err); err != nil {
+			return nil, err
 		}
 	}
 	return c, nil
+}
+
+// templatesEver are those that some objects refer to, or did in a revision that is kept. A topology's copies are left out.
+func templatesEver(users []*Object) (keys []graph.Key) {
+	for _, user := range users {
+		if capi.TopologyOwned(user) {
+			continue
+		}
+		for _, state := range user.statesEver("name") {
+			for _, ref := range changedReferences(nil, state) {
+				if key := graph.KeyAt(user.GetNamespace(), ref.To); !slices.Contains(keys, key) {
+					keys = append(keys, key)
+				}
+			}
+		}
+	}
+	return keys
 }
 
 // skip passes over an object that is gone or may not be read, and returns any other error.
@@ -101,32 +110,12 @@ func (c *Cluster) skip(name string, err error) error {
 }
 
 func (c *Cluster) cannotRead(what string, err error) {
-	_, why := preflight.Explain(err)
-	c.Unread = append(c.Unread, what+": "+why)
-}
-
-func (c *Cluster) classesEver() (keys []client.ObjectKey) {
-	add := func(cluster map[string]any) {
-		if key := ClassIn(cluster, c.Itself.GetNamespace()); key.Name != "" && !slices.Contains(keys, key) {
-			keys = append(keys, key)
-		}
-	}
-	if add(c.Itself.Object); c.Itself.History == nil {
-		return keys
-	}
-	for _, entry := range c.Itself.History.Revisions {
-		if bytes.Contains(entry.Prior, []byte(`"classRef"`)) {
-			var earlier map[string]any
-			fields, _ := c.Itself.History.At(entry.Revision - 1) // One that is not kept names no class.
-			_ = json.Unmarshal(fields, &earlier)
-			add(earlier)
-		}
-	}
-	return keys
+	c.Unread = append(c.Unread, what+": "+Explain(err))
 }
 
 // ClassIn names the class of a decoded Cluster of a namespace. It has no name if there is none.
 func ClassIn(cluster map[string]any, namespace string) client.ObjectKey {
-	object := &unstructured.Unstructured{Object: cluster}
-	return client.ObjectKey{Namespace: cmp.Or(capi.StringAt(object, "spec.topology.classRef.namespace"), namespace), Name: capi.StringAt(object, "spec.topology.classRef.name")}
+	name, _ := graph.Topology.Child("classRef.name").In(cluster).(string)
+	own, _ := graph.Topology.Child("classRef.namespace").In(cluster).(string)
+	return client.ObjectKey{Namespace: cmp.Or(own, namespace), Name: name}
 }

@@ -26,6 +26,11 @@ type Fleet struct {
 // ClusterOf names the first Cluster that uses an object, or is "".
 func (f *Fleet) ClusterOf(object *Object) string { return f.clusterOf[object.GetUID()] }
 
+func (f *Fleet) has(object *Object) bool {
+	_, has := f.clusterOf[object.GetUID()]
+	return has
+}
+
 // GatherFleet reads a namespace, or all for "". The reader should remember what it has read.
 func GatherFleet(ctx context.Context, reader client.Client, namespace string) (*Fleet, error) {
 	list := capi.NewList(capi.Cluster)
@@ -52,19 +57,17 @@ func GatherFleet(ctx context.Context, reader client.Client, namespace string) (*
 	f := &Fleet{clusterOf: map[types.UID]string{}}
 	for _, cluster := range append(clusters, rest) {
 		revisions, _ := cluster.Revisions() // The objects that have none are counted below.
-		f.Revisions = append(f.Revisions, slices.DeleteFunc(revisions, func(r *Revision) bool { _, seen := f.clusterOf[r.Object.GetUID()]; return seen })...)
-		for _, object := range cluster.Objects() {
-			if _, seen := f.clusterOf[object.GetUID()]; seen {
-				continue
-			}
-			if f.clusterOf[object.GetUID()] = cluster.Itself.GetName(); object.Err != nil {
+		f.Revisions = append(f.Revisions, slices.DeleteFunc(revisions, func(r *Revision) bool { return f.has(r.Object) })...)
+		for _, object := range slices.DeleteFunc(cluster.Objects(), f.has) {
+			f.clusterOf[object.GetUID()] = cluster.Itself.GetName()
+			if object.Err != nil {
 				f.WithoutHistory++
 			}
 		}
 		f.Unread = append(f.Unread, cluster.Unread...)
 	}
-	slices.SortStableFunc(f.Revisions, ByTime)
-	f.Revisions, f.Unread = UnderCauses(f.Revisions), slices.Compact(slices.Sorted(slices.Values(f.Unread)))
+	slices.SortStableFunc(f.Revisions, byTime)
+	f.Revisions, f.Unread = underCauses(f.Revisions), slices.Compact(slices.Sorted(slices.Values(f.Unread)))
 	return f, nil
 }
 

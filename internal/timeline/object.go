@@ -19,6 +19,7 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // Refusal is a request that cannot or should not be met.
@@ -28,6 +29,12 @@ func (r Refusal) Error() string { return string(r) }
 
 // Refuse returns a Refusal.
 func Refuse(format string, args ...any) error { return Refusal(fmt.Sprintf(format, args...)) }
+
+// Explain words an error of the API server. For a missing right, it gives the rule to grant.
+func Explain(err error) string {
+	_, why := preflight.Explain(err)
+	return why
+}
 
 // Object is a live object with its history.
 type Object struct {
@@ -54,7 +61,8 @@ func Open(object *unstructured.Unstructured) *Object {
 	case o.Kind().IsPart(object.GetOwnerReferences()):
 		o.Err = Refuse("%s has no history of its own: name its %s", name, o.Kind().PartOf.Kind)
 	case capi.TopologyOwned(object) && kinds.IsTemplate(object.GetKind()):
-		o.Err = Refuse("%s has no history of its own: it is a copy of a class's template, so name cluster/%s", name, object.GetLabels()[clusterv1.ClusterNameLabel])
+		o.Err = Refuse("%s has no history of its own: it is a copy of a class's template, so name cluster/%s", name,
+			object.GetLabels()[clusterv1.ClusterNameLabel])
 	case object.GetAnnotations()[history.RevisionAnnotation] != "":
 		o.Err = Refuse("%s has no history, only a revision number: the object is too large for one", name)
 	default:
@@ -91,10 +99,7 @@ func (o *Object) FieldsAt(revision int64, withBootstrap bool) (json.RawMessage, 
 
 // Fields are those that a history keeps of an object as it is, with no secret.
 func Fields(object *unstructured.Unstructured) (json.RawMessage, error) {
-	encoded, err := object.MarshalJSON()
-	if err != nil {
-		return nil, err
-	}
+	encoded, _ := object.MarshalJSON() // It was decoded from JSON.
 	return history.Fields(encoded)
 }
 

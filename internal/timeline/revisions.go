@@ -66,8 +66,8 @@ func (r *Revision) IsSince(t time.Time) bool { return r.Time.After(t) || r.isPen
 // isPending is for a change that only this reader has noticed so far.
 func (r *Revision) isPending() bool { return r.Time.IsZero() && r.Unobserved }
 
-// ByTime puts the state in which an object was found first, and a change that is not on record yet last. Neither has a time.
-func ByTime(a, b *Revision) int {
+// byTime puts the state in which an object was found first, and a change that is not on record yet last. Neither has a time.
+func byTime(a, b *Revision) int {
 	rank := func(r *Revision) int {
 		if r.isPending() {
 			return 1
@@ -82,21 +82,22 @@ func ByTime(a, b *Revision) int {
 func (c *Cluster) Revisions() (all []*Revision, problems []error) {
 	for _, o := range c.Objects() {
 		revisions, err := o.Revisions()
-		if all = append(all, revisions...); err != nil {
+		all = append(all, revisions...)
+		if err != nil {
 			problems = append(problems, err)
 		}
 	}
-	slices.SortStableFunc(all, ByTime)
+	slices.SortStableFunc(all, byTime)
 	for i, r := range all {
 		if r.Manager == capi.TopologyManager {
 			r.CausedBy = causeOf(r, all[:i])
 		}
 	}
-	return UnderCauses(all), problems
+	return underCauses(all), problems
 }
 
-// UnderCauses moves each revision behind its cause, if that is in the list.
-func UnderCauses(revisions []*Revision) (ordered []*Revision) {
+// underCauses moves each revision behind its cause, if that is in the list.
+func underCauses(revisions []*Revision) (ordered []*Revision) {
 	type identity struct {
 		object   types.UID
 		revision int64
@@ -105,8 +106,6 @@ func UnderCauses(revisions []*Revision) (ordered []*Revision) {
 	listed, effects := sets.New[identity](), map[identity][]*Revision{}
 	for _, r := range revisions {
 		listed.Insert(identify(r))
-	}
-	for _, r := range revisions {
 		if r.CausedBy != nil {
 			effects[identify(r.CausedBy)] = append(effects[identify(r.CausedBy)], r)
 		}

@@ -37,19 +37,20 @@ func (o *Object) RevisionAt(t time.Time) (int64, error) {
 		case known.IsZero() || known.After(t):
 		// An unobserved change has the time at which it was noticed, and came at some time after the revision before.
 		case i > 0 && revisions[i-1].Unobserved:
-			return 0, Refuse("its revision %d was made while capiguard was not called, so it is not known whether that was before or after", revisions[i-1].Revision)
+			return 0, Refuse("its revision %d was made while capiguard was not called, so it is not known whether that was before or after",
+				revisions[i-1].Revision)
 		default:
 			return entry.Revision, nil
 		}
 	}
+	sawAll := !slices.ContainsFunc(revisions, func(e history.Entry) bool { return e.Unobserved })
 	switch oldest := revisions[len(revisions)-1]; {
 	case oldest.Effect != history.Initial:
 		return 0, Refuse("its oldest revision that is kept, %d, is from after that time", oldest.Revision)
 	case createdSince:
 		return 0, ErrCreatedSince
 	// If each generation is a revision, nothing came before the state in which the object was found.
-	case oldest.Time.IsZero() && o.GetGeneration() == int64(len(revisions)) && !slices.ContainsFunc(revisions, func(e history.Entry) bool { return e.Unobserved }),
-		len(revisions) == 1 && o.unchangedSince(t):
+	case oldest.Time.IsZero() && o.GetGeneration() == int64(len(revisions)) && sawAll, len(revisions) == 1 && o.unchangedSince(t):
 		return oldest.Revision, nil
 	default:
 		return 0, Refuse("its history begins after that time, with revision %d", oldest.Revision)

@@ -15,6 +15,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/secrets"
 )
 
 // holdsDefiningField tells who applies a whole object from a tool that applies a few
@@ -75,19 +76,21 @@ func updateLastApplied(ctx context.Context, before, after *unstructured.Unstruct
 	if err != nil {
 		return nil //nolint:nilerr // The file was in a version that is no longer served, and cannot be applied again.
 	}
-	if last, err = capi.CarryOver(from, to, last); err != nil {
+	last, err = capi.CarryOver(from, to, last)
+	if err != nil {
 		return err
 	}
 	text, err := last.MarshalJSON()
+	_, concealed := secrets.Conceal(kindAndSpec(last))
 	// An annotation that kubectl has not made is not worth a secret, or much of the room for annotations.
-	if err != nil || lastApplied(before) == "" && (len(text) > maxNewLastApplied || holdsSecret(last)) {
-		return err
+	if lastApplied(before) != "" || len(text) <= maxNewLastApplied && len(concealed) == 0 {
+		annotate(after, corev1.LastAppliedConfigAnnotation, string(text))
 	}
-	return unstructured.SetNestedField(after.Object, string(text), "metadata", "annotations", corev1.LastAppliedConfigAnnotation)
+	return err
 }
 
-func inVersion(ctx context.Context, apiVersion string, before, after *unstructured.Unstructured) (from, to *unstructured.Unstructured, err error) {
-	from, errFrom := convert.To(ctx, before, path.Base(apiVersion))
-	to, errTo := convert.To(ctx, after, path.Base(apiVersion))
+func inVersion(ctx context.Context, version string, before, after *unstructured.Unstructured) (_, _ *unstructured.Unstructured, _ error) {
+	from, errFrom := convert.To(ctx, before, path.Base(version))
+	to, errTo := convert.To(ctx, after, path.Base(version))
 	return from, to, errors.Join(errFrom, errTo)
 }

@@ -7,7 +7,6 @@ import (
 	"slices"
 	"time"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -17,7 +16,6 @@ import (
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/timeline"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 // ClusterPlan takes a whole cluster back to a time.
@@ -34,7 +32,7 @@ type clusterPlanner struct {
 	ClusterPlan
 	client  client.Client
 	options Options
-	cluster *timeline.Cluster
+	cluster *timeline.Object
 	to      time.Time
 	// needed are the classes and templates that the cluster will refer to.
 	needed sets.Set[graph.Key]
@@ -44,60 +42,62 @@ type clusterPlanner struct {
 
 // PrepareCluster plans the undo of a cluster. It writes nothing.
 func PrepareCluster(ctx context.Context, c client.Client, cluster *timeline.Cluster, to time.Time, options Options) (*ClusterPlan, error) {
-	if cluster.Itself.GetDeletionTimestamp() != nil {
-		return nil, refuse("%s is being deleted", cluster.Itself.Short())
+	w := &clusterPlanner{client: c, options: options, cluster: cluster.Itself, to: to, needed: sets.New[graph.Key]()}
+	if w.cluster.GetDeletionTimestamp() != nil {
+		return nil, refuse("%s is being deleted", w.cluster.Short())
 	}
-	if _, err := cluster.Itself.RevisionAt(to); errors.Is(err, timeline.ErrCreatedSince) && !slices.ContainsFunc(cluster.Owners, existedAt(to)) {
-		return nil, refuse("%s did not exist yet at %s", cluster.Itself.Short(), timeline.Instant(to))
+	if !w.existed(w.cluster) && !slices.ContainsFunc(cluster.Owners, w.existed) {
+		return nil, refuse("%s did not exist yet at %s", w.cluster.Short(), timeline.Instant(to))
 	}
-	w := &clusterPlanner{client: c, options: options, cluster: cluster, to: to, needed: sets.New[graph.Key]()}
 	for _, unread := range cluster.Unread {
 		w.Unrestorable = append(w.Unrestorable, "you may not read "+unread)
 	}
 	// Each group tells which objects of the next are needed.
-	groups := [][]*timeline.Object{cluster.Owners, nil, cluster.Classes, cluster.Templates}
-	if cluster.HasTopology() {
-		groups[1] = []*timeline.Object{cluster.Itself}
-	}
-	for _, group := range groups {
+	for _, group := range slices.Backward(cluster.Groups()) {
 		var steps []*Plan
 		for _, object := range group {
 			step, err := w.plan(ctx, object)
-			if refusal := Refusal(""); errors.As(err, &refusal) {
-				w.Unrestorable = append(w.Unrestorable, object.Short()+": "+string(refusal))
+			if errors.As(err, new(Refusal)) {
+				w.lose(object, err.Error())
 			} else if err != nil {
 				return nil, fmt.Errorf("%s: %w", object.Short(), err)
 			}
+			result := object.Unstructured
 			if step != nil {
-				steps = append(steps, step)
+				steps, result = append(steps, step), step.Restored
 			}
-			w.need(ctx, object, step)
+			if w.existed(object) && !w.isUnneeded(object) {
+				w.needTargets(ctx, object, result)
+			}
 		}
 		w.Steps = append(steps, w.Steps...)
 	}
 	return &w.ClusterPlan, nil
 }
 
-func existedAt(t time.Time) func(*timeline.Object) bool {
-	return func(object *timeline.Object) bool {
-		_, err := object.RevisionAt(t)
-		return !errors.Is(err, timeline.ErrCreatedSince)
-	}
+func (w *clusterPlanner) lose(object *timeline.Object, why string) {
+	w.Unrestorable = append(w.Unrestorable, object.Short()+": "+why)
 }
 
-// need notes what an object that is part of the result refers to, once its step is written. The step may be nil.
-func (w *clusterPlanner) need(ctx context.Context, object *timeline.Object, step *Plan) {
-	result := object.Unstructured
-	if step != nil {
-		result = step.Restored
-	}
-	if !existedAt(w.to)(object) || w.isShareable(object) && !w.needed.Has(graph.KeyOf(result)) {
-		return
-	}
+func (w *clusterPlanner) existed(object *timeline.Object) bool {
+	_, err := object.RevisionAt(w.to)
+	return !errors.Is(err, timeline.ErrCreatedSince)
+}
+
+func (w *clusterPlanner) isShareable(object *timeline.Object) bool {
+	return object != w.cluster && !object.Kind().IsOwner()
+}
+
+func (w *clusterPlanner) isUnneeded(object *timeline.Object) bool {
+	return w.isShareable(object) && !w.needed.Has(graph.KeyOf(object.Unstructured))
+}
+
+// needTargets notes what an object refers to after the undo.
+func (w *clusterPlanner) needTargets(ctx context.Context, object *timeline.Object, result *unstructured.Unstructured) {
 	for _, target := range graph.Targets(result) {
 		// The topology controller makes its owners' templates again.
 		if kinds.IsTemplate(target.Kind) && !capi.TopologyOwned(result) && !w.needed.Has(target) && w.isGone(ctx, target) {
-			w.Unrestorable = append(w.Unrestorable, fmt.Sprintf("%s: %s, which it uses, does not exist", object.Short(), target))
+			w.lose(object, target.String()+", which it uses, does not exist")
 		}
 		w.needed.Insert(target)
 	}
@@ -105,31 +105,24 @@ func (w *clusterPlanner) need(ctx context.Context, object *timeline.Object, step
 
 // isGone is false for what the caller may not read: that is among the cluster's Unread.
 func (w *clusterPlanner) isGone(ctx context.Context, key graph.Key) bool {
-	_, err := timeline.Get(ctx, w.client, key.Namespace, capi.Ref{APIGroup: key.Group, Kind: key.Kind, Name: key.Name})
+	_, err := timeline.Get(ctx, w.client, key.Namespace, key.Ref())
 	return timeline.IsGone(err)
-}
-
-func (w *clusterPlanner) isShareable(object *timeline.Object) bool {
-	return object != w.cluster.Itself && !object.Kind().IsOwner()
 }
 
 // plan returns nil for an object that needs no write.
 func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Plan, error) {
 	inTopology := object.Kind().IsOwner() && capi.TopologyOwned(object)
-	if inTopology && (object.GetDeletionTimestamp() != nil || !w.editedByHand(object)) {
-		return nil, nil
-	}
-	needed := w.needed.Has(graph.KeyOf(object.Unstructured))
 	revision, err := object.RevisionAt(w.to)
+	isNew, isLeaving := errors.Is(err, timeline.ErrCreatedSince), object.GetDeletionTimestamp() != nil
 	switch {
-	case errors.Is(err, timeline.ErrCreatedSince) && needed && w.isShareable(object):
+	case inTopology && (isNew || isLeaving || !w.editedByHand(object)), !isNew && w.isUnneeded(object):
+		return nil, nil
+	case isNew && w.isShareable(object) && !w.isUnneeded(object):
 		return nil, refuse("the one of that time is gone: this one %v", err)
-	case errors.Is(err, timeline.ErrCreatedSince) && !inTopology:
+	case isNew:
 		w.CreatedSince = append(w.CreatedSince, object.Short())
 		return nil, nil
-	case errors.Is(err, timeline.ErrCreatedSince), w.isShareable(object) && !needed:
-		return nil, nil
-	case object.GetDeletionTimestamp() != nil:
+	case isLeaving:
 		return nil, refuse("it is being deleted")
 	case err != nil || revision == 0 || revision == object.Newest():
 		return nil, err
@@ -138,32 +131,27 @@ func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Pl
 	options := w.options
 	// The topology puts back an owner's version, its templates and its bootstrap configuration.
 	options.To, options.InPlaceOnly = revision, inTopology
-	p := newPlanner(w.client, nil, object, options)
-	p.controlPlaneKeepsVersion = w.keepsVersion && p.kind.Role == kinds.Workers
+	p := newPlanner(w.client, object, options)
+	p.keepsVersion = w.keepsVersion && p.kind.Role == kinds.Workers
 	if err := p.choose(ctx); err != nil {
 		return nil, err
 	}
 	if inTopology {
-		p.Changes, p.Unrestorable = slices.DeleteFunc(p.Changes, p.setByTopology), nil
-		p.loseRolloutsByHand()
-		if err := p.applyChanges(); err != nil {
-			return nil, err
-		}
+		p.leaveToTopology()
 	}
-	w.keepsVersion = w.keepsVersion || p.versionKept && p.kind.Role == kinds.ControlPlane
-	var errCheck error
+	w.keepsVersion = w.keepsVersion || p.keepsVersion && p.kind.Role == kinds.ControlPlane
 	if len(p.Changes) > 0 {
-		errCheck = w.check(ctx, p)
+		err = w.check(ctx, p)
 	}
 	for _, why := range p.Unrestorable {
-		w.Unrestorable = append(w.Unrestorable, object.Short()+": "+why)
+		w.lose(object, why)
 	}
-	if len(p.Changes) == 0 || errCheck != nil {
-		return nil, errCheck
+	if len(p.Changes) == 0 || err != nil {
+		return nil, err
 	}
 	p.warnOfGitOps()
-	cause := capi.UndoCause(fmt.Sprintf("%s to %s: %s", w.cluster.Itself.Short(), timeline.Instant(w.to), object.Short()), p.From, p.Plan.To, p.Force)
-	return &p.Plan, unstructured.SetNestedField(p.After.Object, cause, "metadata", "annotations", history.CauseAnnotation)
+	p.setCause(fmt.Sprintf("%s to %s: %s", w.cluster.Short(), timeline.Instant(w.to), p.name))
+	return &p.Plan, nil
 }
 
 // editedByHand reports whether someone but the topology controller has changed one of its owners since.
@@ -173,51 +161,23 @@ func (w *clusterPlanner) editedByHand(owner *timeline.Object) bool {
 	})
 }
 
-// loseRolloutsByHand notes what someone has set on a topology's owner since the revision, and only a rollout would take back.
-// The topology controller leaves such a field, and the plan could not count its Machines, since it renders the owner from the Cluster.
-func (p *planner) loseRolloutsByHand() {
-	isHeldByHand := func(path []string) bool {
-		return slices.ContainsFunc(p.owner.GetManagedFields(), func(entry metav1.ManagedFieldsEntry) bool {
-			return entry.Manager != capi.TopologyManager && capi.Holds(entry, path...)
-		})
-	}
-	fields := sets.New[string]()
-	difference, _ := p.history.Between(p.From, p.Plan.To) // choose has had it without an error.
-	for _, change := range difference.Changes {
-		if isRollout(change) && !p.setByTopology(change) {
-			fields.Insert(change.Field())
-		}
-	}
-	for _, entry := range p.history.Revisions {
-		for _, field := range entry.AlsoChanged {
-			if entry.Revision > p.Plan.To && entry.Manager != capi.TopologyManager && isHeldByHand(kinds.Path(field).Names()) {
-				fields.Insert(field)
-			}
-		}
-	}
-	for _, field := range sets.List(fields) {
-		p.lose(field + " was changed on the object itself, and not through the topology: take it back there")
-	}
-}
-
 // check refuses a step that would refer to something that is gone, or that other clusters would feel.
 func (w *clusterPlanner) check(ctx context.Context, p *planner) error {
-	for _, target := range graph.Targets(p.restored) {
-		if !slices.Contains(graph.Targets(p.owner), target) && w.isGone(ctx, target) {
+	for _, target := range graph.Targets(p.Restored) {
+		if !slices.Contains(graph.Targets(p.Object), target) && w.isGone(ctx, target) {
 			return refuse("%s, which it used then, no longer exists", target)
 		}
 	}
 	if p.kind.IsOwner() {
-		return p.checkSelector(ctx)
+		return p.checkSelector()
 	}
-	u, err := usersOf(ctx, w.client, p.owner)
-	others := slices.DeleteFunc(u.clusters, func(key client.ObjectKey) bool { return key == client.ObjectKeyFromObject(w.cluster.Itself) })
-	command := fmt.Sprintf("kubectl capiguard undo -n %s %s --to-time %s", p.owner.GetNamespace(), capi.Short(p.owner), timeline.Instant(w.to))
+	u, err := usersOf(ctx, w.client, p.Object)
+	others := slices.DeleteFunc(u.clusters, func(key graph.Key) bool { return key == graph.KeyOf(w.cluster.Unstructured) })
+	cure := "To restore it for all: " + command(p.Object) + " --to-time " + timeline.Instant(w.to)
 	if err != nil {
-		_, why := preflight.Explain(err)
-		return refuse("it has changed since, and other clusters may use it (to see which, %s). To restore it for all: %s --partial", why, command)
+		return refuse("it has changed since, and other clusters may use it (to see which, %s). %s --partial", timeline.Explain(err), cure)
 	} else if len(others) > 0 {
-		return refuse("it has changed since, and is also used by %s. To restore it for all: %s", clusterNames(others), command)
+		return refuse("it has changed since, and is also used by %s. %s", clusterNames(others), cure)
 	}
 	// A write to the class or to the Cluster, which comes after the templates', has the topology rendered anyway.
 	if stepOf(w.Steps, capi.ClusterClass) == nil && stepOf(w.Steps, capi.Cluster) == nil {

@@ -1,6 +1,9 @@
 package undo
 
 import (
+	"maps"
+	"slices"
+
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
@@ -19,7 +22,8 @@ func (p *Plan) Manifest() *unstructured.Unstructured {
 	manifest.SetNamespace(p.After.GetNamespace())
 	manifest.SetName(p.After.GetName())
 	manifest.SetLabels(without(p.After.GetLabels(), clusterv1.ClusterNameLabel, clusterv1.ClusterTopologyOwnedLabel))
-	manifest.SetAnnotations(without(p.After.GetAnnotations(), history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation, corev1.LastAppliedConfigAnnotation,
+	manifest.SetAnnotations(without(p.After.GetAnnotations(),
+		history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation, corev1.LastAppliedConfigAnnotation,
 		// Cluster API's controllers keep their progress in these.
 		clusterv1.RevisionAnnotation, clusterv1.ClusterTopologyUpgradeStepAnnotation, controlplanev1.RemediationInProgressAnnotation,
 		runtimev1.PendingHooksAnnotation, runtimev1.OkToDeleteAnnotation))
@@ -36,12 +40,7 @@ func (p *Plan) Manifest() *unstructured.Unstructured {
 
 // without removes keys from labels or annotations, and those by which GitOps tools track an object.
 func without(values map[string]string, keys ...string) map[string]string {
-	for _, tool := range policy.GitOpsTools {
-		keys = append(keys, tool.TrackingKeys...)
-	}
-	for _, key := range keys {
-		delete(values, key)
-	}
+	maps.DeleteFunc(values, func(key, _ string) bool { return slices.Contains(keys, key) || policy.IsTrackingKey(key) })
 	if len(values) == 0 {
 		return nil
 	}

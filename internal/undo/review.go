@@ -12,6 +12,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/check"
 	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/manifest"
 	"github.com/capiguard/capiguard/internal/memo"
@@ -33,11 +34,29 @@ type Review struct {
 
 // ReviewSteps judges the planned state as check would. It refuses an error that the steps bring in, unless the options excuse it.
 func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, options Options) (*Review, error) {
-	planned := checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.After })
-	present := &report.Report{}
-	if planned.Count(finding.Error) > 0 {
-		present = checkState(ctx, c, prober, steps, func(step *Plan) *unstructured.Unstructured { return step.Before })
+	checkState := func(state func(*Plan) *unstructured.Unstructured) *report.Report {
+		input := &manifest.Input{}
+		for _, step := range steps {
+			// An edit by hand to what a topology maintains replaces no Machine, and check renders that owner itself.
+			if object := state(step); capi.KindOf(object) == nil || !capi.TopologyOwned(object) {
+				input.Documents = append(input.Documents, &manifest.Document{Object: object})
+			}
+		}
+		if input.Documents == nil {
+			return &report.Report{}
+		}
+		run := &check.Run{Client: memo.Client(c), Prober: prober, Replace: true, Progress: func(string, int, int) {}}
+		return run.Files(ctx, input)
 	}
+	planned, present := checkState(func(step *Plan) *unstructured.Unstructured { return step.After }), &report.Report{}
+	if planned.Count(finding.Error) > 0 {
+		present = checkState(func(step *Plan) *unstructured.Unstructured { return step.Before })
+	}
+	return review(steps, present, planned, options)
+}
+
+// review compares check's reports on the objects before and after the steps.
+func review(steps []*Plan, present, planned *report.Report, options Options) (*Review, error) {
 	r := &Review{}
 	var errs []string
 	hint := " (--force goes ahead anyway)"
@@ -52,9 +71,10 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 			if object.Kind != "" {
 				message = object.Title() + ": " + message
 			}
+			isExcused := options.Force || f.Excuse != "" || options.AllowDowngrade && f.Reason == rules.Downgrade
 			switch {
 			case f.Reason == rules.TemplateEdited, f.Reason == check.ReasonNothingToCheck:
-			case f.Severity == finding.Error && !options.excuse(f) && !hasFinding(present, object, f):
+			case f.Severity == finding.Error && !isExcused && !hasFinding(present, object.Title(), f.Reason):
 				errs = append(errs, message)
 				if f.Reason == rules.Rejected {
 					hint = ""
@@ -84,7 +104,7 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 
 // addUnseenPools names the pools that leave a topology and are not in the plan, since the caller may not list MachineDeployments.
 func (r *Review) addUnseenPools(cluster *Plan, planned *report.Report) {
-	entries := topology.Child(kinds.MachineDeployment.Topology.Entry)
+	entries := graph.Topology.Child(kinds.MachineDeployment.Topology.Entry)
 	pools, _ := entries.In(cluster.Before.Object).([]any)
 	for _, pool := range pools {
 		name := pool.(map[string]any)["name"]
@@ -96,30 +116,8 @@ func (r *Review) addUnseenPools(cluster *Plan, planned *report.Report) {
 	}
 }
 
-// excuse reports whether the undo goes ahead in spite of an error.
-func (o Options) excuse(f finding.Finding) bool {
-	return o.Force || f.Excuse != "" || o.AllowDowngrade && f.Reason == rules.Downgrade
-}
-
-func hasFinding(in *report.Report, object report.Object, f finding.Finding) bool {
-	return slices.ContainsFunc(in.Objects, func(other report.Object) bool {
-		return other.Title() == object.Title() && slices.ContainsFunc(other.Findings, func(known finding.Finding) bool { return known.Reason == f.Reason })
+func hasFinding(in *report.Report, title string, reason finding.Reason) bool {
+	return slices.ContainsFunc(in.Objects, func(object report.Object) bool {
+		return object.Title() == title && slices.ContainsFunc(object.Findings, func(f finding.Finding) bool { return f.Reason == reason })
 	})
-}
-
-func checkState(
-	ctx context.Context, c client.Client, prober *probe.Prober, steps []*Plan, state func(*Plan) *unstructured.Unstructured,
-) *report.Report {
-	input := &manifest.Input{}
-	for _, step := range steps {
-		// An edit by hand to what a topology maintains replaces no Machine, and check renders that owner itself.
-		if object := state(step); capi.KindOf(object) == nil || !capi.TopologyOwned(object) {
-			input.Documents = append(input.Documents, &manifest.Document{Object: object})
-		}
-	}
-	if input.Documents == nil {
-		return &report.Report{}
-	}
-	run := &check.Run{Client: memo.Client(c), Prober: prober, Replace: true, Progress: func(string, int, int) {}}
-	return run.Files(ctx, input)
 }

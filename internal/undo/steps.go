@@ -20,13 +20,11 @@ type Write func(ctx context.Context, step *Plan, dryRun bool) error
 // TrySteps dry-runs every write. A dry run sees the live objects and not the other
 // steps, so what a webhook refuses because of those is left to [ReviewSteps].
 func TrySteps(ctx context.Context, steps []*Plan, write Write) error {
+	class, cluster := stepOf(steps, capi.ClusterClass), stepOf(steps, capi.Cluster)
 	for _, step := range steps {
-		err := write(ctx, step, true)
-		switch {
-		case err == nil:
-		case len(steps) > 1 && strings.Contains(err.Error(), deniedByUs):
-		case stepOf(steps, capi.ClusterClass) != nil && stepOf(steps, capi.Cluster) != nil && strings.Contains(err.Error(), `.cluster.x-k8s.io" denied`) &&
-			(step == stepOf(steps, capi.ClusterClass) || step == stepOf(steps, capi.Cluster)):
+		switch err := write(ctx, step, true); {
+		case err == nil, len(steps) > 1 && strings.Contains(err.Error(), deniedByUs):
+		case class != nil && cluster != nil && (step == class || step == cluster) && strings.Contains(err.Error(), `.cluster.x-k8s.io" denied`):
 		default:
 			return fmt.Errorf("nothing was written, since the dry run of %s failed: %w", capi.Short(step.Before), err)
 		}
@@ -35,8 +33,10 @@ func TrySteps(ctx context.Context, steps []*Plan, write Write) error {
 }
 
 func stepOf(steps []*Plan, kind schema.GroupVersionKind) *Plan {
-	if i := slices.IndexFunc(steps, func(step *Plan) bool { return step.Before.GroupVersionKind() == kind }); i >= 0 {
-		return steps[i]
+	for _, step := range steps {
+		if step.Before.GroupVersionKind() == kind {
+			return step
+		}
 	}
 	return nil
 }

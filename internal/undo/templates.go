@@ -2,7 +2,6 @@ package undo
 
 import (
 	"context"
-	"fmt"
 	"slices"
 	"time"
 
@@ -15,45 +14,48 @@ import (
 )
 
 func (p *planner) checkTemplates(ctx context.Context) error {
-	for _, ref := range capi.TemplateRefs(p.restored) {
-		template, err := timeline.Get(ctx, p.client, p.owner.GetNamespace(), ref)
-		inUse := slices.Contains(capi.TemplateRefs(p.owner), ref)
+	for _, ref := range capi.TemplateRefs(p.Restored) {
+		template, err := timeline.Get(ctx, p.client, p.Object.GetNamespace(), ref)
+		inUse := slices.Contains(capi.TemplateRefs(p.Object), ref)
 		switch {
 		case timeline.IsGone(err) && !inUse:
-			return refuse("%s %s, which revision %d uses, no longer exists; create it again first", ref.Kind, ref.Name, p.Plan.To)
+			return refuse("%s %s, which revision %d uses, no longer exists; create it again first", ref.Kind, ref.Name, p.To)
 		case apierrors.IsForbidden(err) && !inUse:
 			p.warn("you may not read %s %s, so it is not known whether it still exists, or is as it was", ref.Kind, ref.Name)
-		case err != nil: // The check of the clones reports it.
-		case inUse && p.InPlaceOnly:
+		// The check of the clones reports any other error.
+		case err != nil, inUse && p.options.InPlaceOnly:
 		default:
 			// An undo in place makes no Machine from a template that stays in use.
-			if revision := p.revisionToRestore(template); revision > 0 && (!inUse || p.Rollout()) {
-				p.lose(fmt.Sprintf("%s has been edited since, so new machines would differ from those of revision %d. "+
-					"To restore it first: kubectl capiguard undo -n %s %s --to-revision=%d",
-					capi.Title(template), p.Plan.To, template.GetNamespace(), capi.Short(template), revision))
-				continue
-			}
-			if change := p.changeSinceRevision(template); change != "" {
-				p.warn("%s was %s revision %d, so new machines may differ from those of that time", capi.Title(template), change, p.Plan.To)
+			if revision := p.revisionToRestore(timeline.Open(template)); revision > 0 && (!inUse || p.Rollout()) {
+				p.lose("%s has been edited since, so new machines would differ from those of revision %d. "+
+					"To restore it first: %s --to-revision=%d", capi.Title(template), p.To, command(template), revision)
+			} else if change := p.changeSinceRevision(template); change != "" {
+				p.warn("%s was %s revision %d, so new machines may differ from those of that time", capi.Title(template), change, p.To)
 			}
 		}
 	}
 	return nil
 }
 
+// command undoes another object, once it has a flag that says how far.
+func command(object *unstructured.Unstructured) string {
+	return "kubectl capiguard undo -n " + object.GetNamespace() + " " + capi.Short(object)
+}
+
+// entries are the revision to restore, and the one that replaced it.
+func (p *planner) entries() (target, next history.Entry) {
+	return p.history.Revisions[len(p.undone)], p.undone[len(p.undone)-1]
+}
+
 // revisionToRestore is the revision that a template had until the owner left the revision that it now goes back to.
 // It is 0 unless the template's history shows that its content is another now.
-func (p *planner) revisionToRestore(template *unstructured.Unstructured) int64 {
-	left, _ := p.history.Entry(p.Plan.To + 1)
-	object := timeline.Open(template)
-	if object.History == nil || left.Time.IsZero() {
+func (p *planner) revisionToRestore(template *timeline.Object) int64 {
+	_, next := p.entries()
+	if template.History == nil || next.Time.IsZero() {
 		return 0
 	}
-	then := revisionBefore(object.History.Revisions, left.Time)
-	if then == object.Newest() {
-		return 0
-	}
-	if difference, err := object.History.Between(object.Newest(), then); err == nil && difference.Effect == "" {
+	then := revisionBefore(template.History.Revisions, next.Time)
+	if difference, err := template.History.Between(template.Newest(), then); err == nil && difference.Effect == "" {
 		return 0
 	}
 	return then
@@ -77,25 +79,20 @@ const applyWindow = time.Minute
 // "edited after", or returns "". A template's own history may be younger than the
 // revision, so it goes by the API server's times, which are whole seconds.
 func (p *planner) changeSinceRevision(template *unstructured.Unstructured) string {
-	revision, _ := p.history.Entry(p.Plan.To)
-	next, _ := p.history.Entry(p.Plan.To + 1)
-	created := template.GetCreationTimestamp().Time
-	switch {
-	case revision.Time.IsZero():
-		if !next.Time.IsZero() && created.After(next.Time) {
-			return "recreated after"
-		}
-	case created.After(revision.Time) && (created.Sub(revision.Time) > applyWindow || !next.Time.IsZero() && !created.Before(next.Time)):
-		return "recreated after"
-	}
-	written := capi.LastSpecWrite(template)
-	switch {
-	case template.GetGeneration() <= 1:
-		return ""
+	target, next := p.entries()
+	created, written := template.GetCreationTimestamp().Time, capi.LastSpecWrite(template)
 	// An edit that only removes a field leaves no time behind.
-	case !revision.Time.IsZero() && (!written.Before(revision.Time) || written.Equal(created)):
+	editedSince := func(t time.Time) bool {
+		return template.GetGeneration() > 1 && (!written.Before(t) || written.Equal(created))
+	}
+	hasTime, nextHasTime := !target.Time.IsZero(), !next.Time.IsZero()
+	switch {
+	case !hasTime && nextHasTime && created.After(next.Time),
+		hasTime && created.After(target.Time) && (created.Sub(target.Time) > applyWindow || nextHasTime && !created.Before(next.Time)):
+		return "recreated after"
+	case hasTime && editedSince(target.Time):
 		return "edited after"
-	case !written.Before(p.earliestTimeOfRevision()) || written.Equal(created):
+	case editedSince(p.earliestTimeOfRevision()):
 		return "edited, perhaps after"
 	default:
 		return ""
@@ -105,10 +102,10 @@ func (p *planner) changeSinceRevision(template *unstructured.Unstructured) strin
 // earliestTimeOfRevision is the revision's own time if the server saw it being
 // made. Otherwise it is that of the last one that it did see, or of the owner's creation.
 func (p *planner) earliestTimeOfRevision() time.Time {
-	for _, entry := range p.history.Revisions {
-		if entry.Revision <= p.Plan.To && !entry.Unobserved && !entry.Time.IsZero() {
+	for _, entry := range p.history.Revisions[len(p.undone):] {
+		if !entry.Unobserved && !entry.Time.IsZero() {
 			return entry.Time
 		}
 	}
-	return p.owner.GetCreationTimestamp().Time
+	return p.Object.GetCreationTimestamp().Time
 }

@@ -6,23 +6,20 @@ import (
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/version"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/timeline"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-const (
-	topologyVersion kinds.Path = "spec.topology.version"
-
-	noTopologyDowngrade = "Cluster API refuses to lower a topology's version, and its controller never lowers the control plane's. " +
-		"Mend the upgrade and go forward"
-)
+const noTopologyDowngrade = "Cluster API refuses to lower a topology's version, and its controller never lowers the control plane's. " +
+	"Mend the upgrade and go forward"
 
 // versionChange is the change of a Kubernetes version that an undo would make, with all that decides whether it may.
 type versionChange struct {
@@ -75,44 +72,39 @@ func isOlder(a, b string) bool {
 
 // keepVersion reports whether the version at path has to stay, and if so notes why.
 func (p *planner) keepVersion(ctx context.Context, path kinds.Path, then string) bool {
-	present, why := capi.StringAt(p.owner, path), ""
+	v := versionChange{kind: p.kind, present: capi.StringAt(p.Object, path), then: then, allowed: p.options.AllowDowngrade}
+	why := ""
 	switch {
-	case present == then:
-	case p.kind.GroupVersionKind == capi.Cluster, p.kind.Role == kinds.ControlPlane && !capi.TopologyOwned(p.owner):
-		why = p.askAboutVersion(ctx, path, then).obstacle()
-	case p.controlPlaneKeepsVersion:
+	case v.present == then:
+	case p.kind.GroupVersionKind == capi.Cluster:
+		_, v.skipsVersionCheck = p.Object.GetAnnotations()[clusterv1.ClusterTopologyUnsafeUpdateVersionAnnotation]
+		if controlPlane, err := timeline.Get(ctx, p.client, p.Object.GetNamespace(), capi.RefAt(p.Object, graph.ControlPlaneRef)); err == nil {
+			v.controlPlane = capi.StringAt(controlPlane, "spec.version")
+		}
+		fallthrough
+	case p.kind.Role == kinds.ControlPlane && !capi.TopologyOwned(p.Object):
+		v.refusal = p.tryVersion(ctx, path, then)
+		why = v.obstacle()
+	case p.keepsVersion:
 		why = "the control plane's version stays too"
 	}
-	if p.versionKept = why != ""; p.versionKept {
-		p.lose(fmt.Sprintf("the version stays at %s and does not go back to %s: %s", present, then, why))
+	p.keepsVersion = why != ""
+	if p.keepsVersion {
+		p.lose("the version stays at %s and does not go back to %s: %s", v.present, then, why)
 	}
-	return p.versionKept
+	return p.keepsVersion
 }
 
-func (p *planner) askAboutVersion(ctx context.Context, path kinds.Path, then string) versionChange {
-	v := versionChange{kind: p.kind, present: capi.StringAt(p.owner, path), then: then, allowed: p.AllowDowngrade}
-	if p.kind.GroupVersionKind == capi.Cluster {
-		_, v.skipsVersionCheck = p.owner.GetAnnotations()[clusterv1.ClusterTopologyUnsafeUpdateVersionAnnotation]
-		v.controlPlane = p.controlPlaneVersion(ctx)
-	}
-	changed := p.owner.DeepCopy()
-	_ = unstructured.SetNestedField(changed.Object, then, path.Names()...) // The present version is there.
-	err := p.client.Patch(ctx, changed, client.MergeFrom(p.owner), client.DryRunAll, client.FieldOwner(FieldManager))
-	// Our own webhook sees this one field without the rest of the undo, and a missing right says nothing of the version.
-	if apierrors.IsInvalid(err) || apierrors.IsForbidden(err) {
-		if cause, _ := preflight.Explain(err); cause != preflight.NoRights && !strings.Contains(err.Error(), deniedByUs) {
-			v.refusal = err.Error()
-		}
-	}
-	return v
-}
-
-// controlPlaneVersion is that of the Cluster's control plane, or "" if it cannot be read.
-func (p *planner) controlPlaneVersion(ctx context.Context) string {
-	ref, _ := kinds.Path("spec.controlPlaneRef").In(p.owner.Object).(map[string]any)
-	controlPlane, err := timeline.Get(ctx, p.client, p.owner.GetNamespace(), capi.RefIn(ref))
-	if err != nil {
+// tryVersion dry-runs the change of the version alone, and returns the API server's refusal or "".
+func (p *planner) tryVersion(ctx context.Context, path kinds.Path, then string) string {
+	changed := with(p.Object, history.Change{Path: path.Names(), To: encode(then)})
+	err := p.client.Patch(ctx, changed, client.MergeFrom(p.Object), client.DryRunAll, client.FieldOwner(FieldManager))
+	if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) {
 		return ""
 	}
-	return capi.StringAt(controlPlane, "spec.version")
+	// Our own webhook sees this one field without the rest of the undo, and a missing right says nothing of the version.
+	if cause, _ := preflight.Explain(err); cause == preflight.NoRights || strings.Contains(err.Error(), deniedByUs) {
+		return ""
+	}
+	return err.Error()
 }

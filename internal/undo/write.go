@@ -1,16 +1,15 @@
 package undo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"reflect"
 	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/csaupgrade"
@@ -20,6 +19,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
+	"github.com/capiguard/capiguard/internal/fields"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -42,142 +42,115 @@ var ErrNotHandedOver = errors.New("the next server-side apply may need --force-c
 // the next apply would conflict with them or leave them behind. So it is made
 // in the way, and under the name, of whoever applies the object.
 func (p *Plan) Write(ctx context.Context, c client.Client, dryRun bool) error {
-	w := writer{client: c, dryRun: dryRun}
 	if dryRun {
-		w.client = client.NewDryRunClient(c)
+		c = client.NewDryRunClient(c)
 	}
-	before, after := p.Before, p.After
-	err := retry.RetryOnConflict(whileBusy, func() error {
-		conflict := w.write(ctx, before, after.DeepCopy())
+	before, after, heir := p.Before, p.After, ""
+	err := retry.RetryOnConflict(whileBusy, func() (conflict error) {
+		heir, conflict = write(ctx, c, before, after.DeepCopy())
 		if !apierrors.IsConflict(conflict) {
 			return conflict
 		}
 		// A controller's write to the status changes nothing that was planned.
 		live := capi.New(before.GroupVersionKind())
-		err := c.Get(ctx, client.ObjectKeyFromObject(before), live)
-		if err != nil {
+		if err := c.Get(ctx, client.ObjectKeyFromObject(before), live); err != nil {
 			return err
 		}
 		if live.GetUID() != before.GetUID() || live.GetGeneration() != before.GetGeneration() {
 			return refuse("%s has been changed in the meantime, so nothing was written; run the undo again", capi.Short(live))
 		}
-		if after, err = capi.CarryOver(before, after, live); err != nil {
-			return err
-		}
-		before = live
-		return conflict
+		carried, err := capi.CarryOver(before, after, live)
+		before, after = live, carried
+		return cmp.Or(err, conflict)
 	})
-	if _, kept := withoutKeptSections(p.After); err == nil && kept != nil && !dryRun && !capi.TopologyOwned(p.After) {
-		if err := w.disown(ctx, p.After.DeepCopy(), kept); err != nil {
-			return fmt.Errorf("%w: %v", ErrNotHandedOver, err) //nolint:errorlint // A conflict here must not repeat the undo.
-		}
+	var kept []kinds.Path
+	if !capi.TopologyOwned(after) {
+		_, kept = withoutKeptSections(after)
 	}
-	return err
-}
-
-type writer struct {
-	client client.Client
-	dryRun bool
-}
-
-func (w writer) write(ctx context.Context, before, after *unstructured.Unstructured) error {
-	// Nobody applies what the topology controller maintains.
-	if capi.TopologyOwned(before) && before.GetKind() != capi.Cluster.Kind {
-		_, err := patch(ctx, w.client, before, after, FieldManager)
+	if err != nil || dryRun || heir == "" && kept == nil {
 		return err
 	}
-	applier, hasLastApplied := applierOf(before), lastApplied(before) != ""
-	if applier == nil || hasLastApplied {
-		if err := updateLastApplied(ctx, before, after); err != nil {
-			return err
-		}
-	}
-	// kubectl takes over server-side what it applied client-side. An apply under its name would
-	// have the API server copy our resourceVersion into the annotation, which breaks client-side apply.
-	if applier == nil || hasLastApplied && applier.Manager == serverSideManager {
-		_, err := patch(ctx, w.client, before, after, clientSideManager)
-		return err
-	}
-	return w.writeFor(ctx, *applier, before, after)
-}
-
-// writeFor leaves the changed fields with a server-side applier. Its fields are
-// written in the version of its file, so that is the version to write in.
-func (w writer) writeFor(ctx context.Context, applier metav1.ManagedFieldsEntry, before, after *unstructured.Unstructured) error {
-	// A write in another version can change more than it says, and an apply cannot
-	// remove a field that another manager holds.
-	trial := client.NewDryRunClient(w.client)
-	exact := func(result *unstructured.Unstructured, err error) bool {
-		if err == nil {
-			result, err = convert.To(ctx, result, after.GroupVersionKind().Version)
-		}
-		return err == nil && reflect.DeepEqual(result.Object["spec"], after.Object["spec"])
-	}
-	from, to, err := inVersion(ctx, applier.APIVersion, before, after)
-	if err == nil && exact(apply(ctx, trial, applier, from, to)) {
-		_, err := apply(ctx, w.client, applier, from, to)
-		return err
-	}
-	if err != nil || from != before && !exact(patch(ctx, trial, from, to, FieldManager)) {
-		from, to = before, after
-	}
-	if _, err := patch(ctx, w.client, from, to, FieldManager); err != nil || w.dryRun {
-		return err
-	}
-	if err := w.handOver(ctx, after, applier.Manager); err != nil {
+	if err := retry.RetryOnConflict(whileBusy, func() error { return handOver(ctx, c, after, heir, kept) }); err != nil {
 		return fmt.Errorf("%w: %v", ErrNotHandedOver, err) //nolint:errorlint // A conflict here must not repeat the undo.
 	}
 	return nil
 }
 
-func apply(ctx context.Context, c client.Client, applier metav1.ManagedFieldsEntry, before, after *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	result := configuration(applier, before, after)
-	return result, c.Apply(ctx, client.ApplyConfigurationFromUnstructured(result), client.FieldOwner(applier.Manager), client.ForceOwnership)
+// write changes the object. If that leaves fields with our own manager, heir is the server-side applier who should have them.
+func write(ctx context.Context, c client.Client, before, after *unstructured.Unstructured) (heir string, err error) {
+	// Nobody applies what the topology controller maintains.
+	if capi.TopologyOwned(before) && before.GetKind() != capi.Cluster.Kind {
+		_, err := patch(ctx, c, before, after, FieldManager)
+		return "", err
+	}
+	applier, hasLastApplied := applierOf(before), lastApplied(before) != ""
+	if applier == nil || hasLastApplied {
+		if err := updateLastApplied(ctx, before, after); err != nil {
+			return "", err
+		}
+	}
+	// kubectl takes over server-side what it applied client-side. An apply under its name would
+	// have the API server copy our resourceVersion into the annotation, which breaks client-side apply.
+	if applier == nil || hasLastApplied && applier.Manager == serverSideManager {
+		_, err := patch(ctx, c, before, after, clientSideManager)
+		return "", err
+	}
+
+	// An applier's fields are recorded in the version of its file, so that is the version to write in. But a write
+	// in another version can change more than it says, and an apply cannot remove a field that another manager holds.
+	isExact := func(result *unstructured.Unstructured, err error) bool {
+		if err == nil {
+			result, err = convert.To(ctx, result, after.GroupVersionKind().Version)
+		}
+		return err == nil && fields.Leaves(result.Object["spec"], after.Object["spec"], nil) == nil
+	}
+	trial := client.NewDryRunClient(c)
+	from, to, err := inVersion(ctx, applier.APIVersion, before, after)
+	if err == nil && isExact(apply(ctx, trial, applier.Manager, configuration(*applier, from, to))) {
+		_, err := apply(ctx, c, applier.Manager, configuration(*applier, from, to))
+		return "", err
+	}
+	if err != nil || from != before && !isExact(patch(ctx, trial, from, to, FieldManager)) {
+		from, to = before, after
+	}
+	_, err = patch(ctx, c, from, to, FieldManager)
+	return applier.Manager, err
 }
 
-func patch(ctx context.Context, c client.Client, before, after *unstructured.Unstructured, manager string) (*unstructured.Unstructured, error) {
-	result := after.DeepCopy()
-	return result, c.Patch(ctx, result, client.MergeFromWithOptions(before, client.MergeFromWithOptimisticLock{}), client.FieldOwner(manager))
+func apply(ctx context.Context, c client.Client, manager string, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	return object, c.Apply(ctx, client.ApplyConfigurationFromUnstructured(object), client.FieldOwner(manager), client.ForceOwnership)
 }
 
-// handOver gives the fields that our patch took to the applier. It changes no field.
-func (w writer) handOver(ctx context.Context, object *unstructured.Unstructured, applier string) error {
-	return retry.RetryOnConflict(whileBusy, func() error {
-		if err := w.client.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
+func patch(ctx context.Context, c client.Client, from, to *unstructured.Unstructured, manager string) (*unstructured.Unstructured, error) {
+	result := to.DeepCopy()
+	return result, c.Patch(ctx, result, client.MergeFromWithOptions(from, client.MergeFromWithOptimisticLock{}), client.FieldOwner(manager))
+}
+
+// handOver gives the fields that our patch took to an heir, if there is one. It takes some sections
+// from every field manager, so that no server-side apply removes them. It changes no field.
+func handOver(ctx context.Context, c client.Client, object *unstructured.Unstructured, heir string, sections []kinds.Path) error {
+	live := capi.New(object.GroupVersionKind())
+	if err := c.Get(ctx, client.ObjectKeyFromObject(object), live); err != nil {
+		return err
+	}
+	after := live.DeepCopy()
+	if heir != "" {
+		if err := csaupgrade.UpgradeManagedFields(after, sets.New(FieldManager), heir); err != nil {
 			return err
 		}
-		patch, err := csaupgrade.UpgradeManagedFieldsPatch(object, sets.New(FieldManager), applier)
-		if patch == nil {
-			return err
-		}
-		return w.client.Patch(ctx, object, client.RawPatch(types.JSONPatchType, patch), client.FieldOwner(FieldManager))
-	})
-}
-
-// disown takes sections from every field manager, so that no server-side apply removes them. It changes no field.
-func (w writer) disown(ctx context.Context, object *unstructured.Unstructured, sections []kinds.Path) error {
-	unowned := fieldpath.NewSet()
+	}
+	entries := after.GetManagedFields()
 	for _, section := range sections {
 		var path fieldpath.Path
 		for _, name := range section.Names() {
 			path = append(path, fieldpath.FieldNameElement(name))
 		}
-		unowned.Insert(path)
-	}
-	return retry.RetryOnConflict(whileBusy, func() error {
-		if err := w.client.Get(ctx, client.ObjectKeyFromObject(object), object); err != nil {
-			return err
-		}
-		entries, after := object.GetManagedFields(), object.DeepCopy()
 		for i, entry := range entries {
-			held, err := capi.HeldFields(entry).RecursiveDifference(unowned).ToJSON()
-			if err != nil {
-				return err
-			}
+			held, _ := capi.HeldFields(entry).RecursiveDifference(fieldpath.NewSet(path)).ToJSON() // They were decoded from JSON.
 			entries[i].FieldsV1 = metav1.NewFieldsV1(string(held))
 		}
-		after.SetManagedFields(entries)
-		_, err := patch(ctx, w.client, object, after, FieldManager)
-		return err
-	})
+	}
+	after.SetManagedFields(entries)
+	_, err := patch(ctx, c, live, after, FieldManager)
+	return err
 }
