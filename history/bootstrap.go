@@ -49,14 +49,11 @@ func bootstrapParts(kind *kinds.Kind, owner map[string]any) map[kinds.Path]any {
 // BootstrapAt rebuilds the inline bootstrap configuration of a revision, at its place
 // in the object. The result is nil for a kind that has none, and the error can match [ErrLost].
 func (h *History) BootstrapAt(revision int64) (json.RawMessage, error) {
-	fields, err := h.bootstrapAt(revision)
-	if fields == nil {
-		return nil, err
-	}
-	return encode(fields), nil
+	bootstrap, err := h.bootstrapAt(revision)
+	return encode(bootstrap), err
 }
 
-func (h *History) bootstrapAt(revision int64) (map[string]any, error) {
+func (h *History) bootstrapAt(revision int64) (any, error) {
 	if kind, err := h.kind(); err != nil || len(kind.With(kinds.Secret)) == 0 {
 		return nil, err
 	}
@@ -64,7 +61,10 @@ func (h *History) bootstrapAt(revision int64) (map[string]any, error) {
 		return nil, fmt.Errorf("the bootstrap configuration of revision %d was not recorded: %w", revision, ErrLost)
 	}
 	s, err := h.stateAt(revision)
-	return s.bootstrap, err
+	if err != nil {
+		return nil, err
+	}
+	return s.bootstrap, nil
 }
 
 // BootstrapChanges says how the inline bootstrap configuration of two revisions differs. The changes have no Effect.

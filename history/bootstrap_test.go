@@ -61,6 +61,7 @@ func TestEachKnownControlPlaneHasItsOwnRuleForWhatRolls(t *testing.T) {
 		{"K0sControlPlane", `{"updateStrategy": "Recreate"}`, "spec.version", history.Rollout},
 	} {
 		before := kcp().set("kind", quote(test.kind)).set("spec.kubeadmConfigSpec", "null").set("spec", test.with)
-		assert.Equal(t, test.want, must(history.Compare(before, before.set(test.path, `"new"`))).Effect, "%s of %s with %s", test.path, test.kind, test.with)
+		assert.Equal(t, test.want, must(history.Compare(before, before.set(test.path, `"new"`))).Effect, "%s of %s with %s", test.path,
+			test.kind, test.with)
 	}
 }

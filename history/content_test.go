@@ -36,12 +36,13 @@ func class(patches int) owner {
 	for i := range patches {
 		list = append(list, fmt.Sprintf(`{"name": "patch-%d", "description": %q}`, i, strings.Repeat("x", 170)))
 	}
-	return canonical([]byte(`{"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "ClusterClass", "metadata": {"name": "standard"}, "spec": {"patches": [` + strings.Join(list, ",") + `]}}`))
+	return canonical([]byte(`{"apiVersion": "cluster.x-k8s.io/v1beta2", "kind": "ClusterClass",
+		"metadata": {"name": "standard"}, "spec": {"patches": [` + strings.Join(list, ",") + `]}}`))
 }
 
 func template() owner {
-	return canonical([]byte(`{"apiVersion": "bootstrap.cluster.x-k8s.io/v1beta2", "kind": "KubeadmConfigTemplate", "metadata": {"name": "workers"},
-		"spec": {"template": {"spec": {"format": "cloud-config"}}}}`))
+	return canonical([]byte(`{"apiVersion": "bootstrap.cluster.x-k8s.io/v1beta2", "kind": "KubeadmConfigTemplate",
+		"metadata": {"name": "workers"}, "spec": {"template": {"spec": {"format": "cloud-config"}}}}`))
 }
 
 func stored(t testing.TB, name string) string {
@@ -56,8 +57,8 @@ func TestFormat2OpensWhole(t *testing.T) {
 	assert.Equal(t, "Cluster", h.Kind)
 	require.Equal(t, []int64{3, 2, 1}, numbers(h.Revisions))
 	assert.Equal(t, "ben", h.Revisions[0].User)
-	assert.JSONEq(t, `[{"name": "a", "class": "general", "metadata": {"labels": {"tier": "web"}}}, `+pool("b", 5, "web")+`]`, at(t, o, 1).json(poolsPath),
-		"a pool that was removed has the replicas that it last had")
+	assert.JSONEq(t, `[{"name": "a", "class": "general", "metadata": {"labels": {"tier": "web"}}}, `+pool("b", 5, "web")+`]`,
+		at(t, o, 1).json(poolsPath), "a pool that was removed has the replicas that it last had")
 
 	changes := must(h.Changes())
 	require.Len(t, changes[2], 1)

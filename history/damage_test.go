@@ -83,7 +83,8 @@ func TestANewerFormatIsLeftAlone(t *testing.T) {
 
 func TestAForgedHistoryRestoresOnlyTrackedFields(t *testing.T) {
 	stored := mdAt(t, 2)
-	forged := strings.Replace(stored.text(), `"prior":{"spec":{`, `"prior":{"metadata":{"name":"other"},"spec":{"replicas":0,"rollout":{"after":"now"},`, 1)
+	forged := strings.Replace(stored.text(), `"prior":{"spec":{`,
+		`"prior":{"metadata":{"name":"other"},"spec":{"replicas":0,"rollout":{"after":"now"},`, 1)
 	require.NotEqual(t, stored.text(), forged)
 
 	assert.Equal(t, at(t, stored, 1), at(t, stored.annotate(history.Annotation, forged), 1))

@@ -16,7 +16,10 @@ var deployment = []byte(`{
     "name": "shop-workers",
     "annotations": {
       "capiguard.io/revision": "2",
-      "capiguard.io/history": "{\"v\":1,\"apiVersion\":\"cluster.x-k8s.io/v1beta2\",\"name\":\"shop-workers\",\"current\":{\"spec\":{\"template\":{\"spec\":{\"version\":\"v1.35.0\"}}}},\"revisions\":[{\"revision\":2,\"user\":\"ben\",\"effect\":\"Rollout\",\"prior\":{\"spec\":{\"template\":{\"spec\":{\"version\":\"v1.34.3\"}}}}},{\"revision\":1,\"user\":\"ana\",\"effect\":\"Initial\"}]}"
+      "capiguard.io/history": "{\"v\":1,\"apiVersion\":\"cluster.x-k8s.io/v1beta2\",\"name\":\"shop-workers\",` +
+	`\"current\":{\"spec\":{\"template\":{\"spec\":{\"version\":\"v1.35.0\"}}}},\"revisions\":[` +
+	`{\"revision\":2,\"user\":\"ben\",\"effect\":\"Rollout\",\"prior\":{\"spec\":{\"template\":{\"spec\":{\"version\":\"v1.34.3\"}}}}},` +
+	`{\"revision\":1,\"user\":\"ana\",\"effect\":\"Initial\"}]}"
     }
   },
   "spec": {"replicas": 2, "template": {"spec": {"version": "v1.35.0"}}}

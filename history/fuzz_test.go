@@ -15,14 +15,16 @@ func FuzzRead(f *testing.F) {
 	const head = `{"v":1,"apiVersion":"cluster.x-k8s.io/v1beta2",`
 	f.Add(golden(f, "machinedeployment"), false)
 	f.Add(golden(f, "kubeadmcontrolplane"), true)
-	f.Add(strings.Replace(golden(f, "kubeadmcontrolplane"), `"prior":{"spec":{`, `"prior":{"spec":{"kubeadmConfigSpec":{"files":[]},`, 1), true)
+	f.Add(strings.Replace(golden(f, "kubeadmcontrolplane"), `"prior":{"spec":{`, `"prior":{"spec":{"kubeadmConfigSpec":{"files":[]},`, 1),
+		true)
 	for _, text := range []string{
 		"", "null", `{"v":4}`, stored(f, "v2-cluster"), create(f, kcp().password("a")).text(), `{"v":1e999}`, head,
 		head + `"current":{"spec":{"template":1e999}},"revisions":[{"revision":1}]}`,
 		head + `"current":{},"revisions":[{"revision":1}]}`,
 		head + `"current":{"spec":[null]},"revisions":[{"revision":9007199254740991}]}`,
 		head + `"current":{"spec":{"replicas":0}},"revisions":[{"revision":2,"prior":{"spec":null,"status":{}}},{"revision":1}]}`,
-		head + `"current":{"spec":{"template":1,"template":{}}},"revisions":[{"revision":2,"prior":{"spec":{"rollout":{"after":"x"}}}},{"revision":1}]}`,
+		head + `"current":{"spec":{"template":1,"template":{}}},` +
+			`"revisions":[{"revision":2,"prior":{"spec":{"rollout":{"after":"x"}}}},{"revision":1}]}`,
 	} {
 		f.Add(text, false)
 	}

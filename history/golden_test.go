@@ -59,7 +59,8 @@ func TestFormat1OpensWhole(t *testing.T) {
 		assert.Equal(t, []any{"web", "v1.34.3", nil}, []any{first.get(tierLabel), first.get(mdVersion), first.get("spec.deletion")})
 	})
 	t.Run("for a control plane", func(t *testing.T) {
-		o := kcp().set(kubeadm+".clusterConfiguration.dns.imageTag", `"v1.12.0"`).set(apiServerArgs, unsortedArgs).set("spec.version", `"v1.35.0"`).
+		o := kcp().set(kubeadm+".clusterConfiguration.dns.imageTag", `"v1.12.0"`).set(apiServerArgs, unsortedArgs).
+			set("spec.version", `"v1.35.0"`).
 			annotate("capiguard.io/history", golden(t, "kubeadmcontrolplane"))
 		config := []string{"spec.kubeadmConfigSpec"}
 		first.BootstrapLost = true
@@ -75,7 +76,8 @@ func TestFormat1OpensWhole(t *testing.T) {
 			assert.Equal(t, "v1.34.3", at(t, o, 1).get("spec.version"))
 		}
 		missed := read(t, o.maxAge(1)).Revisions
-		assert.Equal(t, []any{int64(5), true, history.Rollout, config}, []any{missed[0].Revision, missed[0].Unobserved, missed[0].Effect, missed[0].AlsoChanged})
+		assert.Equal(t, []any{int64(5), true, history.Rollout, config},
+			[]any{missed[0].Revision, missed[0].Unobserved, missed[0].Effect, missed[0].AlsoChanged})
 	})
 }
 
@@ -212,7 +214,8 @@ func TestAnItemWhoseKeyHasBecomeASecretKeepsItsRevisions(t *testing.T) {
 	)
 	o := owner(`{"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfigTemplate","metadata":{"name":"a"}}`).
 		set("spec.template.spec.files", fmt.Sprintf(files, "0644")).
-		annotate(history.Annotation, `{"v":2,"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfigTemplate","name":"a","current":`+
+		annotate(history.Annotation, `{"v":2,"apiVersion":"bootstrap.cluster.x-k8s.io/v1beta2","kind":"KubeadmConfigTemplate",`+
+			`"name":"a","current":`+
 			fmt.Sprintf(inKeyed, `{"path":"`+path+`","permissions":"0644"},"[/b]":{"$after":"[`+path+`]","path":"/b"}`)+
 			`,"revisions":[{"revision":2,"prior":`+fmt.Sprintf(inKeyed, `{"permissions":"0600"}`)+`},{"revision":1}]}`)
 

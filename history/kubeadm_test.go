@@ -28,17 +28,22 @@ func TestAKubeadmChangeRollsOnlyWhatClusterAPICompares(t *testing.T) {
 		{"another format rolls", "format", `null`, `"ignition"`, history.Rollout},
 		{"no taints in place of kubeadm's own rolls", "joinConfiguration.nodeRegistration.taints", `null`, `[]`, history.Rollout},
 		{"the order of the API server's arguments rolls", "clusterConfiguration.apiServer.extraArgs", sortedArgs, unsortedArgs, history.Rollout},
-		{"the order of a joining kubelet's arguments rolls", "joinConfiguration.nodeRegistration.kubeletExtraArgs", sortedArgs, unsortedArgs, history.Rollout},
+		{"the order of a joining kubelet's arguments rolls", "joinConfiguration.nodeRegistration.kubeletExtraArgs", sortedArgs, unsortedArgs,
+			history.Rollout},
 
 		{"initConfiguration alone does not roll", "initConfiguration.nodeRegistration.name", `null`, `"first"`, history.InPlace},
-		{"the order of the first kubelet's arguments does not roll", "initConfiguration.nodeRegistration.kubeletExtraArgs", sortedArgs, unsortedArgs, history.InPlace},
+		{"the order of the first kubelet's arguments does not roll", "initConfiguration.nodeRegistration.kubeletExtraArgs", sortedArgs,
+			unsortedArgs, history.InPlace},
 		{"DNS does not roll", "clusterConfiguration.dns.imageTag", `null`, `"v1.12.0"`, history.InPlace},
 		{"the endpoint does not roll", "clusterConfiguration.controlPlaneEndpoint", `null`, `"shop.example:6443"`, history.InPlace},
 		{"discovery does not roll", "joinConfiguration.discovery.file.kubeConfigPath", `null`, `"/etc/join"`, history.InPlace},
-		{"the health check timeout does not roll", "joinConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds", `null`, `300`, history.InPlace},
+		{"the health check timeout does not roll", "joinConfiguration.timeouts.controlPlaneComponentHealthCheckSeconds", `null`, `300`,
+			history.InPlace},
 		{"spelling out the default format does not roll", "format", `null`, `"cloud-config"`, history.InPlace},
-		{"spelling out the default pull policy does not roll", "joinConfiguration.nodeRegistration.imagePullPolicy", `null`, `"IfNotPresent"`, history.InPlace},
-		{"spelling out the implied feature gate does not roll", "clusterConfiguration.featureGates.ControlPlaneKubeletLocalMode", `null`, `true`, history.InPlace},
+		{"spelling out the default pull policy does not roll", "joinConfiguration.nodeRegistration.imagePullPolicy", `null`, `"IfNotPresent"`,
+			history.InPlace},
+		{"spelling out the implied feature gate does not roll", "clusterConfiguration.featureGates.ControlPlaneKubeletLocalMode", `null`,
+			`true`, history.InPlace},
 
 		{"an empty list is no change", "files", `null`, `[]`, none},
 		{"empty objects are no change", "clusterConfiguration", `null`, `{"apiServer":{},"etcd":{}}`, none},
@@ -59,7 +64,8 @@ func TestAKubeadmChangeRollsOnlyWhatClusterAPICompares(t *testing.T) {
 
 func TestNoBootstrapContentReachesTheAnnotation(t *testing.T) {
 	secrets := func(word string) string {
-		return `{"files":[{"path":"/etc/key","content":"` + word + `"}],"users":[{"name":"ops","passwd":"` + word + `"}],"preKubeadmCommands":["login ` + word + `"]}`
+		return `{"files":[{"path":"/etc/key","content":"` + word + `"}],"users":[{"name":"ops","passwd":"` + word +
+			`"}],"preKubeadmCommands":["login ` + word + `"]}`
 	}
 	o := create(t, kcp().set(kubeadm, secrets("hunter2-first")))
 	o = update(t, o, o.set(kubeadm, secrets("hunter2-second")))

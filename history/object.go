@@ -54,7 +54,8 @@ func decodeObject(data []byte) (*object, error) {
 	if err != nil {
 		return nil, fmt.Errorf("reading the object as JSON: %w", err)
 	}
-	if o.kind = kinds.WithHistory(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind)); o.kind == nil {
+	o.kind = kinds.WithHistory(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind))
+	if o.kind == nil {
 		return nil, fmt.Errorf("no history is kept on the kind %q in %q", o.Kind, o.APIVersion)
 	}
 	o.state, o.secrets = stateOfSpec(o.kind, spec)
@@ -109,13 +110,14 @@ func (o *object) patch(revision, history, bootstrap string) []byte {
 	const annotations = "/metadata/annotations"
 	var operations []operation
 	set := func(key, value string) {
-		switch path := annotations + "/" + strings.ReplaceAll(key, "/", "~1"); value {
-		case o.annotation(key):
-		case "":
-			operations = append(operations, operation{"remove", path, nil})
-		default:
-			operations = append(operations, operation{"add", path, value})
+		if value == o.annotation(key) {
+			return
 		}
+		change := operation{"add", annotations + "/" + strings.ReplaceAll(key, "/", "~1"), value}
+		if value == "" {
+			change.Op, change.Value = "remove", nil
+		}
+		operations = append(operations, change)
 	}
 	set(RevisionAnnotation, revision)
 	set(Annotation, history)

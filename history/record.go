@@ -57,7 +57,8 @@ func Record(w Write) (Result, error) {
 	}
 	r := recording{Write: w, object: object, stored: object}
 	if w.OldObject != nil {
-		if r.stored, err = decodeObject(w.OldObject); err != nil || r.stored.leaving() {
+		r.stored, err = decodeObject(w.OldObject)
+		if err != nil || r.stored.leaving() {
 			return Result{}, err
 		}
 	}
@@ -185,7 +186,7 @@ func (r *recording) update(before *History, errHistory error) error {
 	}
 
 	// Without a copy of the present values, a change that is left out would lose the earlier revisions all the same.
-	if added > 0 && before.Digest != "" && r.revisionsThatFit(after) < min(r.Keep, undoable) {
+	if added > 0 && before.Digest != "" && r.isTooLargeToUndo(after) {
 		r.warn("this change cannot be undone, nor any before it, because %s", r.shortage(after))
 		after.Revisions[0].Prior, after.Revisions[0].PriorLost = nil, true
 		after.rawRevisions[0] = encode(after.Revisions[0])
@@ -202,11 +203,12 @@ func (r *recording) update(before *History, errHistory error) error {
 		return nil
 	// Recording a change that is too large to undo would cost every revision.
 	// Left out, it shows as unobserved, and can be undone as such.
-	case added > 0 && r.revisionsThatFit(after) < min(r.Keep, undoable) && r.revisionsThatFit(before) > 0:
+	case added > 0 && r.isTooLargeToUndo(after) && r.revisionsThatFit(before) > 0:
 		if d, _, _ := before.since(r.object); change.Effect != "" && d.Effect != "" {
 			r.warn("this change is not recorded, because %s. Undo can still go back to revision %s", r.shortage(after), numberOf(before))
 		}
-		if r.revision = numberOf(before); begun {
+		r.revision = numberOf(before)
+		if begun {
 			r.Added = before.Revisions
 			r.store(before)
 		} else {
@@ -226,6 +228,10 @@ func (r *recording) update(before *History, errHistory error) error {
 	}
 	r.store(after)
 	return nil
+}
+
+func (r *recording) isTooLargeToUndo(h *History) bool {
+	return r.revisionsThatFit(h) < min(r.Keep, undoable)
 }
 
 // withThisWrite returns a copy of a history with a revision for what was missed, and one for the change that this write makes.

@@ -153,11 +153,13 @@ func (h *History) Reveal(at string, value any, others ...map[string]any) (reveal
 	}
 	maps.Copy(h.values, rest)
 	wanted := slices.DeleteFunc(standInsIn(false, encode(value)), func(seal string) bool { return h.values[seal] != nil })
+	// Trying first the values that look like secrets spares most of the hashes.
 	maps.DeleteFunc(rest, func(digest string, _ any) bool { return likely[digest] != nil })
 	for _, digest := range slices.Concat(slices.Collect(maps.Keys(likely)), slices.Collect(maps.Keys(rest))) {
 		for _, cost := range secrets.CostsOf(wanted) {
 			seal := secrets.Seal(digest, h.Salt, cost)
-			h.values[seal], wanted = h.values[digest], slices.DeleteFunc(wanted, func(other string) bool { return other == seal })
+			h.values[seal] = h.values[digest]
+			wanted = slices.DeleteFunc(wanted, func(other string) bool { return other == seal })
 		}
 	}
 	return h.values.Reveal(at, value)

@@ -157,12 +157,15 @@ func TestAWarningOfDroppedRevisionsGivesTheRemedy(t *testing.T) {
 		want         string
 	}{
 		{
-			"a large object that is applied client-side", stored, stored.annotate("kubectl.kubernetes.io/last-applied-configuration", filler(240*kib)), 0,
+			"a large object that is applied client-side", stored,
+			stored.annotate("kubectl.kubernetes.io/last-applied-configuration", filler(240*kib)), 0,
 			"drops 3 of its 3 revisions, because the object leaves only 0 bytes of Kubernetes' 256 KiB for annotations; " +
 				"remove kubectl.kubernetes.io/last-applied-configuration and apply with --server-side",
 		},
-		{"another large object", stored, stored.leaving(100), 0, "leaves only 100 bytes of Kubernetes' 256 KiB for annotations; make its other annotations or its spec smaller"},
-		{"a server that keeps many revisions", long, long.tier("next"), 100, "outgrow the 16 KiB of a history; keep large values out of spec.template, or lower the server's --keep-revisions"},
+		{"another large object", stored, stored.leaving(100), 0,
+			"leaves only 100 bytes of Kubernetes' 256 KiB for annotations; make its other annotations or its spec smaller"},
+		{"a server that keeps many revisions", long, long.tier("next"), 100,
+			"outgrow the 16 KiB of a history; keep large values out of spec.template, or lower the server's --keep-revisions"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			_, result := admit(t, test.old, test.request, keep(test.keep))

@@ -43,3 +43,20 @@ func TestDiff(t *testing.T) {
 		assert.Equal(t, test.want, got, name)
 	}
 }
+
+func TestLeaves(t *testing.T) {
+	for name, test := range map[string]struct{ from, to, whole, want string }{
+		"leaves come in order of path":         {`{b: {c: 1}, a: 1}`, `{b: {c: 2}}`, "", "[{[a] 1 <nil>} {[b c] 1 2}]"},
+		"an object that comes is taken apart":  {`{}`, `{a: {b: 1}}`, "", "[{[a b] <nil> 1}]"},
+		"an empty object is not unset":         {`{}`, `{a: {}}`, "", "[{[a] <nil> map[]}]"},
+		"a list is a leaf":                     {`{a: [1, 2]}`, `{a: [1, 3]}`, "", "[{[a] [1 2] [1 3]}]"},
+		"so is an object that is not entered":  {`{a: {b: 1}}`, `{a: {b: 2}}`, "[a]", "[{[a] map[b:1] map[b:2]}]"},
+		"which is left out if it is unchanged": {`{a: {b: 1}}`, `{a: {b: 1}}`, "[a]", "[]"},
+	} {
+		var from, to any
+		require.NoError(t, yaml.Unmarshal([]byte(test.from), &from))
+		require.NoError(t, yaml.Unmarshal([]byte(test.to), &to))
+		leaves := fields.Leaves(from, to, func(p fields.Pair) bool { return fmt.Sprint(p.Path) != test.whole })
+		assert.Equal(t, test.want, fmt.Sprint(leaves), name)
+	}
+}

@@ -64,7 +64,8 @@ func encodeList(list []any) any {
 	}
 	members := make(map[string]any, len(items))
 	for i, item := range items {
-		if members[names[i]] = item; i > 0 {
+		members[names[i]] = item
+		if i > 0 {
 			item.(map[string]any)[After] = names[i-1]
 		}
 	}

@@ -88,7 +88,8 @@ func (p Place) Member(object map[string]any, name string) Place {
 	case name == "schema" && p.item:
 		return Place{name: itemName(object), zone: schema, secret: p.secret || traitsOf(itemName(object)).secret}
 	case name == "value" && itemName(object) != "":
-		if p.zone = max(p.zone, bootstrap); traitsOf(itemName(object)).zone == environment {
+		p.zone = max(p.zone, bootstrap)
+		if traitsOf(itemName(object)).zone == environment {
 			p.zone = environment
 		}
 		return p.named(itemName(object))
@@ -99,7 +100,8 @@ func (p Place) Member(object map[string]any, name string) Place {
 
 // Item is the place of one item of the list that stands at p.
 func (p Place) Item(list []any, index int) Place {
-	if p.item = true; index > 0 {
+	p.item = true
+	if index > 0 {
 		// A flag and its value can be two items.
 		if flag, _ := list[index-1].(string); strings.HasPrefix(flag, "-") && !strings.ContainsAny(flag, "= ") {
 			p.secret = p.secret || traitsOf(flag).secret

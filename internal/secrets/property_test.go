@@ -57,14 +57,15 @@ func TestASecretInAnyTextOfABootstrapConfigurationIsNeitherKeptNorQuoted(t *test
 		"several lines":       func() string { return fmt.Sprintf("one line\nand HUSH%d", random.Int()) },
 	} {
 		planted := map[string]string{}
-		config := map[string]any{"kind": kubeadm, "spec": filled(reflect.TypeFor[bootstrapv1.KubeadmConfigSpec](), "spec", func(path string) string {
+		spec := filled(reflect.TypeFor[bootstrapv1.KubeadmConfigSpec](), "spec", func(path string) string {
 			// A public key looks random, and an undo must be able to restore it.
 			if namesSomething.MatchString(path) || shape == "a generated token" && regexp.MustCompile(`(AuthorizedKeys|Hashes)$`).MatchString(path) {
 				return "a"
 			}
 			planted[path] = secret()
 			return planted[path]
-		})}
+		})
+		config := map[string]any{"kind": kubeadm, "spec": spec}
 		assert.Greater(t, len(planted), 80)
 
 		concealed, _ := secrets.Conceal(config)

@@ -11,8 +11,8 @@ import (
 	"strings"
 )
 
-// Redacted takes the place of a value in a message.
-const Redacted = "[redacted]"
+// redacted takes the place of a value in a message.
+const redacted = "[redacted]"
 
 // shortest is the length from which text in a message cannot be part of a value by chance.
 const shortest = 8
@@ -157,7 +157,7 @@ func (r *Redactor) Message(words string) string { return r.redactTerms(r.redactW
 // redactWhole finds whole values, their lines, and credentials.
 func (r *Redactor) redactWhole(words string) string {
 	for _, dump := range dumps {
-		words = dump.ReplaceAllString(words, "${1}"+Redacted)
+		words = dump.ReplaceAllString(words, "${1}"+redacted)
 	}
 	var found []string
 	for value := range r.hidden {
@@ -172,15 +172,15 @@ func (r *Redactor) redactWhole(words string) string {
 	}
 	slices.SortFunc(found, func(a, b string) int { return cmp.Or(len(b)-len(a), cmp.Compare(a, b)) })
 	for _, secret := range found {
-		words = strings.ReplaceAll(words, secret, Redacted)
+		words = strings.ReplaceAll(words, secret, redacted)
 	}
 	for _, secret := range credentialsIn(words) {
 		switch {
-		case r.open[secret], strings.Contains(secret, Redacted):
+		case r.open[secret], strings.Contains(secret, redacted):
 		case plainWord.MatchString(secret): // After a colon, it is likely to be the next word of a sentence.
-			words = strings.ReplaceAll(words, "="+secret, "="+Redacted)
+			words = strings.ReplaceAll(words, "="+secret, "="+redacted)
 		default:
-			words = strings.ReplaceAll(words, secret, Redacted)
+			words = strings.ReplaceAll(words, secret, redacted)
 		}
 	}
 	return words
@@ -191,7 +191,8 @@ func spellings(value string) []string {
 	var twice []string
 	all := []string{base64.StdEncoding.EncodeToString([]byte(value))}
 	for _, part := range slices.Compact(append(strings.Split(value, "\n"), value)) {
-		if part = strings.TrimSpace(part); len(part) >= shortest || part == value {
+		part = strings.TrimSpace(part)
+		if len(part) >= shortest || part == value {
 			inside := func(quoted string) string { return quoted[1 : len(quoted)-1] }
 			asJSON, _ := json.Marshal(part) // Text always encodes.
 			all = append(all, part, inside(strconv.Quote(part)), inside(string(asJSON)))
@@ -217,7 +218,7 @@ func (r *Redactor) redactTerms(words string, foreign bool) string {
 		_, isWhole := r.hidden[text]
 		if isWhole && (foreign || !isWord && !isHarmless(text)) && len(text) > 2 && r.hides(text) ||
 			!isWord && r.isPartOfHidden(text) || foreign && r.isWordOfSecret(text) {
-			out.WriteString(words[done:span[0]] + Redacted)
+			out.WriteString(words[done:span[0]] + redacted)
 			done = span[0] + len(text)
 		}
 	}

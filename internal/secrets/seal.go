@@ -21,7 +21,7 @@ const (
 	Budget = 16
 )
 
-// CostFor is the highest at which a number of seals stays within the [Budget].
+// CostFor is the highest cost at which a number of seals stays within the [Budget].
 func CostFor(seals int) Cost {
 	cost := FullCost
 	for ; cost > 0 && seals > Budget; seals = (seals + 1) / 2 {
@@ -30,7 +30,7 @@ func CostFor(seals int) Cost {
 	return cost
 }
 
-// CostsOf lists those that some seals were made at, each once.
+// CostsOf lists the costs of some seals, each once.
 func CostsOf(seals []string) (costs []Cost) {
 	for cost := range FullCost + 1 {
 		if slices.ContainsFunc(seals, func(seal string) bool { return strings.HasPrefix(seal, cost.prefix()) }) {

@@ -61,9 +61,10 @@ func TestWhatMayBeASecretIsConcealedAndCanBeRevealed(t *testing.T) {
 			`extraEnvs: [{name: HTTPS_PROXY, value: "http://ops:HUSH@proxy"}]`,
 			`extraEnvs: [{name: HTTPS_PROXY, value: "http://ops:HUSH/x@proxy"}]`,
 		},
-		"TalosConfig":         {`configPatches: [{op: add, path: /machine/a, value: HUSH}]`, `strategicPatches: [HUSH]`, `data: HUSH`},
-		"K0sControllerConfig": {`k0s: {spec: {storage: {kine: {dataSource: HUSH}}}}`, `args: [--token, HUSH]`, `args: ["--db root:HUSH@tcp(db)/k0s"]`},
-		"RKE2ControlPlane":    {`kubeAPIServer: {extraArgs: [etcd-s3-secret-key=HUSH]}`, `kubelet: {extraEnv: {ANYTHING: HUSH}}`},
+		"TalosConfig": {`configPatches: [{op: add, path: /machine/a, value: HUSH}]`, `strategicPatches: [HUSH]`, `data: HUSH`},
+		"K0sControllerConfig": {`k0s: {spec: {storage: {kine: {dataSource: HUSH}}}}`, `args: [--token, HUSH]`,
+			`args: ["--db root:HUSH@tcp(db)/k0s"]`},
+		"RKE2ControlPlane": {`kubeAPIServer: {extraArgs: [etcd-s3-secret-key=HUSH]}`, `kubelet: {extraEnv: {ANYTHING: HUSH}}`},
 		machine: {
 			`userData: HUSH`, `rootCAKey: HUSH`, `adminPassword: HUSH`, `vmExtensions: [{name: a, protectedSettings: {any: HUSH}}]`,
 			`additionalMetadata: [{key: db-password, value: HUSH}]`, `note: ghp_HUSH0123456789abcdefghij`, `note: '{"password":"HUSH"}'`,
@@ -130,7 +131,8 @@ func TestFreeFormTextIsKeptForTheObjectsReadersAlone(t *testing.T) {
 func TestWhatAReviewerNeedsIsOpen(t *testing.T) {
 	for kind, specs := range map[string][]string{
 		kubeadm: {
-			`kubeletExtraArgs: [{name: max-pods, value: "110"}, {name: node-labels, value: "tier=web,a.io/b="}, {name: cloud-provider, value: external}]`,
+			`kubeletExtraArgs: [{name: max-pods, value: "110"}, {name: node-labels, value: "tier=web,a.io/b="}, {name: cloud-provider, ` +
+				`value: external}]`,
 			`extraArgs: [{name: service-account-key-file, value: /etc/a.pub}, {name: enable-bootstrap-token-auth, value: "true"}]`,
 			`extraArgs: [{name: feature-gates, value: "ServiceAccountTokenJTI=true,A=false"}, {name: request-timeout, value: 1m30s}]`,
 			`extraArgs: [{name: enable-admission-plugins, value: "NodeRestriction,PodSecurity"}, {name: bind-address, value: 0.0.0.0}]`,
@@ -142,14 +144,16 @@ func TestWhatAReviewerNeedsIsOpen(t *testing.T) {
 		},
 		"RKE2ControlPlane": {
 			`{version: v1.34.3+rke2r1, kubelet: {extraArgs: [max-pods=50, --protect-kernel-defaults]}, rolloutStrategy: {type: RollingUpdate}}`,
-			`machineTemplate: {infrastructureRef: {apiVersion: a/v1, kind: AMachineTemplate, name: a-5f7c9d8b6x4k2}, metadata: {labels: {token: a}}}`,
+			`machineTemplate: {infrastructureRef: {apiVersion: a/v1, kind: AMachineTemplate, name: a-5f7c9d8b6x4k2}, ` +
+				`metadata: {labels: {token: a}}}`,
 		},
 		machine: {
 			`{sshKeyName: ops, instanceType: m6i.large, ami: {id: ami-0a1b2c3d4e5f6a7b8}, imageUUID: 0b5c1f3e-8a7d-4e2b-9c6f-1d2e3f4a5b6c}`,
 			`rootDiskEncryptionKey: {keyType: Managed}`,
 			`{instanceMetadataOptions: {httpPutResponseHopLimit: 2}, httpTokens: required, image: "pause:3.10@sha256:0a1b"}`,
 		},
-		cluster: {`variables: [{name: sshKeyName, value: ops}, {name: diskThroughput, value: 250}, {name: workerInstanceType, value: m6i.large}]`},
+		cluster: {`variables: [{name: sshKeyName, value: ops}, {name: diskThroughput, value: 250}, {name: workerInstanceType, ` +
+			`value: m6i.large}]`},
 		class: {
 			`variables: [{name: adminPassword, schema: {openAPIV3Schema: {type: string, minLength: 8, description: "one\ntwo"}}}]`,
 			`jsonPatches: [{op: add, path: /spec/template/spec/instanceType, value: m6i.large}, {op: add, path: /a, valueFrom: {variable: token}}]`,
@@ -190,7 +194,8 @@ func TestAQuotedValueIsRedactedInAnySpelling(t *testing.T) {
 }
 
 func TestASecretIsFoundInPartsAndInAParsersError(t *testing.T) {
-	r := secrets.NewRedactor(object(t, kubeadm, `{passwd: 'a&b "c"', commands: [login swordfish], content: "kind: KubeadmConfig\nsend the request"}`))
+	r := secrets.NewRedactor(object(t, kubeadm,
+		`{passwd: 'a&b "c"', commands: [login swordfish], content: "kind: KubeadmConfig\nsend the request"}`))
 	for words, want := range map[string]string{
 		`Invalid value: "\"a\\u0026b \\\"c\\\"\"": no match`: `Invalid value: "[redacted]": no match`,
 

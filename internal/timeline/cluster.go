@@ -39,7 +39,7 @@ func (c *Cluster) Groups() [][]*Object {
 	return [][]*Object{c.Templates, c.Classes, {c.Itself}, c.Owners}
 }
 
-// Objects are those of all [Cluster.Groups].
+// Objects is [Cluster.Groups] in one list.
 func (c *Cluster) Objects() []*Object { return slices.Concat(c.Groups()...) }
 
 // Gather reads a Cluster's objects.
@@ -82,7 +82,7 @@ func Gather(ctx context.Context, reader client.Client, object *unstructured.Unst
 	return c, nil
 }
 
-// templatesEver are those that some objects refer to, or did in a revision that is kept. A topology's copies are left out.
+// templatesEver are the templates that some objects refer to, or did in a kept revision. A topology's copies are left out.
 func templatesEver(users []*Object) (keys []graph.Key) {
 	for _, user := range users {
 		if capi.TopologyOwned(user) {

@@ -19,7 +19,7 @@ func Swaps(before, after json.RawMessage) []Swap {
 	return slices.DeleteFunc(changedReferences(before, after), func(swap Swap) bool { return swap.From.Name == "" || swap.To.Name == "" })
 }
 
-// changedReferences also has those that only one state has, each once. A state may be nil.
+// changedReferences also has the references that only one state has, each once. A state may be nil.
 func changedReferences(before, after json.RawMessage) (swaps []Swap) {
 	var from, to any
 	_, _ = json.Unmarshal(before, &from), json.Unmarshal(after, &to)

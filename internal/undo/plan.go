@@ -51,7 +51,7 @@ type Plan struct {
 	// Paused names what keeps the undo from reaching any Machine, or is "".
 	Paused string
 
-	// findings are those that Warnings tell of, in the words that the server would use.
+	// findings are what Warnings tell of, in the words that the server would use.
 	findings []string
 	// touches are the classes or Clusters that [ReconcileTopologies] writes to.
 	touches []graph.Key

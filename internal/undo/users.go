@@ -28,7 +28,7 @@ type users struct {
 	topologies, clusters []graph.Key
 }
 
-// usersOf returns those that it could find, also with an error.
+// usersOf returns the users that it could find, also with an error.
 func usersOf(ctx context.Context, reader client.Reader, object *unstructured.Unstructured) (u users, err error) {
 	objects := fleet.Objects(reader)
 	switch key := graph.KeyOf(object); {

@@ -76,7 +76,8 @@ func TestThePluginWorksWithOurServerStopped(t *testing.T) {
 	restart := s.stop(lab.Capiguard)
 	s.edit(md, tier("gpu")).allowed()
 	s.given(manifests{copyOf(md, "adopted")})
-	assert.Regexp(t, "md/shop-workers +3 +<unknown> +<unobserved>", s.plugin("history cluster/shop").exits(0, "md/adopted has no history yet").stdout)
+	assert.Regexp(t, "md/shop-workers +3 +<unknown> +<unobserved>", s.plugin("history cluster/shop").
+		exits(0, "md/adopted has no history yet").stdout)
 	s.plugin("undo md/shop-workers --to-revision=1").exits(0)
 	assert.Equal(t, "web", tierOf(s.get(md)))
 

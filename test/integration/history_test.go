@@ -45,7 +45,8 @@ func (s *sandbox) revisions(i id) (summaries []string) {
 
 // exported is an object as a backup holds it.
 func (s *sandbox) exported(i id) *unstructured.Unstructured {
-	return patched(s.get(i), `{status: null, metadata: {uid: null, resourceVersion: null, managedFields: null, ownerReferences: null, finalizers: null}}`)
+	return patched(s.get(i), `{status: null, metadata: {uid: null, resourceVersion: null, managedFields: null, ownerReferences: null, `+
+		`finalizers: null}}`)
 }
 
 func v1beta1(i id) id {
@@ -172,7 +173,8 @@ func TestWritesThroughV1beta1AreRecordedForWhatTheyDo(t *testing.T) {
 	args := func() any {
 		return must(json.Marshal(s.get(kcp).Object["spec"].(map[string]any)["kubeadmConfigSpec"]))
 	}
-	s.given(shop().with(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: b, value: "1"}, {name: a, value: "2"}]}}}}`).only(kcp))
+	s.given(shop().with(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: b, value: "1"}, {name: a, `+
+		`value: "2"}]}}}}`).only(kcp))
 	stored := args()
 	s.edit(v1beta1(kcp), `metadata: {labels: {a: b}}`).allowed()
 	require.NotEqual(t, stored, args(), "conversion sorts the arguments, which Cluster API takes for a change")
@@ -245,7 +247,8 @@ func (s *sandbox) givenNewerCAPI() {
 	skip(`[{"key":"kubernetes.io/metadata.name","operator":"NotIn","values":["` + s.ns + `"]}]`)
 	s.t.Cleanup(func() { skip("null") })
 	s.eventually("the field is stored", func(c *assert.CollectT) {
-		assert.Equal(c, "a", capi.String(s.create(copyOf(md, "canary", future("a")), client.DryRunAll).object, "spec", "template", "spec", "future"))
+		assert.Equal(c, "a", capi.String(s.create(copyOf(md, "canary", future("a")), client.DryRunAll).object, "spec", "template", "spec",
+			"future"))
 	})
 }
 

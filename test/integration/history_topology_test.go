@@ -56,12 +56,14 @@ func TestAClusterOfAHundredPoolsAndAClassOf200KBKeepAHistory(t *testing.T) {
 	s.label("capiguard.io/preflight", `"off"`)
 	var entries []string
 	for i := range 100 {
-		entries = append(entries, fmt.Sprintf(`{class: general, name: pool-%d, replicas: 1, metadata: {labels: {node.cluster.x-k8s.io/tier: web}}}`, i))
+		entries = append(entries, fmt.Sprintf(`{class: general, name: pool-%d, replicas: 1, `+
+			`metadata: {labels: {node.cluster.x-k8s.io/tier: web}}}`, i))
 	}
 	// No Cluster uses the large class: to render it for a hundred pools would outlast any deadline.
 	large, file := class.named("large"), topology()
 	for i := range 200 {
-		file[slices.IndexFunc(file, class.is)] = withPatch(file, strings.Replace(workerPatch("true", "iamInstanceProfile", strings.Repeat("x", 800)), "extra", fmt.Sprint("extra-", i), 1))
+		file[slices.IndexFunc(file, class.is)] = withPatch(file,
+			strings.Replace(workerPatch("true", "iamInstanceProfile", strings.Repeat("x", 800)), "extra", fmt.Sprint("extra-", i), 1))
 	}
 	s.given(append(topology().with(depot, pausedCluster, pools(entries...)), patched(file.get(class), "metadata: {name: large}")))
 	before := s.specs()

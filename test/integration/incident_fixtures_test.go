@@ -69,7 +69,8 @@ func apiServerFlag(value string) string {
 }
 
 func kubeletFlag(value string) string {
-	return `spec: {template: {spec: {joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: cloud-provider, value: external}, {name: max-pods, value: "` + value + `"}]}}}}}`
+	return `spec: {template: {spec: {joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: cloud-provider, value: external}, ` +
+		`{name: max-pods, value: "` + value + `"}]}}}}}`
 }
 
 func fileWith(content string) string { return `{files: [{path: /etc/motd, content: ` + content + `}]}` }

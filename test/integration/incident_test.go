@@ -42,22 +42,28 @@ func TestAnEveningsEditsToAClassicClusterAreShownAndTakenBack(t *testing.T) {
 	s.stage("one history has all of it", func(s *sandbox) {
 		assertHolds(s.t, strings.Join(s.timelineOf("shop", evening), "\n"),
 			`MachineDeployment by ana (batch only): spec.template.spec.taints=[{"effect":"NoSchedule"`,
-			`KubeadmConfigTemplate by ben (fewer pods): spec.template.spec.joinConfiguration.nodeRegistration.kubeletExtraArgs[max-pods]={"name":"max-pods","value":"50"}`,
+			`KubeadmConfigTemplate by ben (fewer pods): `+
+				`spec.template.spec.joinConfiguration.nodeRegistration.kubeletExtraArgs[max-pods]={"name":"max-pods","value":"50"}`,
 			`KubeadmControlPlane by ben (audit): spec.kubeadmConfigSpec.clusterConfiguration.apiServer.extraArgs[audit-log-maxage]=`,
 			`MachineDeployment by cho (relabel): spec.template.metadata.labels[node.cluster.x-k8s.io/tier]="batch"`)
 		s.plugin("history cluster/shop --since "+evening).exits(0, "kubeletExtraArgs[max-pods]: <none> -> 50", "5 revisions since "+evening)
 		s.plugin("history -A --since "+evening).exits(0, s.ns+"   shop", "fewer pods")
-		s.plugin("diff cluster/shop --since "+evening).exits(0, "+++ kubeadmconfigtemplate/shop-workers", "+        - name: audit-log-maxage", "--- /dev/null\n+++ md/late")
+		s.plugin("diff cluster/shop --since "+evening).
+			exits(0, "+++ kubeadmconfigtemplate/shop-workers", "+        - name: audit-log-maxage", "--- /dev/null\n+++ md/late")
 		s.plugin("status cluster/shop").exits(0, "note:  1 Machine made before kubeadmconfigtemplate/shop-workers was last edited")
 	})
 	s.stage("one undo takes it back", func(s *sandbox) {
 		edited := s.specs()
-		s.plugin("undo cluster/shop --dry-run=server -o yaml --to-time "+evening).exits(0, "kind: List", "kind: KubeadmConfigTemplate", "(server dry run)")
+		s.plugin("undo cluster/shop --dry-run=server -o yaml --to-time "+evening).
+			exits(0, "kind: List", "kind: KubeadmConfigTemplate", "(server dry run)")
 		require.Equal(s.t, edited, s.specs())
 
-		undone := s.plugin("undo cluster/shop --to-time "+evening).exits(0, "Taking cluster/shop back to "+evening, "Created since, and left alone: md/late",
-			"0 Machines to create, 1 to replace, 2 to change in place, 0 to delete; 3 objects to restore", "md/shop-workers has 1 Machine made from the content that is taken back")
-		assert.Regexp(s.t, "(?s)kubeadmconfigtemplate/shop-workers restored\nkcp/shop-cp restored\nmd/shop-workers restored\ncluster/shop rolled back", undone.stdout)
+		undone := s.plugin("undo cluster/shop --to-time "+evening).
+			exits(0, "Taking cluster/shop back to "+evening, "Created since, and left alone: md/late",
+				"0 Machines to create, 1 to replace, 2 to change in place, 0 to delete; 3 objects to restore",
+				"md/shop-workers has 1 Machine made from the content that is taken back")
+		assert.Regexp(s.t, "(?s)kubeadmconfigtemplate/shop-workers restored\nkcp/shop-cp restored\nmd/shop-workers restored\ncluster/shop "+
+			"rolled back", undone.stdout)
 		s.remove(md.named("late"))
 		s.edit(md, replicas(1)).allowed()
 		s.converges("shop")
@@ -78,7 +84,8 @@ func TestAnEveningsEditsToAClusterWithAClassAreShownAndTakenBack(t *testing.T) {
 	pool := func(fields string) string { return `{class: general, name: pool-a, replicas: 1, ` + fields + `}` }
 	const web, batch = `metadata: {labels: {node.cluster.x-k8s.io/tier: web}}`, `metadata: {labels: {node.cluster.x-k8s.io/tier: batch}}`
 	// Cluster API lets nobody edit the spec of a control plane's template.
-	audited := patched(livingTopology().get(classKCP), `{metadata: {name: audited}, spec: {template: {spec: {kubeadmConfigSpec: `+apiServerFlag("30")+`}}}}`)
+	audited := patched(livingTopology().get(classKCP),
+		`{metadata: {name: audited}, spec: {template: {spec: {kubeadmConfigSpec: `+apiServerFlag("30")+`}}}}`)
 	s.given(append(livingTopology().with(depot, pools(pool(web), poolB)), audited))
 	s.converges("depot")
 	s.awaitHealth(depot, "Current", "Healthy", "")
@@ -106,10 +113,12 @@ func TestAnEveningsEditsToAClusterWithAClassAreShownAndTakenBack(t *testing.T) {
 	s.awaitHealth(depot, "InProgress", "Progressing", "")
 
 	assertHolds(t, strings.Join(s.timelineOf("depot", evening), "\n"),
-		"Cluster by ana (batch only): spec.topology.workers.machineDeployments[pool-a].taints=", "machineDeployments[pool-b]=\nMachineDeployment by ana (batch only): spec.template.spec.taints",
+		"Cluster by ana (batch only): spec.topology.workers.machineDeployments[pool-a].taints=",
+		"machineDeployments[pool-b]=\nMachineDeployment by ana (batch only): spec.template.spec.taints",
 		"\nMachineDeployment by ben (fewer pods): spec.template.spec.bootstrap.configRef.name=",
 		`[node.cluster.x-k8s.io/tier]="batch"`+"\nMachineDeployment by cho (relabel)",
-		`ClusterClass by ben (audit): spec.controlPlane.templateRef.name="audited"`, "\nKubeadmControlPlane by ben (audit): spec.kubeadmConfigSpec",
+		`ClusterClass by ben (audit): spec.controlPlane.templateRef.name="audited"`,
+		"\nKubeadmControlPlane by ben (audit): spec.kubeadmConfigSpec",
 		"Cluster by cho (faster disks): spec.topology.variables[diskThroughput].value=500", "\nMachineDeployment by cho (faster disks)")
 	s.plugin("history cluster/depot").exits(0, "└─md/"+workers.name, "topology, for cho", "variables[diskThroughput].value: 250 -> 500")
 

@@ -33,8 +33,9 @@ func TestEachReleasedFormatIsMigratedAtTheNextWriteAndCanBeUndone(t *testing.T) 
 	template, templateSpecs := storedByRelease("v2-template")
 	large, largeSpecs := storedByRelease("v2-large-cluster")
 	const variable = `{name: %s, required: false, schema: {openAPIV3Schema: {type: string}}}`
-	s.givenClass(topology().with(class, `spec: {variables: [{name: diskThroughput, required: true, schema: {openAPIV3Schema: {type: integer}}}, `+
-		fmt.Sprintf(variable+", "+variable, "rootCAKey", "apiToken")+`]}`).get(class))
+	s.givenClass(topology().with(class,
+		`spec: {variables: [{name: diskThroughput, required: true, schema: {openAPIV3Schema: {type: integer}}}, `+
+			fmt.Sprintf(variable+", "+variable, "rootCAKey", "apiToken")+`]}`).get(class))
 	s.given(shop().with(cluster, pausedCluster).without(kcp, md, configTemplate))
 
 	// They get in as they are, as if the earlier server had stored them.

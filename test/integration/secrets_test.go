@@ -85,7 +85,8 @@ func (p planter) plantedFleet() manifests {
 	const (
 		variable = `{name: %s, required: false, schema: {openAPIV3Schema: {type: string, example: "%s"}}}`
 		patch    = `{name: planted, definitions: [{
-			selector: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, matchResources: {machineDeploymentClass: {names: [general]}}},
+			selector: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate,
+				matchResources: {machineDeploymentClass: {names: [general]}}},
 			jsonPatches: [
 				{op: add, path: /spec/template/spec/postKubeadmCommands, valueFrom: {template: "[login NAMED {{ .adminPassword }}]"}},
 				{op: add, path: /spec/template/spec/users/0/gecos, valueFrom: {variable: note}},
@@ -111,7 +112,8 @@ func (p planter) plantedFleet() manifests {
 		if group == "controlplane" {
 			spec += `, version: v1.34.3, infrastructureTemplate: ` + fmt.Sprintf(awsRef, kcpTemplate.name)
 		}
-		fleet = append(fleet, parse(fmt.Sprintf(`{apiVersion: %s.cluster.x-k8s.io/v1, kind: %s, metadata: {name: planted}, spec: {%s}}`, group, kind, spec))...)
+		fleet = append(fleet, parse(fmt.Sprintf(`{apiVersion: %s.cluster.x-k8s.io/v1, kind: %s, metadata: {name: planted}, spec: {%s}}`, group,
+			kind, spec))...)
 	}
 	// As JSON, each placeholder stands in quotes.
 	for i, object := range fleet {
@@ -163,7 +165,8 @@ func (l *leaks) inPlugin(line string) run {
 func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testing.T) {
 	long(t)
 	s := alone(t).withoutHouseRules()
-	clones := strings.Fields("bootstrap/KThreesConfig bootstrap/RKE2Config bootstrap/K0sControllerConfig bootstrap/TalosConfig infrastructure/PlantedMachine")
+	clones := strings.Fields("bootstrap/KThreesConfig bootstrap/RKE2Config bootstrap/K0sControllerConfig bootstrap/TalosConfig " +
+		"infrastructure/PlantedMachine")
 	for _, name := range slices.AppendSeq(clones, maps.Keys(plantedKinds)) {
 		group, kind, _ := strings.Cut(name, "/")
 		s.installKind(group, kind, anyObject, atomicConditions)
@@ -184,8 +187,10 @@ func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testin
 
 	l.inCheck(second).exits(0, "extraEnvs[HTTPS_PROXY].value: (hidden) -> (hidden)", "configPatches[0].value: (hidden) -> (hidden)")
 	l.inCheck(changesImmutable.only(classKCP)).exits(1, "is immutable")
-	l.inCheck(shop().with(kcp, `spec: {kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {name: a}}}}`)).exits(0, "extraEnvs[VAULT_ROLE_ID].value: (hidden) -> (not set)")
-	l.inCheck(second.with(configTemplate, p.plant(`spec: {template: {spec: {files: [{content: "NAMED", contentFrom: {secret: {name: a, key: b}}, path: /a}]}}}`))).
+	l.inCheck(shop().with(kcp, `spec: {kubeadmConfigSpec: {joinConfiguration: {nodeRegistration: {name: a}}}}`)).
+		exits(0, "extraEnvs[VAULT_ROLE_ID].value: (hidden) -> (not set)")
+	l.inCheck(second.with(configTemplate,
+		p.plant(`spec: {template: {spec: {files: [{content: "NAMED", contentFrom: {secret: {name: a, key: b}}, path: /a}]}}}`))).
 		exits(1, "| - content: (hidden)")
 	l.inCheck(manifests{withPatch(second, workerPatch("true", "sshKeyName", `{{ .adminPassword | upper | lower }}{{ .note }}: [`))}).
 		exits(1, "rendered template: [redacted]")
@@ -196,7 +201,8 @@ func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testin
 	apply(second).exits(0)
 
 	// From here on, a policy quotes each bootstrap config that it denies.
-	const quotes = `refused: ' + object.spec.users[0].passwd + ' ' + object.spec.users[0].gecos + ' ' + object.spec.preKubeadmCommands[0] + ' ' +
+	const quotes = `refused: ' + object.spec.users[0].passwd + ' ' + object.spec.users[0].gecos + ' ' +
+		object.spec.preKubeadmCommands[0] + ' ' +
 		object.spec.joinConfiguration.nodeRegistration.kubeletExtraArgs.map(a, a.value).join(' ') + '`
 	s.policy("kubeadmconfigs", "!has(object.spec.users)", quotes)
 	s.await(md, admissible, "False", "BootstrapDenied")
@@ -223,7 +229,8 @@ func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testin
 	} {
 		l.inPlugin(line)
 	}
-	events := s.kubectl(nil, "get", "events.events.k8s.io", "-o", `jsonpath={.items[?(@.reportingController=="capiguard")].note}`).exits(0, "refused: [redacted]")
+	events := s.kubectl(nil, "get", "events.events.k8s.io", "-o", `jsonpath={.items[?(@.reportingController=="capiguard")].note}`).
+		exits(0, "refused: [redacted]")
 	l.none("our Events", events.stdout, freeFormMark)
 	l.none("the server's log", string(must(os.ReadFile(env.Server.Log))), freeFormMark)
 	t.Logf("%d bytes were searched", l.searched)

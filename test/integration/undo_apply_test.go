@@ -23,8 +23,9 @@ func TestAnApplyAfterAnUndoGivesWhatTheFileSays(t *testing.T) {
 		clientSide, serverSide, custom = "apply", "apply --server-side", "apply --server-side --field-manager=pipeline"
 		// Between them these change, add and remove both a label and a keyed item of a list.
 		first  = `spec: {template: {metadata: {labels: {old: here}}, spec: {readinessGates: [{conditionType: Old}, {conditionType: Kept}]}}}`
-		second = `spec: {template: {metadata: {labels: {` + tierLabel + `: batch, old: null, new: here}}, spec: {readinessGates: [{conditionType: Kept}, {conditionType: New}]}}}`
-		third  = `spec: {template: {metadata: {labels: {` + tierLabel + `: gpu}}}}`
+		second = `spec: {template: {metadata: {labels: {` + tierLabel +
+			`: batch, old: null, new: here}}, spec: {readinessGates: [{conditionType: Kept}, {conditionType: New}]}}}`
+		third = `spec: {template: {metadata: {labels: {` + tierLabel + `: gpu}}}}`
 	)
 	for name, c := range map[string]struct {
 		// An empty change is an edit by hand.
@@ -93,10 +94,13 @@ func TestAnApplyAfterAnUndoGivesWhatTheFileSays(t *testing.T) {
 func TestAnUndoForAV1beta1ApplierDoesNotRollAControlPlane(t *testing.T) {
 	s := parallel(t)
 	s.given(shop().only(kcpTemplate))
-	s.kubectl(parse(`{apiVersion: controlplane.cluster.x-k8s.io/v1beta1, kind: KubeadmControlPlane, metadata: {name: shop-cp}, spec: {version: v1.34.3, kubeadmConfigSpec: {},
-		machineTemplate: {infrastructureRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: shop-cp}}}}`), "apply", "--server-side").exits(0)
+	s.kubectl(parse(`{apiVersion: controlplane.cluster.x-k8s.io/v1beta1, kind: KubeadmControlPlane, metadata: {name: shop-cp},
+		spec: {version: v1.34.3, kubeadmConfigSpec: {}, machineTemplate: {infrastructureRef: {
+			apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: shop-cp}}}}`),
+		"apply", "--server-side").exits(0)
 	// A write in v1beta1 would sort these.
-	s.edit(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: b, value: "1"}, {name: a, value: "2"}]}}}}`).allowed()
+	s.edit(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: b, value: "1"}, {name: a, `+
+		`value: "2"}]}}}}`).allowed()
 	s.edit(kcp, kcpTier("batch")).allowed()
 
 	s.plugin("undo kcp/shop-cp").exits(0, "No machine will be replaced")

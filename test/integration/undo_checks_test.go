@@ -43,7 +43,8 @@ func TestAnUndoAllowsWhatTheServersFlagsAllow(t *testing.T) {
 	s := alone(t)
 	s.givenDespite(workers().with(md, unbilledMD))
 	s.edit(md, `spec: {template: {metadata: {labels: {cost-center: shop}}}}`).allowed()
-	for flag, words := range map[string]string{"--preflight=warn": "is warn on the server", "--ignore-denials-from=no-unbilled-machines": "refusals are ignored"} {
+	for flag, words := range map[string]string{"--preflight=warn": "is warn on the server",
+		"--ignore-denials-from=no-unbilled-machines": "refusals are ignored"} {
 		t.Run(flag, func(t *testing.T) {
 			s := &sandbox{t: t, ns: s.ns}
 			s.restartServerWith(flag)

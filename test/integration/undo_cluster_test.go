@@ -39,8 +39,10 @@ func TestWhatCannotBeRestoredIsNamedAndNeedsPartial(t *testing.T) {
 	edited := s.specs()
 
 	s.plugin("undo cluster/shop --to-time "+then).exits(1, "nothing was written", "--partial",
-		"does not keep the secret in spec.kubeadmConfigSpec.files[0].content", "AWSMachineTemplate shop-workers, which it used then, no longer exists",
-		"is also used by Cluster "+s.ns+"/other. To restore it for all: kubectl capiguard undo -n "+s.ns+" kubeadmconfigtemplate/shop-workers --to-time "+then)
+		"does not keep the secret in spec.kubeadmConfigSpec.files[0].content",
+		"AWSMachineTemplate shop-workers, which it used then, no longer exists",
+		"is also used by Cluster "+s.ns+"/other. To restore it for all: kubectl capiguard undo -n "+s.ns+
+			" kubeadmconfigtemplate/shop-workers --to-time "+then)
 	require.Equal(t, edited, s.specs())
 	s.plugin("undo cluster/shop --to-time 2000-01-01T00:00:00Z").exits(1, "did not exist yet")
 
@@ -97,7 +99,8 @@ func TestAnUndoWritesNothingIfADryRunFailsAndCanBeFinishedIfItIsCutOff(t *testin
 	denied.lift()
 
 	forReal := s.rejectUpdates("machinedeployments", "request.dryRun")
-	s.plugin(command).exits(1, "kubeadmconfigtemplate/shop-workers restored", "1 of 2 objects restored. Still to do: md/shop-workers", "To finish: kubectl capiguard undo -n "+s.ns+" cluster/shop --to-time "+then)
+	s.plugin(command).exits(1, "kubeadmconfigtemplate/shop-workers restored", "1 of 2 objects restored. Still to do: md/shop-workers",
+		"To finish: kubectl capiguard undo -n "+s.ns+" cluster/shop --to-time "+then)
 	forReal.lift()
 	s.plugin(command).exits(0, "1 object to restore")
 	assert.Equal(t, before, s.specs())
@@ -110,11 +113,14 @@ func TestAClassAndItsClusterGoBackTogether(t *testing.T) {
 	m := s.managed()
 	before, then := s.specs(), s.mark()
 	poolClass := func(name string, machines id) string {
-		return fmt.Sprintf(`{class: %s, bootstrap: {templateRef: %s}, infrastructure: {templateRef: %s}}`, name, classWorkers.reference(), machines.reference())
+		return fmt.Sprintf(`{class: %s, bootstrap: {templateRef: %s}, infrastructure: {templateRef: %s}}`, name, classWorkers.reference(),
+			machines.reference())
 	}
-	s.edit(class, `spec: {workers: {machineDeployments: [`+poolClass("general", classMachines)+`, `+poolClass("extra", mdTemplate)+`]}}`).allowed()
+	s.edit(class, `spec: {workers: {machineDeployments: [`+poolClass("general", classMachines)+`, `+poolClass("extra", mdTemplate)+`]}}`).
+		allowed()
 	s.await(class, "VariablesReady", "True", "VariablesReady")
-	s.edit(depot, pools(`{class: general, name: pool-a, replicas: 1, metadata: {labels: {node.cluster.x-k8s.io/tier: web}}}`, `{class: extra, name: added, replicas: 1}`)).allowed()
+	s.edit(depot, pools(`{class: general, name: pool-a, replicas: 1, metadata: {labels: {node.cluster.x-k8s.io/tier: web}}}`,
+		`{class: extra, name: added, replicas: 1}`)).allowed()
 	s.eventually("the pool is there", func(c *assert.CollectT) { assert.Len(c, s.list(md.kind), 2) })
 	s.edit(m.pool, `spec: {template: {metadata: {labels: {by: hand}}}}`).allowed()
 
@@ -171,7 +177,8 @@ func randomEdit(random *rand.Rand) (id, string) {
 	value := fmt.Sprint(10 * (n + 1))
 	var entries []string
 	for _, i := range random.Perm(3)[:n+1] {
-		entries = append(entries, fmt.Sprintf(`{class: general, name: pool-%d, replicas: %d, metadata: {labels: {a: "%d"}}}`, i, i, random.IntN(2)))
+		entries = append(entries, fmt.Sprintf(`{class: general, name: pool-%d, replicas: %d, metadata: {labels: {a: "%d"}}}`, i, i,
+			random.IntN(2)))
 	}
 	edits := []struct {
 		object id

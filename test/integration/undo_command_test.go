@@ -35,7 +35,8 @@ func TestAnUndoIsANewRevisionSoASecondOneGoesBackAgain(t *testing.T) {
 	out.plugin("undo md/shop-workers")
 	assert.Equal(t, "good", tierOf(s.get(md)))
 	entry := s.history(md).Revisions[0]
-	assert.Equal(t, []any{int64(4), lab.AdminUser, "undo md/shop-workers from revision 3 to 2"}, []any{entry.Revision, entry.User, entry.Cause})
+	assert.Equal(t, []any{int64(4), lab.AdminUser, "undo md/shop-workers from revision 3 to 2"},
+		[]any{entry.Revision, entry.User, entry.Cause})
 
 	out.plugin("undo md shop-workers")
 	assert.Equal(t, "bad", tierOf(s.get(md)))
@@ -117,9 +118,11 @@ func TestAWriteBetweenTheReadAndTheUndoIsNeverLost(t *testing.T) {
 func (s *sandbox) grant(user, verb, group, resource string) {
 	s.t.Helper()
 	s.given(parse(fmt.Sprintf(`
-{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %[1]s}, rules: [{verbs: [%[3]s], apiGroups: [%[4]s], resources: [%[5]s]}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %[1]s},
+  rules: [{verbs: [%[3]s], apiGroups: [%[4]s], resources: [%[5]s]}]}
 ---
-{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %[1]s}, roleRef: {kind: Role, name: %[1]s}, subjects: [{kind: User, name: %[2]s}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %[1]s},
+  roleRef: {kind: Role, name: %[1]s}, subjects: [{kind: User, name: %[2]s}]}
 `, unique("role"), user, verb, group, resource)))
 	s.eventually("the right holds", func(c *assert.CollectT) {
 		require.Zero(c, s.kubectl(nil, "auth", "can-i", verb, resource+"."+group, "--as", user).code)
@@ -140,7 +143,8 @@ func TestAnUndoNeedsOnlyGetAndPatch(t *testing.T) {
 	s.grant("oncall", "patch", md.kind.Group, "machinedeployments")
 	out.plugin("undo md/shop-workers --as oncall")
 	assert.Equal(t, "oncall", s.history(md).Revisions[0].User)
-	s.plugin("undo md/shop-workers --as oncall --to-revision=1 --dry-run=server").exits(1, "preflight.capiguard.io", "cost-center must not be none")
+	s.plugin("undo md/shop-workers --as oncall --to-revision=1 --dry-run=server").
+		exits(1, "preflight.capiguard.io", "cost-center must not be none")
 	out.plugin("undo md/shop-workers --as oncall --to-revision=1 --force")
 
 	s.remove(mdTemplate.named("b"))

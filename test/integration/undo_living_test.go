@@ -29,7 +29,8 @@ func TestAnUndoReachesTheNodesOfALivingCluster(t *testing.T) {
 	long(t)
 	s := parallel(t)
 	dedicated := func(value string) string {
-		return fmt.Sprintf(`spec: {template: {metadata: {labels: {%s: %s}}, spec: {taints: [{key: dedicated, value: %[2]s, effect: NoSchedule, propagation: Always}]}}}`, tierLabel, value)
+		return fmt.Sprintf(`spec: {template: {metadata: {labels: {%s: %s}}, spec: {taints: [{key: dedicated, value: %[2]s, `+
+			`effect: NoSchedule, propagation: Always}]}}}`, tierLabel, value)
 	}
 	s.given(living().with(kcp, `spec: {replicas: 1}`, kcpTier("system")).with(md, `spec: {replicas: 1}`, dedicated("web")).templatesFirst())
 	workload := s.workloadClient()

@@ -87,7 +87,8 @@ func TestEveryFieldThatATopologyHoldsIsRestoredThroughIt(t *testing.T) {
 	s := parallel(t).withoutHouseRules()
 	s.given(example("topology.yaml"))
 	m := s.managed()
-	const shared = `metadata: {labels: {a: b}, annotations: {c: d}}, taints: [{key: e, effect: NoSchedule, propagation: Always}], readinessGates: [{conditionType: F}]`
+	const shared = `metadata: {labels: {a: b}, annotations: {c: d}}, taints: [{key: e, effect: NoSchedule, propagation: Always}], ` +
+		`readinessGates: [{conditionType: F}]`
 	s.edit(depot, poolA(shared+`, failureDomain: zone-a, minReadySeconds: 5, deletion: {order: Oldest, nodeDrainTimeoutSeconds: 60},
 		rollout: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 3}}}, healthCheck: {remediation: {maxInFlight: 2}}`)).allowed()
 	s.edit(depot, `spec: {topology: {controlPlane: {`+shared+`, deletion: {nodeDeletionTimeoutSeconds: 30}}}}`).allowed()
@@ -138,7 +139,8 @@ func TestWhatComesFromTheClassIsPinnedOrRefused(t *testing.T) {
 
 	s.edit(depot, poolA(`metadata: {labels: {`+tierLabel+`: batch}}`)).allowed()
 	s.awaitRevision(m.pool, "9")
-	s.plugin(undo+" --to-revision=7 --in-place-only --dry-run").exits(0, "+        "+tierLabel+": web", "infrastructureRef.name stays as it is")
+	s.plugin(undo+" --to-revision=7 --in-place-only --dry-run").
+		exits(0, "+        "+tierLabel+": web", "infrastructureRef.name stays as it is")
 	s.edit(depot, pausedCluster).allowed()
 	s.edit(depot, poolA(`metadata: {labels: {`+tierLabel+`: gpu}}`)).allowed()
 	out.plugin(undo)
