@@ -19,32 +19,34 @@ import (
 )
 
 const (
-	// SecretPatience is how long a bootstrap config waits for a Secret before that counts as Blocked: some are made by controllers.
-	SecretPatience = 30 * time.Second
+	// secretPatience is how long a bootstrap config waits for a Secret before that counts as Blocked: some are made by controllers.
+	secretPatience = 30 * time.Second
 	// quotaPatience covers the moment between one step of a rollout and the deletion that is its next.
 	quotaPatience = 10 * time.Second
 )
 
-// stuck finds what will certainly not end by itself, though every clone is admissible. The cause is "" if there is none.
-func (o owner) stuck(e Evidence, since time.Time) (_ Root, cause string) {
+// stuck finds what will certainly not end by itself, though every clone is admissible.
+func (o *owner) stuck(since time.Time) hindrance {
 	for _, t := range o.problems {
 		// A rollout or a scale-down may delete the very Machine.
 		needed := slices.DeleteFunc(slices.Clone(t.machines), func(m *clusterv1.Machine) bool { return slices.Contains(o.outdated, m) })
 		if len(needed) == 0 || int32(len(o.current)) > o.Desired {
 			continue
 		}
+		// A bootstrap config waits for the cluster before it looks for a Secret.
+		waited := o.Now.Sub(latest(needed[0].CreationTimestamp.Time, clusterProgress(o.Cluster)))
 		switch {
-		case t.Obstacle == SecretMissing && e.Now.Sub(waitingSince(needed[0], e.Cluster)) >= SecretPatience:
-			return t.Root, t.secretClause() + t.String()
-		case t.Obstacle == MachineFailed && e.HealthChecksRead && slices.ContainsFunc(needed, func(m *clusterv1.Machine) bool { return !willBeRemediated(m, e.HealthChecks) }):
-			return t.Root, withWaitingFor(t.String(), cmp.Or(o.remediation.Words, "no MachineHealthCheck will replace it"))
+		case t.Obstacle == SecretMissing && waited >= secretPatience:
+			return hindrance{t.Root, t.secretClause() + t.String()}
+		case t.Obstacle == MachineFailed && o.HealthChecksRead && slices.ContainsFunc(needed, o.escapesRemediation):
+			return hindrance{t.Root, withWaitingFor(t.String(), cmp.Or(o.remediation.Words, "no MachineHealthCheck will replace it"))}
 		}
 	}
-	if quota := FullQuota(e.Admissible); quota != "" && o.needsMachine() && !e.RoomMayFree && e.Now.Sub(since) >= quotaPatience {
-		return Root{Obstacle: QuotaFull, Object: capi.Ref{Kind: capi.Quota.Kind, Name: quota}},
-			"the ResourceQuota " + quota + " has no room for another machine, and none is being deleted"
+	if quota := FullQuota(o.Admissible); quota != "" && o.needsMachine() && !o.RoomMayFree && o.Now.Sub(since) >= quotaPatience {
+		root := Root{Obstacle: QuotaFull, Object: capi.Ref{Kind: capi.Quota.Kind, Name: quota}}
+		return hindrance{root, "the ResourceQuota " + quota + " has no room for another machine, and none is being deleted"}
 	}
-	return Root{}, ""
+	return hindrance{}
 }
 
 func (t problem) secretClause() string {
@@ -58,14 +60,9 @@ func (t problem) secretClause() string {
 	}
 }
 
-// waitingSince is when a Machine's bootstrap config can first have looked for a Secret. Until then it waited for the cluster.
-func waitingSince(machine *clusterv1.Machine, cluster *clusterv1.Cluster) time.Time {
-	return slices.MaxFunc([]time.Time{machine.CreationTimestamp.Time, clusterProgress(cluster)}, time.Time.Compare)
-}
-
 var fullQuota = regexp.MustCompile(`the ResourceQuota (\S+) has no room`)
 
-// FullQuota names the ResourceQuota that a MachinesAdmissible condition says has no room, or is "". It takes nil.
+// FullQuota names the ResourceQuota that a MachinesAdmissible condition says has no room, or is "". The condition may be nil.
 func FullQuota(admissible *metav1.Condition) string {
 	if admissible == nil || admissible.Status != metav1.ConditionUnknown {
 		return ""
@@ -115,14 +112,16 @@ func hasStopped(check clusterv1.MachineHealthCheck) bool {
 	return meta.IsStatusConditionFalse(check.Status.Conditions, clusterv1.MachineHealthCheckRemediationAllowedCondition)
 }
 
-func willBeRemediated(machine *clusterv1.Machine, checks []clusterv1.MachineHealthCheck) bool {
-	return slices.ContainsFunc(checks, func(check clusterv1.MachineHealthCheck) bool { return selects(check, machine) && !hasStopped(check) })
+func (e Evidence) escapesRemediation(machine *clusterv1.Machine) bool {
+	remediates := func(check clusterv1.MachineHealthCheck) bool { return selects(check, machine) && !hasStopped(check) }
+	return !slices.ContainsFunc(e.HealthChecks, remediates)
 }
 
 // stoppedRemediation finds a health check that would replace one of the Machines that are not ready, and does not.
 func (c census) stoppedRemediation(checks []clusterv1.MachineHealthCheck) Root {
 	for _, check := range checks {
-		if hasStopped(check) && slices.ContainsFunc(slices.Concat(c.unhealthy, c.starting), func(m *clusterv1.Machine) bool { return selects(check, m) }) {
+		isSelected := func(m *clusterv1.Machine) bool { return selects(check, m) }
+		if hasStopped(check) && slices.ContainsFunc(slices.Concat(c.unhealthy, c.starting), isSelected) {
 			why := meta.FindStatusCondition(check.Status.Conditions, clusterv1.MachineHealthCheckRemediationAllowedCondition).Message
 			return Root{
 				Obstacle: RemediationStopped, Object: capi.Ref{APIGroup: capi.HealthCheck.Group, Kind: capi.HealthCheck.Kind, Name: check.Name},

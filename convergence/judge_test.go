@@ -10,6 +10,7 @@ import (
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -87,7 +88,7 @@ var eitherKind = []situation{
 	{"an unchecked clone blocks nothing", when(desire(5), admissible("Unknown", "Unchecked", "no answer")), "False Scaling 3 of 5…"},
 
 	{
-		"the core manager is down", when(expire(convergence.CoreLease)),
+		"the core manager is down", when(expire(capi.CoreLease)),
 		"Unknown ControllerDown 3 of 3 desired machines ready: the Lease controller-leader-election-capi has expired, so Cluster API is not updating the status",
 	},
 	{"the Cluster is paused", when(pauseCluster), "Unknown Paused 3 of 3 desired machines ready: Cluster shop is paused"},
@@ -100,7 +101,7 @@ var eitherKind = []situation{
 	},
 	{"counters that agree are never stale", when(after(time.Hour)), converged},
 
-	{"deletion outranks stale evidence", when(deleteOwner, pauseCluster, unreachable, expire(convergence.CoreLease)), "False Deleting 3 of 3 desired machines ready: it is being deleted"},
+	{"deletion outranks stale evidence", when(deleteOwner, pauseCluster, unreachable, expire(capi.CoreLease)), "False Deleting 3 of 3 desired machines ready: it is being deleted"},
 	{"the Cluster's deletion counts too", when(deleteCluster), "False Deleting 3 of 3…"},
 	{"a pause outranks a denial", when(missing, pauseCluster), "Unknown Paused…"},
 	{"an unreachable cluster outranks a denial", when(missing, unreachable), "Unknown ClusterUnreachable…"},

@@ -5,13 +5,9 @@ import (
 	"time"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
-	"k8s.io/utils/ptr"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
-
-// CoreLease is the one that Cluster API's core manager holds while it runs.
-const CoreLease = capi.CoreLease
 
 // leaseSlack makes up for the time of a renewal, which is cut to whole seconds.
 const leaseSlack = time.Second
@@ -23,7 +19,7 @@ func ExpiredLeases(leases []coordinationv1.Lease, now time.Time) []string {
 	var expired []string
 	for _, name := range capi.Leases() {
 		named := func(lease coordinationv1.Lease) bool { return lease.Name == name }
-		held := func(lease coordinationv1.Lease) bool { return named(lease) && !hasExpired(lease, now) }
+		held := func(lease coordinationv1.Lease) bool { return named(lease) && !HasExpired(lease, now) }
 		if slices.ContainsFunc(leases, named) && !slices.ContainsFunc(leases, held) {
 			expired = append(expired, name)
 		}
@@ -31,13 +27,8 @@ func ExpiredLeases(leases []coordinationv1.Lease, now time.Time) []string {
 	return expired
 }
 
-// LeaseHeld reports whether a Lease has a holder that still renews it. Now must
-// be on the API server's clock.
-func LeaseHeld(lease coordinationv1.Lease, now time.Time) bool {
-	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && !hasExpired(lease, now)
-}
-
-func hasExpired(lease coordinationv1.Lease, now time.Time) bool {
+// HasExpired reports whether a Lease has run out. Now must be on the API server's clock.
+func HasExpired(lease coordinationv1.Lease, now time.Time) bool {
 	if lease.Spec.RenewTime == nil || lease.Spec.LeaseDurationSeconds == nil {
 		return false
 	}

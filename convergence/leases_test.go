@@ -9,6 +9,7 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
 )
 
 func written(fields string, at time.Time) metav1.ManagedFieldsEntry {
@@ -20,7 +21,7 @@ func written(fields string, at time.Time) metav1.ManagedFieldsEntry {
 // lease lasts 15 s, and was renewed at some age before noon, by a holder whose clock is off by skew.
 func lease(age, skew time.Duration, changes ...func(*coordinationv1.Lease)) coordinationv1.Lease {
 	l := coordinationv1.Lease{Spec: coordinationv1.LeaseSpec{LeaseDurationSeconds: new(int32(15)), RenewTime: new(metav1.NewMicroTime(noon.Add(skew - age)))}}
-	l.Name, l.ManagedFields = convergence.CoreLease, []metav1.ManagedFieldsEntry{written(`{"f:spec":{"f:renewTime":{}}}`, noon.Add(-age).Truncate(time.Second))}
+	l.Name, l.ManagedFields = capi.CoreLease, []metav1.ManagedFieldsEntry{written(`{"f:spec":{"f:renewTime":{}}}`, noon.Add(-age).Truncate(time.Second))}
 	for _, change := range changes {
 		change(&l)
 	}
@@ -52,7 +53,7 @@ func TestExpiredLeases(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			var want []string
 			if c.expired {
-				want = []string{convergence.CoreLease}
+				want = []string{capi.CoreLease}
 			}
 			assert.Equal(t, want, convergence.ExpiredLeases(c.leases, noon))
 		})

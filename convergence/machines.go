@@ -12,6 +12,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -101,7 +102,7 @@ func freshnessUnder(kind *kinds.Kind, owner *unstructured.Unstructured) func(int
 
 // behindByStatus is how many Machines a control plane of either contract says are out of date.
 func behindByStatus(owner *unstructured.Unstructured) int {
-	all, _ := kinds.Path("status.replicas").In(owner.Object).(int64)
+	all := graph.ValueAt[int64](owner, "status.replicas")
 	for _, path := range []kinds.Path{"status.upToDateReplicas", "status.updatedReplicas"} {
 		if updated, counted := path.In(owner.Object).(int64); counted {
 			return int(all - updated)
@@ -124,7 +125,8 @@ func isStarting(machine *clusterv1.Machine) bool {
 	available := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineAvailableCondition)
 	infrastructure := meta.FindStatusCondition(machine.Status.Conditions, clusterv1.MachineInfrastructureReadyCondition)
 	return !machine.Status.NodeRef.IsDefined() ||
-		available != nil && available.Status != metav1.ConditionTrue && infrastructure != nil && infrastructure.Status == metav1.ConditionTrue &&
+		available != nil && available.Status != metav1.ConditionTrue &&
+			infrastructure != nil && infrastructure.Status == metav1.ConditionTrue &&
 			!available.LastTransitionTime.After(infrastructure.LastTransitionTime.Time)
 }
 
@@ -136,7 +138,8 @@ func (c census) needsMachine() bool {
 func groupOf(machines []*clusterv1.Machine) (g Group) {
 	versions := sets.New[string]()
 	for _, machine := range machines {
-		if g.Current++; isReady(machine) {
+		g.Current++
+		if isReady(machine) {
 			g.Ready++
 		}
 		versions.Insert(machine.Spec.Version)

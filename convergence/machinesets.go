@@ -14,18 +14,19 @@ import (
 )
 
 // readMachineSets adds what an owner's MachineSets tell: Cluster API leaves there the reason why it makes no Machine.
-func (o *owner) readMachineSets(kind *kinds.Kind, e Evidence) {
-	o.specPending = o.specPending || !o.hasReachedSets(e.MachineSets)
+func (o *owner) readMachineSets(kind *kinds.Kind) {
+	o.specPending = o.specPending || !o.hasReachedSets()
 	strategy := capi.StringAt(o.Unstructured, kind.RolloutStrategy.Child("type"))
 	if strategy == string(clusterv1.OnDeleteMachineDeploymentStrategyType) && len(o.outdated) > 0 && len(o.problems) == 0 {
-		o.hold, o.holdReason = Root{Obstacle: AwaitsDeletion, Machine: o.outdated[0].Name}, "the strategy is OnDelete, so each stays until someone deletes it"
+		o.hold.Root = Root{Obstacle: AwaitsDeletion, Machine: o.outdated[0].Name}
+		o.hold.cause = "the strategy is OnDelete, so each stays until someone deletes it"
 	}
 	version := capi.KubernetesVersion(o.Unstructured)
 	// The topology controller is still to give the pool its version, which ends a skew.
-	awaitsUpgrade := e.Cluster != nil && capi.TopologyOwned(o) && e.Cluster.Spec.Topology.Version != version
-	for _, set := range e.MachineSets {
+	awaitsUpgrade := o.Cluster != nil && capi.TopologyOwned(o) && o.Cluster.Spec.Topology.Version != version
+	for _, set := range o.MachineSets {
 		if set.Spec.Template.Spec.Version == version {
-			o.readHold(set.Name, set.Status.Conditions, e.Skewed && !awaitsUpgrade)
+			o.readHold(set.Name, set.Status.Conditions, o.Skewed && !awaitsUpgrade)
 		}
 	}
 }
@@ -40,8 +41,9 @@ func (o *owner) readHold(set string, conditions []metav1.Condition, skewed bool)
 		// Of the checks that fail, a skew is the one that does not pass by itself.
 		checks := strings.Split(strings.TrimSpace(why), "\n* ")
 		skew := slices.IndexFunc(checks, func(check string) bool { return strings.Contains(check, "VersionSkew") })
-		o.holdReason, o.holdIsPermanent = explained("MachineSet "+set+" is held back", checks[max(skew, 0)]), skewed && skew >= 0
-		if o.hold = (Root{Obstacle: AwaitsControlPlane, Words: checks[max(skew, 0)]}); o.holdIsPermanent {
+		why = checks[max(skew, 0)]
+		o.hold = hindrance{Root{Obstacle: AwaitsControlPlane, Words: why}, explained("MachineSet "+set+" is held back", why)}
+		if skewed && skew >= 0 {
 			o.hold.Obstacle = VersionSkew
 		}
 	}
@@ -49,11 +51,15 @@ func (o *owner) readHold(set string, conditions []metav1.Condition, skewed bool)
 
 // hasReachedSets reports whether an owner's spec has reached its sets. Its own
 // status calls a generation observed while every Machine still reads up to date.
-func (o *owner) hasReachedSets(sets []clusterv1.MachineSet) bool {
+func (o *owner) hasReachedSets() bool {
 	var asked int32
-	for _, set := range sets {
+	for _, set := range o.MachineSets {
 		replicas := ptr.Deref(set.Spec.Replicas, 0)
-		if replicas > 0 && (set.Status.ObservedGeneration < set.Generation || capi.IsOutdated(untyped(capi.MachineSet, &set), o.Unstructured)) {
+		if replicas == 0 {
+			continue
+		}
+		untyped, _ := capi.Untyped(capi.MachineSet, &set) // Cluster API's own types always convert.
+		if set.Status.ObservedGeneration < set.Generation || capi.IsOutdated(untyped, o.Unstructured) {
 			return false
 		}
 		asked += replicas

@@ -12,35 +12,38 @@ import (
 )
 
 // lastProgress is the latest time at which an owner was asked for something, or one of its Machines took a step.
-func lastProgress(owner metav1.Object, conditions []metav1.Condition, e Evidence) time.Time {
-	times := []time.Time{capi.LastSpecWrite(owner), clusterProgress(e.Cluster), changedAt(conditions, clusterv1.PausedCondition), deletedAt(owner)}
-	for _, machine := range e.Machines {
-		times = append(times, machine.CreationTimestamp.Time, deletedAt(&machine), changedAt(machine.Status.Conditions,
-			clusterv1.MachineBootstrapConfigReadyCondition, clusterv1.MachineInfrastructureReadyCondition, clusterv1.MachineReadyCondition, clusterv1.MachineAvailableCondition))
+func (o *owner) lastProgress() time.Time {
+	times := []time.Time{capi.LastSpecWrite(o), clusterProgress(o.Cluster), lastStep(o, o.conditions, clusterv1.PausedCondition)}
+	for _, m := range o.Machines {
+		times = append(times, lastStep(&m, m.Status.Conditions, clusterv1.MachineBootstrapConfigReadyCondition,
+			clusterv1.MachineInfrastructureReadyCondition, clusterv1.MachineReadyCondition, clusterv1.MachineAvailableCondition))
 	}
-	return slices.MaxFunc(times, time.Time.Compare)
+	return latest(times...)
 }
 
-// clusterProgress is the last of the steps that every Machine of a Cluster waits for. It takes nil.
+// clusterProgress is the last of the steps that every Machine of a Cluster waits for. It is zero for a nil Cluster.
 func clusterProgress(cluster *clusterv1.Cluster) time.Time {
 	if cluster == nil {
 		return time.Time{}
 	}
-	return slices.MaxFunc([]time.Time{cluster.CreationTimestamp.Time, deletedAt(cluster),
-		changedAt(cluster.Status.Conditions, clusterv1.ClusterInfrastructureReadyCondition, clusterv1.ClusterControlPlaneInitializedCondition, clusterv1.PausedCondition),
-	}, time.Time.Compare)
+	return lastStep(cluster, cluster.Status.Conditions,
+		clusterv1.ClusterInfrastructureReadyCondition, clusterv1.ClusterControlPlaneInitializedCondition, clusterv1.PausedCondition)
 }
 
-func deletedAt(object metav1.Object) time.Time {
+// lastStep is the latest of an object's creation, its deletion, and the transitions of its conditions of some types.
+func lastStep(object metav1.Object, conditions []metav1.Condition, types ...string) time.Time {
+	last := latest(object.GetCreationTimestamp().Time, DeletedAt(object))
+	for _, condition := range conditions {
+		if slices.Contains(types, condition.Type) {
+			last = latest(last, condition.LastTransitionTime.Time)
+		}
+	}
+	return last
+}
+
+// DeletedAt is zero for an object that is not being deleted.
+func DeletedAt(object metav1.Object) time.Time {
 	return ptr.Deref(object.GetDeletionTimestamp(), metav1.Time{}).Time
 }
 
-// changedAt is the latest transition of the conditions of some types.
-func changedAt(conditions []metav1.Condition, types ...string) (latest time.Time) {
-	for _, condition := range conditions {
-		if slices.Contains(types, condition.Type) && condition.LastTransitionTime.After(latest) {
-			latest = condition.LastTransitionTime.Time
-		}
-	}
-	return latest
-}
+func latest(times ...time.Time) time.Time { return slices.MaxFunc(times, time.Time.Compare) }

@@ -13,6 +13,7 @@ import (
 	"k8s.io/utils/ptr"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -25,7 +26,7 @@ func randomWorld(r *rand.Rand) *world {
 			desire(int32(n)), machines(n), machines(int(*w.kcp.Spec.Replicas)), upgrade(nextVersion), edit, observe, observe, recount, recount,
 			fail(i, nodeDown), withoutNode(i, ""), joining(i), leave(i), upToDate(i, "False"), upToDate(i, "Unknown"),
 			report(components, "False", ""), report(etcd, "Unknown", ""), unreported(components), unreported(etcd), externalEtcd,
-			denied, missing, expire(convergence.CoreLease), expire(kinds.KubeadmControlPlane.Lease), after(time.Minute),
+			denied, missing, expire(capi.CoreLease), expire(kinds.KubeadmControlPlane.Lease), after(time.Minute),
 			pauseCluster, pauseOwner, deleteCluster, deleteOwner, unreachable, uninitialized, noCluster,
 		}
 		steps[r.IntN(len(steps))](w)

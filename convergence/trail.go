@@ -66,7 +66,7 @@ func (c census) problemsOf(e Evidence) (all []problem) {
 			all[byCause[cause]].machines = append(all[byCause[cause]].machines, machine)
 		}
 	}
-	slices.SortStableFunc(all, func(a, b problem) int { return cmp.Compare(min(len(b.Obstacle), 1), min(len(a.Obstacle), 1)) })
+	slices.SortStableFunc(all, func(a, b problem) int { return rank(b.Obstacle != "") - rank(a.Obstacle != "") })
 	return all
 }
 
@@ -78,41 +78,38 @@ func rootProblemOf(machine *clusterv1.Machine, e Evidence) problem {
 		}
 		return "", false
 	}
-	t := problem{Root: Root{Machine: machine.Name, Object: capi.Ref{APIGroup: capi.Machine.Group, Kind: capi.Machine.Kind, Name: machine.Name}}}
+	var t problem
+	t.Machine, t.Object = machine.Name, capi.Ref{APIGroup: capi.Machine.Group, Kind: capi.Machine.Kind, Name: machine.Name}
 	// Cluster API puts the gravest item first.
 	summary, _ := message(clusterv1.MachineReadyCondition)
 	t.Words, _, _ = strings.Cut(summary, "\n* ")
 	if words, _ := message(clusterv1.MachineDeletingCondition); machine.DeletionTimestamp != nil {
-		if t.Words = cmp.Or(words, t.Words); strings.Contains(words, "disruption budget") {
+		t.Words = cmp.Or(words, t.Words)
+		if strings.Contains(words, "disruption budget") {
 			t.Obstacle = DrainHeld
 		}
 		return t
 	}
-	if old := machine.Status.Deprecated; old != nil && old.V1Beta1 != nil && old.V1Beta1.FailureMessage != nil { //nolint:staticcheck // Providers still set it.
-		t.Obstacle, t.Words = MachineFailed, *old.V1Beta1.FailureMessage //nolint:staticcheck // As above.
+	//nolint:staticcheck // Providers still set it.
+	if old := machine.Status.Deprecated; old != nil && old.V1Beta1 != nil && old.V1Beta1.FailureMessage != nil {
+		t.Obstacle, t.Words = MachineFailed, *old.V1Beta1.FailureMessage
 	}
 
+	const bootstrap = clusterv1.MachineBootstrapConfigReadyCondition
 	for _, part := range []struct {
 		ref       capi.Ref
 		condition string
-	}{{machine.Spec.Bootstrap.ConfigRef, clusterv1.MachineBootstrapConfigReadyCondition}, {machine.Spec.InfrastructureRef, clusterv1.MachineInfrastructureReadyCondition}} {
-		object := e.object(part.ref)
+	}{{machine.Spec.Bootstrap.ConfigRef, bootstrap}, {machine.Spec.InfrastructureRef, clusterv1.MachineInfrastructureReadyCondition}} {
 		mirrored, ready := message(part.condition)
-		said := reportOf(object)
-		if ready && !said.failed || !part.ref.IsDefined() {
-			continue
-		}
-		if words := cmp.Or(said.words, mirrored); part.condition == clusterv1.MachineBootstrapConfigReadyCondition && waitsForSecret.MatchString(words) {
+		said := reportOf(e.object(part.ref))
+		switch words := cmp.Or(said.Words, mirrored); {
+		case !part.ref.IsDefined(), ready && said.Obstacle != MachineFailed:
+		case part.condition == bootstrap && waitsForSecret.MatchString(words):
 			t.Object, t.Words = part.ref, words
-			t.findSecrets(object, e.ExistingSecrets)
+			t.findSecrets(e.object(part.ref), e.ExistingSecrets)
 			return t
-		}
-		if said.words != "" && (said.failed || t.Obstacle == "") {
-			if t.Object, t.Words = part.ref, said.words; said.failed {
-				t.Obstacle = MachineFailed
-			} else if said.retrying {
-				t.Obstacle = ProviderError
-			}
+		case said.Obstacle == MachineFailed, said.Words != "" && t.Obstacle == "":
+			t.Object, t.Words, t.Obstacle = part.ref, said.Words, said.Obstacle
 			return t
 		}
 	}
@@ -128,7 +125,8 @@ func (t *problem) findSecrets(config *unstructured.Unstructured, existing []stri
 	if len(quoted) > 0 {
 		named = quoted
 	}
-	if t.secrets = slices.DeleteFunc(slices.Clone(named), func(name string) bool { return slices.Contains(existing, name) }); len(named) == 0 || len(t.secrets) > 0 {
+	t.secrets = slices.DeleteFunc(slices.Clone(named), func(name string) bool { return slices.Contains(existing, name) })
+	if len(named) == 0 || len(t.secrets) > 0 {
 		t.Obstacle = SecretMissing
 	}
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 func elapsed(d time.Duration) change { return func(w *world) { w.Now = noon.Add(time.Hour + d) } }
@@ -134,7 +135,7 @@ func TestAMachinePoolGoesByItsNodesAndTheirVersions(t *testing.T) {
 		p := &clusterv1.MachinePool{}
 		p.Spec.Replicas, p.Spec.Template.Spec.Version, p.Status.ReadyReplicas = new(int32(2)), version, new(int32(2))
 		p.Status.NodeRefs, p.Status.Versions = make([]corev1.ObjectReference, nodes), []clusterv1.StatusVersion{{Version: reported, Replicas: int32(nodes)}}
-		return convergence.Pool(p, convergence.Evidence{Cluster: sound().Cluster})
+		return convergence.Judge(untyped(kinds.MachinePool, p), convergence.Evidence{Cluster: sound().Cluster})
 	}
 	assert.Equal(t, "0 of 2 desired machines ready: going from 0 to 2 machines", pool(0, version).Message())
 	assert.Equal(t, convergence.RollingOut, pool(2, "v1.33.0").Reason)

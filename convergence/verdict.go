@@ -188,7 +188,17 @@ func (v Verdict) because(reason Reason, cause string) Verdict {
 	return v
 }
 
-func (v Verdict) blockedBy(root Root, cause string) Verdict {
-	v.Root = root
-	return v.because(Blocked, cause)
+// hindrance is a Root with the sentence that tells of it. It is zero if there is none.
+type hindrance struct {
+	Root
+	cause string
+}
+
+func (v Verdict) blockedBy(h hindrance) Verdict {
+	v.Root = h.Root
+	return v.because(Blocked, h.cause)
+}
+
+func (v Verdict) blockedWith(obstacle Obstacle, words string) Verdict {
+	return v.blockedBy(hindrance{Root{Obstacle: obstacle, Words: words}, words})
 }

@@ -2,72 +2,64 @@ package convergence
 
 import (
 	"cmp"
-	"slices"
 	"strings"
 
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// report is what an object says is wrong with it.
-type report struct {
-	words string
-	// failed is for a failure that is final, and retrying for an error that is tried again.
-	failed, retrying bool
-}
-
-// condition has the fields of both contracts' conditions.
-type condition struct {
-	Type     string `json:"type"`
-	Status   string `json:"status"`
-	Severity string `json:"severity"`
-	Reason   string `json:"reason"`
-	Message  string `json:"message"`
-}
-
-// reportOf reads a provider's object of either contract. It takes nil.
-func reportOf(object *unstructured.Unstructured) report {
-	if object == nil {
-		return report{}
-	}
-	var conditions []condition
+// reportOf is what a provider's object of either contract says is wrong with it: the Words and the Obstacle. The object may be nil.
+func reportOf(object *unstructured.Unstructured) (said Root) {
+	gravest := -1
 	for _, status := range []kinds.Path{"status", "status.v1beta2", "status.deprecated.v1beta1"} {
-		if message := capi.StringAt(object, status.Child("failureMessage")); message != "" {
-			return report{words: message, failed: true}
+		if message := graph.ValueAt[string](object, status.Child("failureMessage")); message != "" {
+			return Root{Obstacle: MachineFailed, Words: message}
 		}
-		var found struct {
-			Conditions []condition `json:"conditions"`
+		for _, condition := range graph.ItemsAt(object, status.Child("conditions")) {
+			field := func(name kinds.Path) string { return capi.StringAt(condition, name) }
+			reason, message := field("reason"), field("message")
+			// Those such as Paused and Deleting are False when all is well.
+			if field("status") != "False" || message == "" && (reason == "" || strings.HasPrefix(reason, "Not")) {
+				continue
+			}
+			isError := field("severity") == "Error" || strings.Contains(reason, "Fail")
+			// An error comes first, then one with words, then one that is no summary of the others.
+			if gravity := rank(isError, message != "", field("type") != "Ready", field("severity") == "Warning"); gravity > gravest {
+				gravest, said = gravity, Root{Words: cmp.Or(message, field("type")+" is False: "+reason)}
+				if isError {
+					said.Obstacle = ProviderError
+				}
+			}
 		}
-		fields, _ := status.In(object.Object).(map[string]any)
-		_ = runtime.DefaultUnstructuredConverter.FromUnstructured(fields, &found) // A provider that has them in another shape says nothing.
-		conditions = append(conditions, found.Conditions...)
 	}
-	conditions = slices.DeleteFunc(conditions, func(c condition) bool {
-		// Those such as Paused and Deleting are False when all is well.
-		return c.Status != string(metav1.ConditionFalse) || c.Message+c.Reason == "" || strings.HasPrefix(c.Reason, "Not") && c.Message == ""
-	})
-	if len(conditions) == 0 {
-		return report{}
-	}
-	gravest := slices.MaxFunc(conditions, func(a, b condition) int { return cmp.Compare(a.gravity(), b.gravity()) })
-	return report{words: cmp.Or(gravest.Message, gravest.Type+" is False: "+gravest.Reason), retrying: gravest.isError()}
+	return said
 }
 
-func (c condition) isError() bool { return c.Severity == "Error" || strings.Contains(c.Reason, "Fail") }
-
-// gravity prefers an error, then one with words, then one that is no summary of the others.
-func (c condition) gravity() (gravity int) {
-	for _, counts := range []bool{c.isError(), c.Message != "", c.Type != clusterv1.ReadyCondition, c.Severity == "Warning"} {
-		if gravity *= 2; counts {
-			gravity++
+// rank weighs each trait more than all that follow it.
+func rank(traits ...bool) (sum int) {
+	for _, has := range traits {
+		sum *= 2
+		if has {
+			sum++
 		}
 	}
-	return gravity
+	return sum
+}
+
+// complaintOf is what one of Objects that belongs to no Machine says is wrong. It is zero if that says nothing.
+func (e Evidence) complaintOf(ref capi.Ref) hindrance {
+	said := reportOf(e.object(ref))
+	if said.Words == "" {
+		return hindrance{}
+	}
+	if said.Obstacle != "" {
+		said.Obstacle = ProviderError
+	}
+	said.Object = ref
+	return hindrance{said, explained(ref.Kind+" "+ref.Name, said.Words)}
 }
 
 // explained continues a statement with a message of Cluster API's, whose nested lists become one line.

@@ -2,7 +2,6 @@
 package cleanup
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -18,6 +17,7 @@ import (
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/rules"
@@ -40,7 +40,8 @@ func Kinds(served discovery.DiscoveryInterface) ([]schema.GroupVersionKind, erro
 	for _, list := range lists {
 		for _, resource := range list.APIResources {
 			kind := schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind)
-			if _, ofMachines := preflight.RoleOf(kind.Kind); ofMachines || kinds.IsTemplate(kind.Kind) && strings.HasSuffix(kind.Group, "."+capi.Cluster.Group) {
+			_, ofMachines := preflight.RoleOf(kind.Kind)
+			if ofMachines || kinds.IsTemplate(kind.Kind) && strings.HasSuffix(kind.Group, "."+capi.Cluster.Group) {
 				templates = append(templates, kind)
 			}
 		}
@@ -65,20 +66,10 @@ type Traces struct {
 
 func (t Traces) none() bool { return len(t.Conditions)+len(t.Managers)+len(t.Annotations) == 0 }
 
-// copyRank puts a topology's copies after the templates that they are made from.
-func (t Traces) copyRank() int {
-	if kinds.IsTemplate(t.Object.GetKind()) && capi.TopologyOwned(t.Object) {
-		return 1
-	}
-	return 0
-}
-
 // Gates are the conditions of ours on which a Cluster's availability depends.
 func (t Traces) Gates() (types []string) {
-	gates, _, _ := unstructured.NestedSlice(t.Object.Object, "spec", "availabilityGates")
-	for _, gate := range gates {
-		fields, _ := gate.(map[string]any)
-		if name, _ := fields["conditionType"].(string); slices.Contains(conditionTypes, name) {
+	for _, gate := range graph.ItemsAt(t.Object, "spec.availabilityGates") {
+		if name := capi.StringAt(gate, "conditionType"); slices.Contains(conditionTypes, name) {
 			types = append(types, name)
 		}
 	}
@@ -92,8 +83,19 @@ type Cleaner struct {
 	Annotations bool
 }
 
+// FindAll gives what Find does for each of [Kinds]. All is read before anything is written, so that a missing right stops it at the start.
+func (c Cleaner) FindAll(ctx context.Context, served discovery.DiscoveryInterface, namespace string) ([][]Traces, error) {
+	all, err := Kinds(served)
+	batches := make([][]Traces, len(all))
+	for i := 0; i < len(all) && err == nil; i++ {
+		batches[i], err = c.Find(ctx, all[i], namespace)
+	}
+	return batches, err
+}
+
 // Find lists the objects of a kind that have traces. An empty namespace means all.
 func (c Cleaner) Find(ctx context.Context, kind schema.GroupVersionKind, namespace string) (found []Traces, err error) {
+	var copies []Traces
 	for next := ""; ; {
 		page := capi.NewList(kind)
 		err := c.Client.List(ctx, page, client.InNamespace(namespace), client.Limit(pageSize), client.Continue(next))
@@ -103,13 +105,16 @@ func (c Cleaner) Find(ctx context.Context, kind schema.GroupVersionKind, namespa
 			return nil, fmt.Errorf("listing %ss: %w", kind.Kind, err)
 		}
 		for _, object := range page.Items {
-			if t := c.tracesOn(&object); !t.none() {
+			switch t := c.tracesOn(&object); {
+			case t.none():
+			case kinds.IsTemplate(kind.Kind) && capi.TopologyOwned(&object):
+				copies = append(copies, t)
+			default:
 				found = append(found, t)
 			}
 		}
 		if next = page.GetContinue(); next == "" {
-			slices.SortStableFunc(found, func(a, b Traces) int { return cmp.Compare(a.copyRank(), b.copyRank()) })
-			return found, nil
+			return append(found, copies...), nil // A topology's copies come after the templates that they are made from.
 		}
 	}
 }

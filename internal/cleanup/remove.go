@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/undo"
 )
@@ -50,7 +51,8 @@ func (c Cleaner) remove(ctx context.Context, t Traces) error {
 			nothing.SetNamespace(t.Object.GetNamespace())
 			nothing.SetName(t.Object.GetName())
 			nothing.SetUID(t.Object.GetUID())
-			if err := c.Client.Status().Apply(ctx, client.ApplyConfigurationFromUnstructured(nothing), client.FieldOwner(manager), client.ForceOwnership); err != nil {
+			applied := client.ApplyConfigurationFromUnstructured(nothing)
+			if err := c.Client.Status().Apply(ctx, applied, client.FieldOwner(manager), client.ForceOwnership); err != nil {
 				return fmt.Errorf("writing %s: %w", name, err)
 			}
 		}
@@ -79,14 +81,13 @@ func (c Cleaner) dropConditions(ctx context.Context, object *unstructured.Unstru
 	if ours == nil {
 		return nil
 	}
-	conditions, _, _ := unstructured.NestedSlice(object.Object, "status", "conditions")
-	if err := unstructured.SetNestedSlice(object.Object, slices.DeleteFunc(conditions, func(condition any) bool {
-		fields, _ := condition.(map[string]any)
-		name, _ := fields["type"].(string)
-		return slices.Contains(ours, name)
-	}), "status", "conditions"); err != nil {
-		return err
+	kept := []any{}
+	for _, condition := range graph.ItemsAt(object, "status.conditions") {
+		if !slices.Contains(ours, capi.StringAt(condition, "type")) {
+			kept = append(kept, condition.Object)
+		}
 	}
+	graph.ValueAt[map[string]any](object, "status")["conditions"] = kept
 	return c.Client.Status().Patch(ctx, object, lockedMerge(before), client.FieldOwner(undo.FieldManager))
 }
 

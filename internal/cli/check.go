@@ -9,25 +9,27 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	kustomize "sigs.k8s.io/kustomize/api/types"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/check"
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/manifest"
 	"github.com/capiguard/capiguard/internal/memo"
 	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/preflight"
 )
 
-type checkOptions struct {
+type checkCommand struct {
+	*session
+	run               check.Run
 	sources           manifest.Sources
 	prune             bool
-	all               bool
-	ignore            *wordList
 	ignoreDenialsFrom []string
-	standInNamespace  string
 	// isPublished is that of the input, once that has been read.
 	isPublished func(string) bool
 }
@@ -45,98 +47,103 @@ under kubectl apply --dry-run=server.`,
   kubectl capiguard check -k overlays/prod --fail-on=rollout,delete
   kubectl capiguard check -A --problems-only`,
 	}
-	o := checkOptions{sources: manifest.Sources{Stdin: s.stdin}}
+	c := &checkCommand{session: s, sources: manifest.Sources{Stdin: s.stdin}}
+	var restrictor string
+	var failOn []string
+	var reports []reportFile
 	flags := cmd.Flags()
-	flags.StringSliceVarP(&o.sources.Paths, "filename", "f", nil, "A file, a folder, or - for standard input. May be repeated.")
-	flags.BoolVarP(&o.sources.Recursive, "recursive", "R", false, "Read the folders below those given with -f too.")
-	flags.StringArrayVarP(&o.sources.Kustomizations, "kustomize", "k", nil, "A kustomization to build. May be repeated.")
-	restrictor := addChoice(cmd, "load-restrictor", "", "Whether a kustomization may read files outside its folder. By default it may not.",
-		kustomize.LoadRestrictionsRootOnly.String(), kustomize.LoadRestrictionsNone.String())
-	flags.StringVar(&o.sources.BaseRevision, "base", "", "A Git revision. Check only the clusters that the input's change since its merge base with HEAD reaches.")
-	flags.BoolVar(&o.prune, "prune", true, "With --base, count the objects that the input no longer has as deleted.")
-	flags.BoolVarP(&o.all, "all-namespaces", "A", false, "Check every live cluster.")
-	flags.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil, "Webhooks and policies, by name, whose refusal counts as unchecked.")
-	flags.StringVar(&o.standInNamespace, "stand-in-namespace", "", "Where to probe for a namespace that does not exist yet. By default, one with the same labels.")
-	flags.StringArrayVar(&o.sources.Exclude, "exclude", nil, "A glob of files that make no cluster, such as 'addons/**'. May be repeated.")
-	o.ignore = addIgnore(cmd)
-	failOn := addFailOn(cmd)
+	flags.StringSliceVarP(&c.sources.Paths, "filename", "f", nil, "A file, a folder, or - for standard input. May be repeated.")
+	flags.BoolVarP(&c.sources.Recursive, "recursive", "R", false, "Read the folders below those given with -f too.")
+	flags.StringArrayVarP(&c.sources.Kustomizations, "kustomize", "k", nil, "A kustomization to build. May be repeated.")
+	addChoice(cmd, &restrictor, "load-restrictor", "", "Whether a kustomization may read files outside its folder. By default it may not.",
+		"LoadRestrictionsRootOnly", loadAnywhere)
+	flags.StringVar(&c.sources.BaseRevision, "base", "",
+		"A Git revision. Check only the clusters that the input's change since its merge base with HEAD reaches.")
+	flags.BoolVar(&c.prune, "prune", true, "With --base, count the objects that the input no longer has as deleted.")
+	flags.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "Check every live cluster.")
+	flags.StringSliceVar(&c.ignoreDenialsFrom, "ignore-denials-from", nil,
+		"Webhooks and policies, by name, whose refusal counts as unchecked.")
+	flags.StringVar(&c.run.StandInNamespace, "stand-in-namespace", "",
+		"Where to probe for a namespace that does not exist yet. By default, one with the same labels.")
+	flags.StringArrayVar(&c.sources.Exclude, "exclude", nil, "A glob of files that make no cluster, such as 'addons/**'. May be repeated.")
+	addWordList(cmd, &c.run.Ignore, "ignore", "Rules to silence for this run, by reason, such as ClusterDeleted.", check.IgnorableReasons())
+	addWordList(cmd, &failOn, "fail-on",
+		"Also exit 1 on these. Any of: rollout, delete, warning. A finding's reason, such as TemplateEdited, works too.",
+		append([]string{report.OnRollout, report.OnDelete, report.OnWarning}, check.Reasons()...))
 	problemsOnly := flags.Bool("problems-only", false, "Leave out the objects that are admitted with no finding.")
-	output := addOutput(cmd, reportFormats...)
-	var reports reportFiles
-	flags.Var(&reports, "report", "Also write the report to a file, in one of the formats of -o. May be repeated.")
+	s.addOutput(cmd, reportFormats...)
+	addReportFiles(cmd, &reports)
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		o.sources.LoadAnywhere = restrictor.value == kustomize.LoadRestrictionsNone.String()
-		o.sources.Kustomizations = slices.DeleteFunc(o.sources.Kustomizations, func(dir string) bool { return dir == "" })
-		if err := o.validate(flags, args, *s.flags.Namespace); err != nil {
-			return err
-		}
-		outcome, err := s.check(cmd.Context(), &o, args)
+		c.sources.LoadAnywhere = restrictor == loadAnywhere
+		c.sources.Kustomizations = slices.DeleteFunc(c.sources.Kustomizations, func(dir string) bool { return dir == "" })
+		outcome, err := c.check(cmd, args)
 		if err != nil {
 			return err
 		}
-		outcome.Conceal(o.isPublished)
-		if outcome.FailOn(failOn.words); *problemsOnly {
+		outcome.Conceal(c.isPublished)
+		outcome.FailOn(failOn)
+		if *problemsOnly {
 			outcome.KeepProblems()
 		}
-		if err := errors.Join(printReport(s.stdout, output.value, outcome), reports.write(outcome)); err != nil {
+		if err := errors.Join(printReport(s.stdout, s.output, outcome), writeReports(reports, outcome)); err != nil {
 			return err
 		}
-		return exitFor(outcome)
+		if outcome.Count(finding.Invalid) > 0 {
+			return exit(exitUnusable)
+		}
+		return exitFor(outcome.Count(finding.Error) > 0, outcome.Count(finding.Unchecked) > 0)
 	}
 	return cmd
 }
 
-func (o checkOptions) hasFiles() bool { return len(o.sources.Paths)+len(o.sources.Kustomizations) > 0 }
+const loadAnywhere = "LoadRestrictionsNone"
 
-func (o checkOptions) validate(flags *pflag.FlagSet, args []string, namespace string) error {
+func (c *checkCommand) check(cmd *cobra.Command, args []string) (*report.Report, error) {
+	given, hasFiles := cmd.Flags().Changed, len(c.sources.Paths)+len(c.sources.Kustomizations) > 0
 	// An empty -f or -k, as from a variable that is not set, must not turn into a check of the namespace.
-	wholeNamespace := namespace != "" && !flags.Changed("filename") && !flags.Changed("kustomize")
-	switch live := o.all || len(args) > 0 || wholeNamespace; {
-	case len(o.sources.Paths) > 0 && len(args) > 0:
-		return fmt.Errorf("unexpected argument %q: give -f before each file, or name their folder", args[0])
-	case o.hasFiles() == live, o.all && len(args) > 0:
-		return errors.New("give one of: files (-f, -k), an object such as cluster/NAME, -n NAMESPACE, or -A")
-	case flags.Changed("base") && (live || o.sources.BaseRevision == ""):
-		return errors.New("--base needs a Git revision, and files (-f, -k) to read there")
-	case flags.Changed("prune") && o.prune && !flags.Changed("base"):
-		return errors.New("--prune needs --base, to know what the input had before")
-	default:
-		return nil
+	wholeNamespace := *c.flags.Namespace != "" && !given("filename") && !given("kustomize")
+	switch live := c.allNamespaces || len(args) > 0 || wholeNamespace; {
+	case len(c.sources.Paths) > 0 && len(args) > 0:
+		return nil, fmt.Errorf("unexpected argument %q: give -f before each file, or name their folder", args[0])
+	case hasFiles == live, c.allNamespaces && len(args) > 0:
+		return nil, errors.New("give one of: files (-f, -k), an object such as cluster/NAME, -n NAMESPACE, or -A")
+	case given("base") && (live || c.sources.BaseRevision == ""):
+		return nil, errors.New("--base needs a Git revision, and files (-f, -k) to read there")
+	case given("prune") && c.prune && !given("base"):
+		return nil, errors.New("--prune needs --base, to know what the input had before")
 	}
-}
-
-func (s *session) check(ctx context.Context, o *checkOptions, args []string) (*report.Report, error) {
 	bar := &progressBar{}
-	if isTerminal(s.stderr) {
-		defer bar.show(s.stderr)()
+	if isTerminal(c.stderr) {
+		defer bar.show(c.stderr)()
 	}
-	if o.hasFiles() {
-		return s.checkFiles(ctx, o, bar)
+	c.run.Progress = bar.set
+	if hasFiles {
+		return c.checkFiles(cmd.Context())
 	}
-	outcome, err := s.checkLive(ctx, *o, args, bar)
+	outcome, err := c.checkLive(cmd.Context(), args)
 	if apierrors.IsForbidden(err) {
 		return check.Unread(err), nil
 	}
 	return outcome, err
 }
 
-func (s *session) checkFiles(ctx context.Context, o *checkOptions, bar *progressBar) (outcome *report.Report, err error) {
+func (c *checkCommand) checkFiles(ctx context.Context) (outcome *report.Report, err error) {
 	log.SetOutput(io.Discard) // Kustomize logs users' text there as it is.
-	o.sources.Progress = func(done, total int) { bar.set("parsing KiB", done>>10, total>>10) }
-	input, err := manifest.Read(o.sources)
+	c.sources.Progress = func(done, total int) { c.run.Progress("parsing KiB", done>>10, total>>10) }
+	input, err := manifest.Read(c.sources)
 	if err != nil {
 		return nil, err
 	}
-	o.isPublished = input.IsPublished
+	c.isPublished = input.IsPublished
 	if input.Problems != nil {
 		outcome = check.Unreadable(input)
-	} else if err := s.connect(); apierrors.IsForbidden(err) {
+	} else if err := c.connect(); apierrors.IsForbidden(err) {
 		outcome = check.Unread(err)
 	} else if err != nil {
 		return nil, err
 	} else {
-		outcome = s.newRun(ctx, *o, bar).Input(ctx, input, o.prune)
+		outcome = c.connectedRun(ctx).Input(ctx, input, c.prune)
 	}
 	for _, file := range input.Skipped {
 		outcome.Skip(report.SkippedFile, file)
@@ -147,40 +154,42 @@ func (s *session) checkFiles(ctx context.Context, o *checkOptions, bar *progress
 	return outcome, nil
 }
 
-func (s *session) newRun(ctx context.Context, o checkOptions, bar *progressBar) *check.Run {
-	reader := memo.Client(s.client)
-	return &check.Run{
-		Client: reader, Prober: s.prober(ctx, reader, o.ignoreDenialsFrom), Namespace: s.namespace, Strict: s.namespaceGiven,
-		StandInNamespace: o.standInNamespace, Ignore: o.ignore.words, Progress: bar.set,
-	}
+func (c *checkCommand) connectedRun(ctx context.Context) *check.Run {
+	reader := memo.Client(c.client)
+	c.run.Client, c.run.Prober = reader, c.prober(ctx, reader, c.ignoreDenialsFrom...)
+	c.run.Namespace, c.run.Strict = c.namespace, c.namespaceGiven
+	return &c.run
 }
 
 // checkLive checks the object in args. With none, it checks the namespace, or every namespace.
-func (s *session) checkLive(ctx context.Context, o checkOptions, args []string, bar *progressBar) (*report.Report, error) {
+func (c *checkCommand) checkLive(ctx context.Context, args []string) (*report.Report, error) {
 	if len(args) == 0 {
-		if err := s.connect(); err != nil {
+		if err := c.connect(); err != nil {
 			return nil, err
 		}
-		namespace := s.namespace
-		if o.all {
-			namespace = metav1.NamespaceAll
-		}
-		return s.newRun(ctx, o, bar).LiveIn(ctx, namespace)
+		return c.connectedRun(ctx).LiveIn(ctx, c.namespace)
 	}
 	t, err := parseOnlyTarget(args, ownersAndClusters)
 	if err != nil {
 		return nil, err
 	}
-	object, err := s.open(ctx, t)
+	object, err := c.open(ctx, t)
 	if err != nil {
 		return nil, err
 	}
-	owners, err := s.ownersIn(ctx, object)
-	if err != nil {
-		return nil, err
+	var members []*unstructured.Unstructured
+	if t.kind == capi.Cluster {
+		cluster, err := capi.Typed[clusterv1.Cluster](object)
+		if err != nil {
+			return nil, err
+		}
+		live := fleet.Live{Reader: c.client, Unlisted: func(kind *kinds.Kind, err error) {
+			_, why := preflight.Explain(err)
+			say(c.stderr, "Skipped %ss: %s", kind.Kind, why)
+		}}
+		if members, err = live.Members(ctx, cluster); err != nil {
+			return nil, err
+		}
 	}
-	if object.GroupVersionKind() == capi.Cluster {
-		owners = append(owners, object)
-	}
-	return s.newRun(ctx, o, bar).Live(ctx, owners), nil
+	return c.connectedRun(ctx).Live(ctx, append(members, object)), nil
 }

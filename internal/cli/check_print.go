@@ -8,7 +8,8 @@ import (
 	"slices"
 	"strings"
 
-	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/spf13/cobra"
+
 	"github.com/capiguard/capiguard/internal/report"
 )
 
@@ -29,23 +30,22 @@ func printReport(w io.Writer, format string, outcome *report.Report) error {
 	}
 }
 
-// reportFiles is the flag --report, by which one run serves several readers.
-type reportFiles []struct{ format, path string }
+// reportFile is a value of --report, by which one run serves several readers.
+type reportFile struct{ format, path string }
 
-func (*reportFiles) String() string { return "" }
-func (*reportFiles) Type() string   { return "FORMAT=FILE" }
-
-func (r *reportFiles) Set(value string) error {
-	format, path, _ := strings.Cut(value, "=")
-	if !slices.Contains(reportFormats, format) || path == "" {
-		return fmt.Errorf("give FORMAT=FILE, with one of %s", strings.Join(reportFormats, ", "))
-	}
-	*r = append(*r, reportFiles{{format, path}}...)
-	return nil
+func addReportFiles(cmd *cobra.Command, into *[]reportFile) {
+	cmd.Flags().Var(parsedFlag{"FORMAT=FILE", func(value string) error {
+		format, path, _ := strings.Cut(value, "=")
+		if !slices.Contains(reportFormats, format) || path == "" {
+			return fmt.Errorf("give FORMAT=FILE, with one of %s", strings.Join(reportFormats, ", "))
+		}
+		*into = append(*into, reportFile{format, path})
+		return nil
+	}}, "report", "Also write the report to a file, in one of the formats of -o. May be repeated.")
 }
 
-func (r *reportFiles) write(outcome *report.Report) error {
-	for _, file := range *r {
+func writeReports(files []reportFile, outcome *report.Report) error {
+	for _, file := range files {
 		var content bytes.Buffer
 		if err := printReport(&content, file.format, outcome); err != nil {
 			return err
@@ -55,17 +55,4 @@ func (r *reportFiles) write(outcome *report.Report) error {
 		}
 	}
 	return nil
-}
-
-func exitFor(outcome *report.Report) error {
-	switch {
-	case outcome.Count(finding.Invalid) > 0:
-		return exit(exitUnusable)
-	case outcome.Count(finding.Error) > 0:
-		return exit(exitRefused)
-	case outcome.Count(finding.Unchecked) > 0:
-		return exit(exitUnchecked)
-	default:
-		return nil
-	}
 }

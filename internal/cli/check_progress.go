@@ -58,8 +58,10 @@ func (p *progressBar) draw(terminal io.Writer, stopped <-chan struct{}) {
 		}
 		if now.stage != stage {
 			erase()
-			stage, bar = now.stage, progressbar.NewOptions(now.total, progressbar.OptionSetWriter(terminal), progressbar.OptionSetDescription(now.stage),
-				progressbar.OptionSetWidth(20), progressbar.OptionShowCount(), progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())
+			stage = now.stage
+			bar = progressbar.NewOptions(now.total, progressbar.OptionSetWriter(terminal), progressbar.OptionSetDescription(stage),
+				progressbar.OptionSetWidth(20), progressbar.OptionShowCount(),
+				progressbar.OptionSetRenderBlankState(true), progressbar.OptionClearOnFinish())
 		}
 		_ = bar.Set(now.done)
 	}

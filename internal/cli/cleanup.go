@@ -36,14 +36,13 @@ It refuses while capiguard is still installed, which would put them back.`,
 		}
 		// A dry run lists them all the same, for someone who is planning the uninstall.
 		if writers == nil || *dryRun {
-			if err := s.cleanUp(cmd.Context(), cleanup.Cleaner{Client: s.client, Annotations: *annotations}, *dryRun); err != nil || writers == nil {
+			cleaner := cleanup.Cleaner{Client: s.client, Annotations: *annotations}
+			if err := s.cleanUp(cmd.Context(), cleaner, *dryRun); err != nil || writers == nil {
 				return err
 			}
 		}
 		say(s.stderr, "error: capiguard is still installed, and would put back what is removed. Nothing was changed. Still there:")
-		for _, writer := range writers {
-			say(s.stderr, "  %s", writer)
-		}
+		s.sayEach("  ", writers)
 		return exit(exitRefused)
 	}
 	return cmd
@@ -54,16 +53,9 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 	if s.namespaceGiven {
 		namespace, scope = s.namespace, "in the namespace "+s.namespace
 	}
-	// All is read before anything is written, so that a missing right stops it at the start.
-	all, err := cleanup.Kinds(s.discovery)
+	batches, err := cleaner.FindAll(ctx, s.discovery, namespace)
 	if err != nil {
 		return err
-	}
-	batches := make([][]cleanup.Traces, len(all))
-	for i, kind := range all {
-		if batches[i], err = cleaner.Find(ctx, kind, namespace); err != nil {
-			return err
-		}
 	}
 	verb, total, failures := "removed", 0, 0
 	if dryRun {
@@ -71,7 +63,8 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 	}
 	for _, found := range batches {
 		errs := make([]error, len(found))
-		if total += len(found); !dryRun {
+		total += len(found)
+		if !dryRun {
 			errs = cleaner.Remove(ctx, found)
 		}
 		for i, t := range found {

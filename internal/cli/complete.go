@@ -2,6 +2,7 @@ package cli
 
 import (
 	"context"
+	"iter"
 	"maps"
 	"path/filepath"
 	"slices"
@@ -10,7 +11,6 @@ import (
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	clientcmdapi "k8s.io/client-go/tools/clientcmd/api"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -29,12 +29,16 @@ func Args(argv []string) []string {
 	return argv[1:]
 }
 
+type directive = cobra.ShellCompDirective
+
+const noFiles = cobra.ShellCompDirectiveNoFileComp
+
 // completer offers what is in the cluster. Where it cannot read, it offers nothing and says nothing.
 type completer struct{ *session }
 
 func addCompletion(root *cobra.Command, s *session) {
 	c := completer{s}
-	root.CompletionOptions.SetDefaultShellCompDirective(cobra.ShellCompDirectiveNoFileComp)
+	root.CompletionOptions.SetDefaultShellCompDirective(noFiles)
 	arguments := map[string]cobra.CompletionFunc{
 		"check": c.targets(ownersAndClusters), "status": c.targets(ownersAndClusters), "history": c.targets(recorded),
 		"undo": c.targets(recorded), "diff": c.diffArguments,
@@ -43,9 +47,7 @@ func addCompletion(root *cobra.Command, s *session) {
 	folders := cobra.FixedCompletions(nil, cobra.ShellCompDirectiveFilterDirs)
 	flags := map[string]cobra.CompletionFunc{
 		"revision": c.revisions, "to-revision": c.revisions, "namespace": c.namespaces, "stand-in-namespace": c.namespaces,
-		"context":   c.fromKubeconfig(func(config clientcmdapi.Config) []string { return slices.Sorted(maps.Keys(config.Contexts)) }),
-		"cluster":   c.fromKubeconfig(func(config clientcmdapi.Config) []string { return slices.Sorted(maps.Keys(config.Clusters)) }),
-		"user":      c.fromKubeconfig(func(config clientcmdapi.Config) []string { return slices.Sorted(maps.Keys(config.AuthInfos)) }),
+		"context": c.inKubeconfig("context"), "cluster": c.inKubeconfig("cluster"), "user": c.inKubeconfig("user"),
 		"filename":  cobra.FixedCompletions([]string{"yaml", "yml", "json"}, cobra.ShellCompDirectiveFilterFileExt),
 		"kustomize": folders, "cache-dir": folders,
 		"kubeconfig": files, "certificate-authority": files, "client-certificate": files, "client-key": files,
@@ -65,8 +67,8 @@ func (c completer) connected() bool {
 	return c.connect() == nil
 }
 
-func offer(candidates []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	return slices.DeleteFunc(candidates, func(candidate string) bool { return !strings.HasPrefix(candidate, typed) }), cobra.ShellCompDirectiveNoFileComp
+func matching(candidates []string, typed string) []string {
+	return slices.DeleteFunc(candidates, func(candidate string) bool { return !strings.HasPrefix(candidate, typed) })
 }
 
 // names are those of a kind in the session's namespace, each after a prefix.
@@ -82,7 +84,7 @@ func (c completer) names(ctx context.Context, kind schema.GroupVersionKind, pref
 
 // targets completes TYPE/NAME, and the NAME of TYPE NAME.
 func (c completer) targets(kinds []schema.GroupVersionKind) cobra.CompletionFunc {
-	return func(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+	return func(cmd *cobra.Command, args []string, typed string) ([]string, directive) {
 		resource, _, joined := strings.Cut(typed, "/")
 		prefix := resource + "/"
 		switch {
@@ -91,22 +93,21 @@ func (c completer) targets(kinds []schema.GroupVersionKind) cobra.CompletionFunc
 			for _, kind := range kinds {
 				types = append(types, cobra.CompletionWithDesc(spellings(kind)[0]+"/", kind.Kind))
 			}
-			types, directive := offer(types, typed)
-			return types, directive | cobra.ShellCompDirectiveNoSpace
+			return matching(types, typed), noFiles | cobra.ShellCompDirectiveNoSpace
 		case len(args) == 1 && !strings.Contains(args[0], "/"):
 			resource, prefix = args[0], ""
 		case len(args) > 0:
-			return offer(nil, typed)
+			return nil, noFiles
 		}
 		kind, known := kindNamed(resource, kinds)
 		if !known {
-			return offer(nil, typed)
+			return nil, noFiles
 		}
-		return offer(c.names(cmd.Context(), kind, prefix), typed)
+		return matching(c.names(cmd.Context(), kind, prefix), typed), noFiles
 	}
 }
 
-func (c completer) diffArguments(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (c completer) diffArguments(cmd *cobra.Command, args []string, typed string) ([]string, directive) {
 	if _, numbers, err := parseTarget(args, recorded); err == nil && len(numbers) < 2 {
 		return c.revisions(cmd, args, typed)
 	}
@@ -114,34 +115,33 @@ func (c completer) diffArguments(cmd *cobra.Command, args []string, typed string
 }
 
 // revisions are those of the owner in args, the newest first.
-func (c completer) revisions(cmd *cobra.Command, args []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
+func (c completer) revisions(cmd *cobra.Command, args []string, typed string) ([]string, directive) {
 	t, _, err := parseTarget(args, recorded)
 	if err != nil || !c.connected() {
-		return offer(nil, typed)
+		return nil, noFiles
 	}
 	object, err := c.openHistory(cmd.Context(), t)
 	if err != nil || object.Err != nil {
-		return offer(nil, typed)
+		return nil, noFiles
 	}
 	var numbers []string
 	for _, entry := range object.History.Revisions {
 		about := strings.TrimSuffix(string(entry.Effect)+": "+entry.Cause, ": ")
 		numbers = append(numbers, cobra.CompletionWithDesc(strconv.FormatInt(entry.Revision, 10), text.Clip(text.Line(about), 60)))
 	}
-	numbers, directive := offer(numbers, typed)
-	return numbers, directive | cobra.ShellCompDirectiveKeepOrder
+	return matching(numbers, typed), noFiles | cobra.ShellCompDirectiveKeepOrder
 }
 
-func (c completer) namespaces(cmd *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-	return offer(c.names(cmd.Context(), capi.Namespace, ""), typed)
+func (c completer) namespaces(cmd *cobra.Command, _ []string, typed string) ([]string, directive) {
+	return matching(c.names(cmd.Context(), capi.Namespace, ""), typed), noFiles
 }
 
-func (c completer) fromKubeconfig(names func(clientcmdapi.Config) []string) cobra.CompletionFunc {
-	return func(_ *cobra.Command, _ []string, typed string) ([]cobra.Completion, cobra.ShellCompDirective) {
-		config, err := c.flags.ToRawKubeConfigLoader().RawConfig()
-		if err != nil {
-			return offer(nil, typed)
-		}
-		return offer(slices.DeleteFunc(names(config), func(name string) bool { return name != text.Escape(name) }), typed)
+func (c completer) inKubeconfig(section string) cobra.CompletionFunc {
+	return func(_ *cobra.Command, _ []string, typed string) ([]string, directive) {
+		config, _ := c.flags.ToRawKubeConfigLoader().RawConfig()
+		names := slices.Sorted(map[string]iter.Seq[string]{
+			"context": maps.Keys(config.Contexts), "cluster": maps.Keys(config.Clusters), "user": maps.Keys(config.AuthInfos),
+		}[section])
+		return matching(slices.DeleteFunc(names, func(name string) bool { return name != text.Escape(name) }), typed), noFiles
 	}
 }

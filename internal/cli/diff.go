@@ -3,11 +3,11 @@ package cli
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
 	"strconv"
+	"time"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -26,7 +26,8 @@ func newDiff(s *session) *cobra.Command {
   kubectl capiguard diff md/shop-workers
   kubectl capiguard diff kcp/shop-cp 2 5`,
 	}
-	since := addMoment(cmd, "since", "Compare with the state at this time. For a cluster, that of all its objects.")
+	var since time.Time
+	addTime(cmd, &since, "since", "Compare with the state at this time. For a cluster, that of all its objects.")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, rest, err := parseTarget(args, recorded)
 		if err != nil {
@@ -57,7 +58,7 @@ func newDiff(s *session) *cobra.Command {
 }
 
 // diffSince shows all that it can, and then fails if the record of some object does not reach back.
-func (s *session) diffSince(ctx context.Context, object *timeline.Object, since *moment) (result error) {
+func (s *session) diffSince(ctx context.Context, object *timeline.Object, since time.Time) (result error) {
 	objects := []*timeline.Object{object}
 	if object.GroupVersionKind() == capi.Cluster {
 		cluster, err := s.gather(ctx, object)
@@ -66,9 +67,9 @@ func (s *session) diffSince(ctx context.Context, object *timeline.Object, since 
 		}
 		objects = cluster.Objects()
 	}
-	say(s.stderr, "Changes since %s", since.understood())
+	say(s.stderr, "Changes since %s", spellTime(since))
 	for _, object := range objects {
-		from, err := object.RevisionAt(since.Time)
+		from, err := object.RevisionAt(since)
 		if errors.Is(err, timeline.ErrCreatedSince) {
 			err = printObjects(s.stdout, nil, object.Unstructured)
 		} else if err == nil && from > 0 {
@@ -89,12 +90,12 @@ func (s *session) diff(ctx context.Context, object *timeline.Object, from, to in
 		return err
 	}
 	h := object.History
-	if to = cmp.Or(to, object.Newest()); from == 0 {
-		if from = to - 1; len(h.Revisions) == 1 {
-			say(s.stderr, "%s has only revision %d, so there is no change to show", object.Short(), to)
-			return nil
-		}
+	to = cmp.Or(to, object.Newest())
+	if from == 0 && len(h.Revisions) == 1 {
+		say(s.stderr, "%s has only revision %d, so there is no change to show", object.Short(), to)
+		return nil
 	}
+	from = cmp.Or(from, to-1)
 	if err := cmp.Or(undo.Kept(h, from), undo.Kept(h, to)); err != nil {
 		return err
 	}
@@ -110,14 +111,16 @@ func (s *session) diff(ctx context.Context, object *timeline.Object, from, to in
 			s.warn("%s changed too, and is not shown: its values are not kept", field)
 		}
 	}
-	if err := printDiff(s.stdout, revisionLabel(object.Unstructured, from), revisionLabel(object.Unstructured, to), before, after); err != nil {
-		return err
-	}
-	return s.printSwaps(ctx, s.stdout, object.GetNamespace(), before, after)
+	return s.printChange(ctx, object.Unstructured, from, fmt.Sprint("revision ", to), before, after)
 }
 
-// printSwaps shows how two templates differ, where a reference has changed and both can be read.
-func (s *session) printSwaps(ctx context.Context, w io.Writer, namespace string, before, after json.RawMessage) error {
+// printChange shows how an object's fields differ from a revision. Where a reference has
+// changed and both templates can be read, it shows how those differ too.
+func (s *session) printChange(ctx context.Context, object *unstructured.Unstructured, from int64, to string, before, after []byte) error {
+	w, name, namespace := s.messages(), capi.Short(object), object.GetNamespace()
+	if err := printDiff(w, fmt.Sprint(name, " revision ", from), name+" "+to, before, after); err != nil {
+		return err
+	}
 	for _, swap := range timeline.Swaps(before, after) {
 		from, errFrom := timeline.Get(ctx, s.client, namespace, swap.From)
 		to, errTo := timeline.Get(ctx, s.client, namespace, swap.To)
@@ -139,8 +142,4 @@ func printObjects(w io.Writer, from, to *unstructured.Unstructured) error {
 	}
 	before, errBefore := timeline.Fields(from)
 	return cmp.Or(err, errBefore, printDiff(w, capi.Short(from), capi.Short(to), before, after))
-}
-
-func revisionLabel(object *unstructured.Unstructured, number int64) string {
-	return fmt.Sprintf("%s revision %d", capi.Short(object), number)
 }

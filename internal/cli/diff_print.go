@@ -7,29 +7,12 @@ import (
 	"io"
 	"os"
 	"strings"
-	"unicode"
-	"unicode/utf8"
 
 	"github.com/aymanbagabas/go-udiff"
-	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/text"
 )
-
-// jsonToYAML escapes first, since YAML's parser refuses control characters. It
-// refuses JSON's surrogate pairs too, so the escapes are YAML's own.
-func jsonToYAML(encoded []byte) ([]byte, error) {
-	var escaped []byte
-	for _, r := range string(encoded) {
-		if r < '\x7f' || unicode.IsGraphic(r) {
-			escaped = utf8.AppendRune(escaped, r)
-		} else {
-			escaped = fmt.Appendf(escaped, `\U%08x`, r)
-		}
-	}
-	return yaml.JSONToYAML(escaped)
-}
 
 // asYAML is for people: what cannot be printed is spelt out.
 func asYAML(fields json.RawMessage) (string, error) {

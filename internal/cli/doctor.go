@@ -29,7 +29,7 @@ one could not be made.`,
   kubectl capiguard doctor -n clusters -o json`,
 		Args: cobra.NoArgs,
 	}
-	output := addOutput(cmd, "json", "yaml")
+	s.addOutput(cmd, "json", "yaml")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		if err := s.connect(); err != nil {
 			return err
@@ -40,8 +40,8 @@ one could not be made.`,
 		if err != nil {
 			return err
 		}
-		if output.isData() {
-			err = printData(s.stdout, output.value, report)
+		if s.wantsData() {
+			err = printData(s.stdout, s.output, report)
 		} else {
 			err = s.printChecks(report)
 		}
@@ -51,14 +51,7 @@ one could not be made.`,
 }
 
 func exitOfChecks(report *doctor.Report) error {
-	switch {
-	case report.Count(doctor.Failed) > 0:
-		return exit(exitRefused)
-	case report.Count(doctor.Unchecked) > 0:
-		return exit(exitUnchecked)
-	default:
-		return nil
-	}
+	return exitFor(report.Count(doctor.Failed) > 0, report.Count(doctor.Unchecked) > 0)
 }
 
 func (s *session) printChecks(report *doctor.Report) error {

@@ -6,9 +6,9 @@ import (
 	"errors"
 	"fmt"
 	"math"
+	"time"
 
 	"github.com/spf13/cobra"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/memo"
@@ -16,6 +16,11 @@ import (
 	"github.com/capiguard/capiguard/internal/timeline"
 	"github.com/capiguard/capiguard/internal/undo"
 )
+
+type historyCommand struct {
+	*session
+	since time.Time
+}
 
 func newHistory(s *session) *cobra.Command {
 	cmd := &cobra.Command{
@@ -26,20 +31,21 @@ func newHistory(s *session) *cobra.Command {
   kubectl capiguard history kubeadmconfigtemplate/shop-workers -o wide
   kubectl capiguard history -A --since=12h`,
 	}
+	h := &historyCommand{session: s}
 	number := cmd.Flags().Int64("revision", 0, "Show this revision whole.")
-	all := cmd.Flags().BoolP("all-namespaces", "A", false, "List the revisions of every cluster.")
-	since := addMoment(cmd, "since", "List only the revisions after this time. With no object, those of the namespace.")
-	output := addOutput(cmd, "json", "yaml", "wide")
+	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "List the revisions of every cluster.")
+	addTime(cmd, &h.since, "since", "List only the revisions after this time. With no object, those of the namespace.")
+	s.addOutput(cmd, "json", "yaml", "wide")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
 		case *number < 0:
 			return errors.New("--revision must be positive")
-		case *number > 0 && (*all || !since.IsZero()):
+		case *number > 0 && (s.allNamespaces || !h.since.IsZero()):
 			return errors.New("--revision goes with neither --since nor -A")
-		case *all && len(args) > 0:
-			return errors.New("give an object or -A, not both")
-		case *all || len(args) == 0 && !since.IsZero():
-			return s.listFleet(cmd.Context(), *all, since, output)
+		case s.allNamespaces && len(args) > 0:
+			return errObjectAndAll
+		case s.allNamespaces || len(args) == 0 && !h.since.IsZero():
+			return h.listFleet(cmd.Context())
 		}
 		t, err := parseOnlyTarget(args, recorded)
 		if err != nil {
@@ -50,9 +56,9 @@ func newHistory(s *session) *cobra.Command {
 		case err != nil:
 			return err
 		case *number > 0:
-			return s.showRevision(object, *number, output)
+			return s.showRevision(object, *number)
 		case t.kind == capi.Cluster:
-			return s.listCluster(cmd.Context(), object, since, output)
+			return h.listCluster(cmd.Context(), object)
 		}
 		revisions, err := object.Revisions()
 		if errors.As(err, new(timeline.Refusal)) {
@@ -60,7 +66,7 @@ func newHistory(s *session) *cobra.Command {
 		} else if err != nil {
 			return err
 		}
-		return s.printRevisions(revisions, nil, oneObject, since, output)
+		return h.printRevisions(revisions, oneObject, func(*timeline.Object) string { return "" })
 	}
 	return cmd
 }
@@ -68,75 +74,59 @@ func newHistory(s *session) *cobra.Command {
 // gather reads the objects of a cluster, and says which it may not.
 func (s *session) gather(ctx context.Context, object *timeline.Object) (*timeline.Cluster, error) {
 	cluster, err := timeline.Gather(ctx, s.client, object.Unstructured)
-	if err != nil {
-		return nil, err
+	if err == nil {
+		s.sayEach("Skipped ", cluster.Unread)
 	}
-	for _, unread := range cluster.Unread {
-		say(s.stderr, "Skipped %s", unread)
-	}
-	return cluster, nil
+	return cluster, err
 }
 
-func (s *session) listCluster(ctx context.Context, object *timeline.Object, since *moment, output *choice) error {
-	cluster, err := s.gather(ctx, object)
+func (h *historyCommand) listCluster(ctx context.Context, object *timeline.Object) error {
+	cluster, err := h.gather(ctx, object)
 	if err != nil {
 		return err
 	}
 	if len(cluster.Objects()) == 0 {
-		say(s.stderr, "%s has no control plane or workers of a kind that has a history", object.Short())
+		say(h.stderr, "%s has no control plane or workers of a kind that has a history", object.Short())
 	}
 	revisions, problems := cluster.Revisions()
 	for _, problem := range problems {
-		say(s.stderr, "%v", problem)
+		say(h.stderr, "%v", problem)
 	}
-	return s.printRevisions(revisions, func(*timeline.Object) string { return object.GetName() }, oneCluster, since, output)
+	return h.printRevisions(revisions, oneCluster, func(*timeline.Object) string { return object.GetName() })
 }
 
-// listFleet lists the revisions of the namespace, or of all.
-func (s *session) listFleet(ctx context.Context, all bool, since *moment, output *choice) error {
-	if err := s.connect(); err != nil {
+func (h *historyCommand) listFleet(ctx context.Context) error {
+	if err := h.connect(); err != nil {
 		return err
 	}
-	namespace := s.namespace
-	if all {
-		namespace = metav1.NamespaceAll
-	}
-	found, err := timeline.GatherFleet(ctx, memo.Client(s.client), namespace)
+	found, err := timeline.GatherFleet(ctx, memo.Client(h.client), h.namespace)
 	if err != nil {
 		return err
 	}
-	for _, unread := range found.Unread {
-		say(s.stderr, "Skipped %s", unread)
-	}
+	h.sayEach("Skipped ", found.Unread)
 	if found.WithoutHistory > 0 {
-		say(s.stderr, "Skipped %s with no history; history cluster/NAME names them", text.Count(found.WithoutHistory, "object"))
+		say(h.stderr, "Skipped %s with no history; history cluster/NAME names them", text.Count(found.WithoutHistory, "object"))
 	}
-	return s.printRevisions(found.Revisions, found.ClusterOf, manyClusters, since, output)
+	return h.printRevisions(found.Revisions, manyClusters, found.ClusterOf)
 }
 
-// printRevisions takes a nil clusterOf for the revisions of one object.
-func (s *session) printRevisions(revisions []*timeline.Revision, clusterOf func(*timeline.Object) string, of breadth, since *moment, output *choice) error {
+func (h *historyCommand) printRevisions(revisions []*timeline.Revision, of breadth, clusterOf func(*timeline.Object) string) error {
 	shown := []revision{}
 	for _, r := range revisions {
-		if !since.IsZero() && !r.IsSince(since.Time) {
-			continue
+		if h.since.IsZero() || r.IsSince(h.since) {
+			shown = append(shown, revisionOf(r, clusterOf(r.Object)))
 		}
-		var cluster string
-		if clusterOf != nil {
-			cluster = clusterOf(r.Object)
-		}
-		shown = append(shown, revisionOf(r, cluster))
 	}
-	if !since.IsZero() {
-		say(s.stderr, "%s since %s", text.Count(len(shown), "revision"), since.understood())
+	if !h.since.IsZero() {
+		say(h.stderr, "%s since %s", text.Count(len(shown), "revision"), spellTime(h.since))
 	}
-	if output.isData() {
-		return printData(s.stdout, output.value, map[string][]revision{"revisions": shown})
+	if h.wantsData() {
+		return printData(h.stdout, h.output, map[string][]revision{"revisions": shown})
 	}
 	if len(shown) == 0 {
 		return nil
 	}
-	return printTable(s.stdout, revisionTable(shown, of, output.value == "wide"))
+	return printTable(h.stdout, revisionTable(shown, of, h.output == "wide"))
 }
 
 // requireHistory says why an object has no revisions of its own to pick from.
@@ -147,7 +137,7 @@ func requireHistory(object *timeline.Object) error {
 	return object.Err
 }
 
-func (s *session) showRevision(object *timeline.Object, number int64, output *choice) error {
+func (s *session) showRevision(object *timeline.Object, number int64) error {
 	if err := requireHistory(object); err != nil {
 		return err
 	}
@@ -161,11 +151,13 @@ func (s *session) showRevision(object *timeline.Object, number int64, output *ch
 		return err
 	}
 	r.Fields = masked(nil, fields)
-	if output.isData() {
-		return printData(s.stdout, output.value, r)
+	if s.wantsData() {
+		return printData(s.stdout, s.output, r)
 	}
 
-	rows := [][]string{{"Time:", r.when()}, {"User:", r.who()}, {"Manager:", orNone(r.Manager)}, {"Effect:", string(r.Effect)}, {"Cause:", orNone(r.Cause)}}
+	rows := [][]string{
+		{"Time:", r.when()}, {"User:", r.who()}, {"Manager:", orNone(r.Manager)}, {"Effect:", string(r.Effect)}, {"Cause:", orNone(r.Cause)},
+	}
 	for _, c := range r.Changes {
 		rows = append(rows, []string{"Changed:", c.Field + ": " + c.values(math.MaxInt)})
 	}

@@ -6,6 +6,7 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
+	"slices"
 	"strings"
 	"time"
 
@@ -16,35 +17,39 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// breadth is how much a list of revisions takes in.
+// breadth is how much a list of revisions takes in. Its value is the first column that the list needs.
 type breadth int
 
 const (
-	oneObject breadth = iota
-	oneCluster
-	manyClusters
+	manyClusters breadth = 0
+	oneCluster   breadth = 2
+	oneObject    breadth = 3
 )
 
 func revisionTable(revisions []revision, of breadth, wide bool) [][]string {
-	const maxCell = 60
-	pick := func(namespace, cluster, object, number, age, when, user, manager, effect, cause, changed string) []string {
-		row := []string{number, age, user, effect, text.Clip(cause, maxCell), changed}
-		if wide {
-			row = []string{number, age, when, user, manager, effect, cause, changed}
-		}
-		return append([][]string{oneObject: nil, oneCluster: {object}, manyClusters: {namespace, cluster, object}}[of], row...)
-	}
-	rows := [][]string{pick("NAMESPACE", "CLUSTER", "OBJECT", "REVISION", "AGE", "TIME", "USER", "MANAGER", "EFFECT", "CAUSE", "CHANGED")}
+	const maxCause = 60
+	rows := [][]string{{"NAMESPACE", "CLUSTER", "OBJECT", "REVISION", "AGE", "TIME", "USER", "MANAGER", "EFFECT", "CAUSE", "CHANGED"}}
 	for _, r := range revisions {
 		age, object, user := "<unknown>", r.source.Object.Short(), r.who()
 		if !r.Time.IsZero() {
 			age = duration.HumanDuration(time.Since(r.Time))
 		}
 		if r.CausedBy != nil {
-			object, user = "└─"+object, "topology, for "+revision{User: r.CausedBy.User}.who()
+			object, user = "└─"+object, "topology, for "+cmp.Or(r.CausedBy.User, "<unknown>")
 		}
-		rows = append(rows, pick(r.Namespace, orNone(r.Cluster), object, fmt.Sprint(r.Revision), age, r.when(), user,
-			orNone(r.Manager), string(r.Effect), orNone(r.Cause), orNone(r.changed(wide, wide || of != oneObject))))
+		if !wide {
+			r.Cause = text.Clip(r.Cause, maxCause)
+		}
+		rows = append(rows, []string{
+			r.Namespace, orNone(r.Cluster), object, fmt.Sprint(r.Revision), age, r.when(), user,
+			orNone(r.Manager), string(r.Effect), orNone(r.Cause), orNone(r.changed(wide, of != oneObject)),
+		})
+	}
+	for i, row := range rows {
+		if !wide {
+			row = slices.Concat(row[:5], row[6:7], row[8:]) // TIME and MANAGER go.
+		}
+		rows[i] = row[of:]
 	}
 	return rows
 }

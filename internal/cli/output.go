@@ -1,47 +1,59 @@
 package cli
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"strings"
+	"unicode"
+	"unicode/utf8"
 
-	"github.com/spf13/cobra"
+	"golang.org/x/term"
 	"k8s.io/cli-runtime/pkg/printers"
+	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// choice is a flag that takes one of a few values.
-type choice struct {
-	value   string
-	allowed []string
-}
+func (s *session) wantsData() bool { return s.output == "json" || s.output == "yaml" }
 
-func (c *choice) String() string { return c.value }
-func (c *choice) Type() string   { return "string" }
-
-func (c *choice) Set(value string) error {
-	if !slices.Contains(c.allowed, value) {
-		return fmt.Errorf("use one of %s", strings.Join(c.allowed, ", "))
+// messages is where a command tells what it does. With -o json or yaml, standard output is the data alone.
+func (s *session) messages() io.Writer {
+	if s.wantsData() {
+		return s.stderr
 	}
-	c.value = value
-	return nil
+	return s.stdout
 }
 
-func addChoice(cmd *cobra.Command, name, shorthand, usage string, allowed ...string) *choice {
-	c := &choice{allowed: allowed}
-	cmd.Flags().VarP(c, name, shorthand, usage+" One of: "+strings.Join(allowed, ", ")+".")
-	_ = cmd.RegisterFlagCompletionFunc(name, cobra.FixedCompletions(allowed, cobra.ShellCompDirectiveNoFileComp)) // The flag exists.
-	return c
+// say prints one line, with whatever an object put into it made harmless.
+func say(w io.Writer, format string, args ...any) {
+	fmt.Fprintln(w, text.Escape(fmt.Sprintf(format, args...)))
 }
 
-func addOutput(cmd *cobra.Command, formats ...string) *choice {
-	return addChoice(cmd, "output", "o", "Output format.", formats...)
+func (s *session) warn(format string, args ...any) { say(s.stderr, "Warning: "+format, args...) }
+
+// warnOnce is for what a later request may find again.
+func (s *session) warnOnce(warning string) {
+	if !slices.Contains(s.warned, warning) {
+		s.warned = append(s.warned, warning)
+		s.warn("%s", warning)
+	}
 }
 
-func (c *choice) isData() bool { return c.value == "json" || c.value == "yaml" }
+// sayEach prints a line for each item on standard error.
+func (s *session) sayEach(prefix string, items []string) {
+	for _, item := range items {
+		say(s.stderr, "%s%s", prefix, item)
+	}
+}
+
+func isTerminal(stream any) bool {
+	file, ok := stream.(*os.File)
+	return ok && term.IsTerminal(int(file.Fd()))
+}
 
 // printData prints a value as JSON or YAML.
 func printData(w io.Writer, format string, value any) error {
@@ -76,9 +88,18 @@ func printTable(w io.Writer, rows [][]string) error {
 	return table.Flush()
 }
 
-func orNone(value string) string {
-	if value == "" {
-		return "<none>"
+func orNone(value string) string { return cmp.Or(value, "<none>") }
+
+// jsonToYAML escapes first, since YAML's parser refuses control characters. It
+// refuses JSON's surrogate pairs too, so the escapes are YAML's own.
+func jsonToYAML(encoded []byte) ([]byte, error) {
+	var escaped []byte
+	for _, r := range string(encoded) {
+		if r < '\x7f' || unicode.IsGraphic(r) {
+			escaped = utf8.AppendRune(escaped, r)
+		} else {
+			escaped = fmt.Appendf(escaped, `\U%08x`, r)
+		}
 	}
-	return value
+	return yaml.JSONToYAML(escaped)
 }

@@ -31,6 +31,18 @@ type exit int
 
 func (e exit) Error() string { return fmt.Sprint("exit ", int(e)) }
 
+// exitFor is nil if nothing has failed or was left unchecked.
+func exitFor(failed, unchecked bool) error {
+	switch {
+	case failed:
+		return exit(exitRefused)
+	case unchecked:
+		return exit(exitUnchecked)
+	default:
+		return nil
+	}
+}
+
 // Main runs a command line, and returns its exit code. It handles no signal,
 // so Ctrl-C ends it at once: the undo of a cluster has printed each step that is done, and can be run again.
 func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {

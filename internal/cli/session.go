@@ -4,12 +4,12 @@ import (
 	"context"
 	"fmt"
 	"io"
-	"os"
+	"net/http"
 	"time"
 
-	"golang.org/x/term"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -22,7 +22,6 @@ import (
 	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/probe"
-	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -31,6 +30,10 @@ type session struct {
 	flags          *genericclioptions.ConfigFlags
 	stdin          io.Reader
 	stdout, stderr io.Writer
+	// output and allNamespaces are -o and -A, of the commands that have them.
+	output        string
+	allNamespaces bool
+	warned        []string
 
 	// connect sets these.
 	config    *rest.Config
@@ -40,9 +43,6 @@ type session struct {
 	namespace string
 	// namespaceGiven says that it came from -n and not from the context.
 	namespaceGiven bool
-
-	// relayed are the API server's warnings that have been printed.
-	relayed []string
 }
 
 func (s *session) connect() (err error) {
@@ -51,6 +51,9 @@ func (s *session) connect() (err error) {
 	}
 	if s.config, err = s.flags.ToRESTConfig(); err != nil {
 		return fmt.Errorf("no cluster: %w", err)
+	}
+	if s.allNamespaces {
+		s.namespace = metav1.NamespaceAll
 	}
 	s.config.UserAgent = "kubectl-capiguard/" + version.String()
 	s.config.QPS = -1
@@ -62,7 +65,8 @@ func (s *session) connect() (err error) {
 	}
 	_, err = s.client.RESTMapper().RESTMapping(capi.Cluster.GroupKind(), capi.Cluster.Version)
 	if meta.IsNoMatchError(err) {
-		return fmt.Errorf("%s does not serve %s: it is not a management cluster with Cluster API v1.11 or later", s.config.Host, capi.Cluster.GroupVersion())
+		return fmt.Errorf("%s does not serve %s: it is not a management cluster with Cluster API v1.11 or later",
+			s.config.Host, capi.Cluster.GroupVersion())
 	} else if err != nil {
 		return fmt.Errorf("no cluster at %s: %w", s.config.Host, err)
 	}
@@ -79,20 +83,30 @@ func (s *session) connect() (err error) {
 const probeTimeout = 15 * time.Second
 
 // prober probes as the caller, and reads through c.
-func (s *session) prober(ctx context.Context, c client.Client, ignoreDenialsFrom []string) *probe.Prober {
+func (s *session) prober(ctx context.Context, c client.Client, ignoreDenialsFrom ...string) *probe.Prober {
 	self := &authenticationv1.SelfSubjectReview{}
 	_ = s.client.Create(ctx, self) // Without a name, a refusal that names the caller is not recognised as such.
-	return probe.New(c, s.client, preflight.Options{Account: self.Status.UserInfo.Username, Timeout: probeTimeout, IgnoreDenialsFrom: ignoreDenialsFrom})
+	options := preflight.Options{Account: self.Status.UserInfo.Username, Timeout: probeTimeout, IgnoreDenialsFrom: ignoreDenialsFrom}
+	return probe.New(c, s.client, options)
 }
 
-// say prints one line, with whatever an object put into it made harmless.
-func say(w io.Writer, format string, args ...any) {
-	fmt.Fprintln(w, text.Escape(fmt.Sprintf(format, args...)))
+// endRequestsWith must come before connect. It holds the requests of API discovery, which take no context, to the deadline of ctx.
+func (s *session) endRequestsWith(ctx context.Context) {
+	s.flags.WrapConfigFn = func(config *rest.Config) *rest.Config {
+		config.Wrap(func(next http.RoundTripper) http.RoundTripper { return deadlineTransport{next, ctx} })
+		return config
+	}
 }
 
-func (s *session) warn(format string, args ...any) { say(s.stderr, "Warning: "+format, args...) }
+type deadlineTransport struct {
+	next  http.RoundTripper
+	limit context.Context
+}
 
-func isTerminal[T any](stream T) bool {
-	file, ok := any(stream).(*os.File)
-	return ok && term.IsTerminal(int(file.Fd()))
+func (t deadlineTransport) RoundTrip(request *http.Request) (*http.Response, error) {
+	limit, _ := t.limit.Deadline()
+	if own, hasOwn := request.Context().Deadline(); !hasOwn || own.After(limit) {
+		request = request.WithContext(t.limit)
+	}
+	return t.next.RoundTrip(request)
 }

@@ -1,8 +1,11 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"slices"
+	"strings"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -10,6 +13,7 @@ import (
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/memo"
 	"github.com/capiguard/capiguard/internal/status"
+	"github.com/capiguard/capiguard/internal/timeline"
 )
 
 func newStatus(s *session) *cobra.Command {
@@ -25,78 +29,101 @@ With no object it lists the clusters of the namespace, the worst first. It exits
   kubectl capiguard status cluster/shop --wait --timeout=30m --stall-timeout=10m
   kubectl capiguard status -A`,
 	}
-	all := cmd.Flags().BoolP("all-namespaces", "A", false, "List the clusters of every namespace.")
+	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "List the clusters of every namespace.")
 	wait := cmd.Flags().Bool("wait", false, "Print each change, until it has converged (exit 0), or is Blocked or the time is up (exit 1).")
 	timeout := cmd.Flags().Duration("timeout", 30*time.Minute, "How long to wait. 0 means for ever.")
 	stall := cmd.Flags().Duration("stall-timeout", 0, "With --wait, exit 1 once any part has made no progress for this long. 0 means never.")
-	output := addOutput(cmd, "json", "yaml", "wide")
+	s.addOutput(cmd, "json", "yaml", "wide")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
 		var t target
 		switch {
-		case *all && len(args) > 0:
-			return errors.New("give an object or -A, not both")
+		case s.allNamespaces && len(args) > 0:
+			return errObjectAndAll
 		case *timeout < 0, cmd.Flags().Changed("timeout") && !*wait:
 			return errors.New("--timeout needs --wait, and a time that is not negative")
 		case *stall < 0, cmd.Flags().Changed("stall-timeout") && !*wait:
 			return errors.New("--stall-timeout needs --wait, and a time that is not negative")
 		case len(args) > 0:
-			t, err = parseOnlyTarget(args, ownersAndClusters)
+			if t, err = parseOnlyTarget(args, ownersAndClusters); err != nil {
+				return err
+			}
 		}
+		ctx := cmd.Context()
 		if *wait && *timeout > 0 {
-			ctx, cancel := s.endRequestsAfter(cmd.Context(), *timeout)
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, *timeout)
 			defer cancel()
-			cmd.SetContext(ctx)
+			s.endRequestsWith(ctx)
 		}
-		if err == nil {
-			err = s.connect()
-		}
-		if err == nil {
-			t, err = s.resolve(t)
-		}
+		kind, err := s.resolve(t)
 		if err != nil {
 			return err
 		}
-		scope := status.Scope{Kind: t.kind, Name: t.name, Namespace: s.namespace}
-		if *all {
-			scope.Namespace = ""
-		}
+		scope := status.Scope{Kind: kind, Name: t.name, Namespace: s.namespace}
+		surveyor := &status.Surveyor{ServerTime: s.clock.Now}
 		var latest *status.Survey
 		if *wait {
-			latest, err = s.waitFor(cmd.Context(), scope, *timeout, *stall, output)
+			surveyor.Prober = s.prober(ctx, s.client)
+			latest, err = surveyor.Wait(ctx, s.client, scope, status.Waiting{
+				Timeout: *timeout, StallTimeout: *stall, Surveyed: s.narrator(),
+				LostSight: func(err error) { s.warn("lost sight of the cluster, and will keep trying: %v", err) },
+			})
 		} else {
-			latest, err = s.surveyOnce(cmd.Context(), scope)
+			reader := memo.Client(s.client)
+			surveyor.Prober = s.prober(ctx, reader)
+			latest, err = surveyor.Take(ctx, reader, scope)
+		}
+		if errors.As(err, new(status.GaveUp)) {
+			say(s.stderr, "error: %v", err)
+			err = exit(exitRefused)
 		}
 		if latest == nil {
 			return err
 		}
-		if err := s.printSurvey(latest, scope, output); err != nil {
-			return err
-		}
-		if err != nil {
-			return err
-		}
-		switch latest.Worst() {
-		case convergence.Converged:
-			return nil
-		case convergence.Unchecked:
-			return exit(exitUnchecked)
-		default:
-			return exit(exitRefused)
-		}
+		worst := latest.Worst()
+		isUnchecked := worst == convergence.Unchecked
+		return cmp.Or(s.printSurvey(latest, scope), err, exitFor(worst != convergence.Converged && !isUnchecked, isUnchecked))
 	}
 	return cmd
 }
 
-func (s *session) surveyOnce(ctx context.Context, scope status.Scope) (*status.Survey, error) {
-	reader := memo.Client(s.client)
-	surveyor := &status.Surveyor{Client: reader, Prober: s.prober(ctx, reader, nil), ServerTime: s.clock.Now}
-	taken, err := surveyor.Take(ctx, scope)
-	if err != nil {
-		return nil, err
+func (s *session) warnOfUnseen(survey *status.Survey) {
+	for _, what := range survey.Unseen {
+		s.warnOnce("could not see " + what)
 	}
-	for _, what := range taken.Unseen {
-		s.warn("could not see %s", what)
+}
+
+// narrator returns a function that prints what has changed since the survey before.
+func (s *session) narrator() func(*status.Survey) {
+	lastLines := map[string]string{}
+	return func(survey *status.Survey) {
+		s.warnOfUnseen(survey)
+		for _, cluster := range survey.Clusters {
+			tell := func(subject string, state status.State, message string) {
+				if s.allNamespaces {
+					subject = cluster.Namespace + "/" + subject
+				}
+				if state.EndsWait {
+					message += "; " + state.Next
+				}
+				if line := string(state.Reason) + ": " + message; lastLines[subject] != line {
+					lastLines[subject] = line
+					say(s.messages(), "%s %s %s", timeline.Instant(survey.Time), subject, line)
+				}
+			}
+			for _, owner := range cluster.Owners {
+				tell(owner.Short, owner.State, convergence.Verdict{Counts: owner.Counts, Cause: owner.Cause}.Message())
+			}
+			if hasOwnCause(cluster) {
+				tell("cluster/"+cluster.Name, cluster.State, cluster.Cause)
+			}
+		}
 	}
-	return taken, nil
+}
+
+// hasOwnCause is false for a cluster that only repeats the cause of one of its owners.
+func hasOwnCause(cluster status.Cluster) bool {
+	isRepeated := func(owner status.Owner) bool { return strings.HasPrefix(cluster.Cause, owner.Short+": ") }
+	return cluster.Cause != "" && !slices.ContainsFunc(cluster.Owners, isRepeated)
 }

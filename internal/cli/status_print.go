@@ -17,15 +17,16 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-func (s *session) printSurvey(latest *status.Survey, scope status.Scope, output *choice) error {
+func (s *session) printSurvey(latest *status.Survey, scope status.Scope) error {
+	s.warnOfUnseen(latest)
 	switch {
-	case output.isData():
-		return printData(s.stdout, output.value, latest)
+	case s.wantsData():
+		return printData(s.stdout, s.output, latest)
 	case len(latest.Clusters) == 0:
 		say(s.stderr, "No clusters found in %s.", cmp.Or(scope.Namespace, "any namespace"))
 		return nil
 	case scope.Name == "":
-		return printTable(s.stdout, fleetTable(latest, output.value == "wide"))
+		return printTable(s.stdout, fleetTable(latest, s.output == "wide"))
 	default:
 		return printTree(s.stdout, latest.Clusters[0], latest.Time, scope.Kind == capi.Cluster)
 	}
@@ -79,47 +80,43 @@ func sinceProgress(state status.State, now time.Time) string {
 func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted bool) error {
 	rows := [][]string{{"NAME", "DESIRED", "READY", "UP-TO-DATE", "REVISION", "STATE"}}
 	// notes go under the row of the same index, outside the columns.
-	notes := [][]string{nil}
-	explain := func(indent string, state status.State) []string {
-		if state.Cause == "" {
-			return nil
+	notes := map[int][]string{}
+	note := func(indent, label, words string) { notes[len(rows)-1] = append(notes[len(rows)-1], indent+label+words) }
+	explain := func(indent string, state status.State) {
+		note(indent, "cause: ", state.Cause)
+		if state.Reason != convergence.Unchecked {
+			note(indent, "since: ", cmp.Or(sinceProgress(state, now), "an unknown time")+" without progress")
 		}
-		if state.Reason == convergence.Unchecked {
-			return []string{indent + "cause: " + state.Cause, indent + "next:  " + state.Next}
-		}
-		return []string{
-			indent + "cause: " + state.Cause,
-			indent + "since: " + cmp.Or(sinceProgress(state, now), "an unknown time") + " without progress",
-			indent + "next:  " + state.Next,
-		}
+		note(indent, "next:  ", state.Next)
 	}
 	if rooted {
-		rows, notes = append(rows, []string{"cluster/" + cluster.Name, "", "", "", "", string(cluster.Reason)}), append(notes, explain("│ ", cluster.State))
+		rows = append(rows, []string{"cluster/" + cluster.Name, "", "", "", "", string(cluster.Reason)})
+		if hasOwnCause(cluster) {
+			explain("│ ", cluster.State)
+		}
 	}
 	for i, owner := range cluster.Owners {
 		branch, indent := "", "  "
-		if rooted {
-			if branch, indent = "├─", "│   "; i == len(cluster.Owners)-1 {
-				branch, indent = "└─", "    "
-			}
-			if strings.HasPrefix(cluster.Cause, owner.Short+": ") {
-				notes[1] = nil // The cluster's cause is one of its owners'.
-			}
+		if rooted && i == len(cluster.Owners)-1 {
+			branch, indent = "└─", "    "
+		} else if rooted {
+			branch, indent = "├─", "│   "
 		}
-		revision := "<none>"
+		revision, ready, upToDate := "<none>", fmt.Sprint(owner.Ready), fmt.Sprint(owner.UpToDate)
 		if owner.Revision > 0 {
 			revision = fmt.Sprint(owner.Revision)
 		}
-		ready, upToDate := fmt.Sprint(owner.Ready), fmt.Sprint(owner.UpToDate)
 		if owner.Old != nil {
-			ready, upToDate = fmt.Sprintf("%d old, %d new", owner.Old.Ready, owner.New.Ready), fmt.Sprintf("%d of %d", owner.UpToDate, owner.Current)
+			ready = fmt.Sprintf("%d old, %d new", owner.Old.Ready, owner.New.Ready)
+			upToDate = fmt.Sprintf("%d of %d", owner.UpToDate, owner.Current)
 		}
 		rows = append(rows, []string{branch + owner.Short, fmt.Sprint(owner.Desired), ready, upToDate, revision, string(owner.Reason)})
-		lines := explain(indent, owner.State)
-		for _, note := range owner.Notes {
-			lines = append(lines, indent+"note:  "+note)
+		if owner.Cause != "" {
+			explain(indent, owner.State)
 		}
-		notes = append(notes, lines)
+		for _, words := range owner.Notes {
+			note(indent, "note:  ", words)
+		}
 	}
 
 	var table strings.Builder

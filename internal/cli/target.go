@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -10,15 +11,12 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/restmapper"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/timeline"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 // target is an object named on the command line.
@@ -31,11 +29,12 @@ type target struct {
 
 // Which kinds a command takes.
 var (
-	owners            = ownerKinds()
 	ownersAndClusters = append(ownerKinds(), capi.Cluster)
 	// recorded takes in templates too.
 	recorded = append(ownerKinds(), capi.Cluster, capi.ClusterClass)
 )
+
+var errObjectAndAll = errors.New("give an object or -A, not both")
 
 // ownerKinds has the pools first, since they are what is named most.
 func ownerKinds() (all []schema.GroupVersionKind) {
@@ -55,7 +54,8 @@ func spellings(kind schema.GroupVersionKind) []string {
 	} else if owner == nil {
 		return []string{"cluster", "cl", "clusters"}
 	}
-	return slices.DeleteFunc([]string{owner.ShortName, strings.ToLower(kind.Kind), owner.Resource}, func(name string) bool { return name == "" })
+	singular := strings.ToLower(kind.Kind)
+	return []string{cmp.Or(owner.ShortName, singular), singular, owner.Resource}
 }
 
 // kindNamed finds the kind that a resource stands for, with or without its group and version.
@@ -92,7 +92,9 @@ func parseTarget(args []string, accepted []schema.GroupVersionKind) (t target, r
 	}
 	typed := schema.ParseGroupResource(strings.ToLower(resource))
 	singular := strings.TrimSuffix(typed.Resource, "s")
-	isShortName := slices.ContainsFunc(kinds.KnownControlPlanes(), func(kind *kinds.Kind) bool { return kind.ShortName != "" && kind.ShortName == typed.Resource })
+	isShortName := slices.ContainsFunc(kinds.KnownControlPlanes(), func(kind *kinds.Kind) bool {
+		return kind.ShortName != "" && kind.ShortName == typed.Resource
+	})
 	if name != "" && (isShortName || strings.HasSuffix(singular, "controlplane") || takesTemplates && strings.HasSuffix(singular, "template")) {
 		return target{name: name, resource: typed}, rest, nil
 	}
@@ -108,17 +110,17 @@ func parseOnlyTarget(args []string, accepted []schema.GroupVersionKind) (target,
 	return t, err
 }
 
-// resolve finds the kind of a provider's object. The session must be connected.
-func (s *session) resolve(t target) (target, error) {
-	if t.resource.Empty() {
-		return t, nil
+// resolve connects, and returns the target's kind.
+func (s *session) resolve(t target) (schema.GroupVersionKind, error) {
+	if err := s.connect(); err != nil || t.resource.Empty() {
+		return t.kind, err
 	}
 	var served []schema.GroupVersionKind
 	for _, kind := range kinds.All() {
 		served = append(served, kind.GroupVersionKind)
 	}
 	if kind, known := kindNamed(t.resource.String(), served); known {
-		return target{kind: kind, name: t.name}, nil
+		return kind, nil
 	}
 	groups := append([]string{kinds.ControlPlaneGroup}, shipped.ProviderGroups...)
 	if t.resource.Group != "" {
@@ -126,22 +128,22 @@ func (s *session) resolve(t target) (target, error) {
 	}
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(s.discovery)
 	for _, group := range groups {
-		if kind, err := mapper.KindFor(schema.GroupVersionResource{Group: group, Resource: t.resource.Resource}); err == nil && kinds.IsTemplate(kind.Kind) {
-			return target{kind: kind, name: t.name}, nil
+		kind, err := mapper.KindFor(schema.GroupVersionResource{Group: group, Resource: t.resource.Resource})
+		if err == nil && kinds.IsTemplate(kind.Kind) {
+			return kind, nil
 		}
 	}
-	return t, fmt.Errorf("the cluster has no control plane or template of the kind %q; if its provider has an API group of its own, write KIND.GROUP", t.resource)
+	return t.kind, fmt.Errorf("the cluster has no control plane or template of the kind %q; "+
+		"if its provider has an API group of its own, write KIND.GROUP", t.resource)
 }
 
 // open connects, and reads the target.
-func (s *session) open(ctx context.Context, t target) (object *unstructured.Unstructured, err error) {
-	if err := s.connect(); err != nil {
+func (s *session) open(ctx context.Context, t target) (*unstructured.Unstructured, error) {
+	kind, err := s.resolve(t)
+	if err != nil {
 		return nil, err
 	}
-	if t, err = s.resolve(t); err != nil {
-		return nil, err
-	}
-	object = capi.New(t.kind)
+	object := capi.New(kind)
 	if err := s.client.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: t.name}, object); err != nil {
 		return nil, fmt.Errorf("in the namespace %s: %w", s.namespace, err)
 	}
@@ -155,21 +157,4 @@ func (s *session) openHistory(ctx context.Context, t target) (*timeline.Object, 
 		return nil, err
 	}
 	return timeline.Open(timeline.InRecordedVersion(ctx, s.client, object)), nil
-}
-
-// ownersIn returns a Cluster's owners, or just the object if it is one.
-func (s *session) ownersIn(ctx context.Context, object *unstructured.Unstructured) ([]*unstructured.Unstructured, error) {
-	if object.GroupVersionKind() != capi.Cluster {
-		return []*unstructured.Unstructured{object}, nil
-	}
-	cluster, err := capi.Typed[clusterv1.Cluster](object)
-	if err != nil {
-		return nil, err
-	}
-	return fleet.Live{Reader: s.client, Unlisted: s.skipKind}.Members(ctx, cluster)
-}
-
-func (s *session) skipKind(kind *kinds.Kind, err error) {
-	_, why := preflight.Explain(err)
-	say(s.stderr, "Skipped %ss: %s", kind.Kind, why)
 }

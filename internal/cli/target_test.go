@@ -49,7 +49,7 @@ func TestWhatDoesNotNameOneObjectIsRefused(t *testing.T) {
 
 func TestTheArgumentsAfterAnObjectAreLeftToTheCommand(t *testing.T) {
 	for _, line := range []string{"md/a 2 5", "md a 2 5"} {
-		got, rest, err := parseTarget(strings.Fields(line), owners)
+		got, rest, err := parseTarget(strings.Fields(line), recorded)
 		require.NoError(t, err)
 		assert.Equal(t, "a", got.name, line)
 		assert.Equal(t, []string{"2", "5"}, rest, line)

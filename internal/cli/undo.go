@@ -4,9 +4,9 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"io"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -22,12 +22,12 @@ import (
 	"github.com/capiguard/capiguard/internal/undo"
 )
 
-// undoOptions are all of the command's flags.
-type undoOptions struct {
+type undoCommand struct {
+	*session
 	undo.Options
-	to             *moment
-	partial, yes   bool
-	dryRun, output *choice
+	toTime       time.Time
+	partial, yes bool
+	dryRun       string
 }
 
 func newUndo(s *session) *cobra.Command {
@@ -39,157 +39,138 @@ func newUndo(s *session) *cobra.Command {
   kubectl capiguard undo kcp/shop-cp --to-revision=3 --in-place-only
   kubectl capiguard undo md/shop-workers --dry-run -o yaml > workers.yaml`,
 	}
-	var o undoOptions
-	cmd.Flags().Int64Var(&o.To, "to-revision", 0, "The revision to go back to. 0 means the one before the newest.")
-	o.to = addMoment(cmd, "to-time", "The time to go back to.")
-	cmd.Flags().BoolVar(&o.InPlaceOnly, "in-place-only", false, "Restore only those fields of an owner that replace no machine.")
-	cmd.Flags().BoolVar(&o.AllowDowngrade, "allow-downgrade", false, "Restore a control plane's version too. kubeadm does not support that.")
-	cmd.Flags().BoolVar(&o.Force, "force", false, "Go ahead although the revision's machines would be denied.")
-	cmd.Flags().BoolVar(&o.partial, "partial", false, "Go ahead although some of it cannot be restored.")
-	cmd.Flags().BoolVarP(&o.yes, "yes", "y", false, "For a cluster: do not ask before Machines are replaced or deleted.")
-	o.dryRun = addChoice(cmd, "dry-run", "", "Store nothing. With server, the write goes through admission too.", "none", "client", "server")
-	cmd.Flags().Lookup("dry-run").NoOptDefVal = "client"
-	o.output = addOutput(cmd, "yaml", "json")
+	u, flags := &undoCommand{session: s}, cmd.Flags()
+	flags.Int64Var(&u.To, "to-revision", 0, "The revision to go back to. 0 means the one before the newest.")
+	addTime(cmd, &u.toTime, "to-time", "The time to go back to.")
+	flags.BoolVar(&u.InPlaceOnly, "in-place-only", false, "Restore only those fields of an owner that replace no machine.")
+	flags.BoolVar(&u.AllowDowngrade, "allow-downgrade", false, "Restore a control plane's version too. kubeadm does not support that.")
+	flags.BoolVar(&u.Force, "force", false, "Go ahead although the revision's machines would be denied.")
+	flags.BoolVar(&u.partial, "partial", false, "Go ahead although some of it cannot be restored.")
+	flags.BoolVarP(&u.yes, "yes", "y", false, "For a cluster: do not ask before Machines are replaced or deleted.")
+	addChoice(cmd, &u.dryRun, "dry-run", "", "Store nothing. With server, the write goes through admission too.", "none", "client", "server")
+	flags.Lookup("dry-run").NoOptDefVal = "client"
+	s.addOutput(cmd, "yaml", "json")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, err := parseOnlyTarget(args, recorded)
 		switch {
 		case err != nil:
 			return err
-		case o.To < 0:
+		case u.To < 0:
 			return errors.New("--to-revision must be positive")
-		case o.To > 0 && !o.to.IsZero():
+		case u.To > 0 && !u.toTime.IsZero():
 			return errors.New("give --to-revision or --to-time, not both")
-		case t.kind == capi.Cluster && o.To == 0 && o.to.IsZero():
+		case t.kind == capi.Cluster && u.To == 0 && u.toTime.IsZero():
 			return errors.New("a cluster needs --to-time; with --to-revision, only its topology goes back")
 		}
 		object, err := s.openHistory(cmd.Context(), t)
 		switch {
 		case err != nil:
 			return err
-		case o.InPlaceOnly && !object.Kind().IsOwner():
+		case u.InPlaceOnly && !object.Kind().IsOwner():
 			return errors.New("--in-place-only is for a control plane or a pool")
-		case t.kind == capi.Cluster && o.To == 0:
-			return s.undoCluster(cmd.Context(), object, o)
+		case t.kind == capi.Cluster && u.To == 0:
+			return u.undoCluster(cmd.Context(), object)
 		default:
-			return s.undo(cmd.Context(), object, o)
+			return u.undoObject(cmd.Context(), object)
 		}
 	}
 	return cmd
 }
 
-// messages is where an undo tells what it does. With -o, standard output is the manifest alone.
-func (s *session) messages(o undoOptions) io.Writer {
-	if o.output.isData() {
-		return s.stderr
+func (u *undoCommand) tell(format string, args ...any) { say(u.messages(), format, args...) }
+
+func (u *undoCommand) isDryRun() bool { return u.dryRun == "client" || u.dryRun == "server" }
+
+func (u *undoCommand) undoObject(ctx context.Context, object *timeline.Object) (err error) {
+	if err := requireHistory(object); err != nil {
+		return err
 	}
-	return s.stdout
+	if !u.toTime.IsZero() {
+		if u.To, err = object.RevisionAt(u.toTime); err != nil {
+			why := strings.Replace(err.Error(), "was created", "it was created", 1)
+			return timeline.Refuse("%s cannot go back to %s: %s", object.Short(), spellTime(u.toTime), why)
+		}
+		u.tell("At %s, %s had revision %d", spellTime(u.toTime), object.Short(), u.To)
+	}
+	prober := u.prober(ctx, u.client)
+	plan, err := undo.Prepare(ctx, u.client, prober, object, u.Options)
+	if err != nil {
+		return err
+	}
+	if len(plan.Changes) == 0 {
+		u.tell("%s skipped: it already matches revision %d", object.Short(), plan.To)
+	} else if err := u.restoreObject(ctx, prober, plan); err != nil {
+		return err
+	}
+	if u.wantsData() {
+		return printData(u.stdout, u.output, plan.Manifest())
+	}
+	return nil
 }
 
-func (o undoOptions) isDryRun() bool { return o.dryRun.value == "client" || o.dryRun.value == "server" }
-
-// outcome ends the last line. Only a whole undo is "rolled back".
-func (o undoOptions) outcome(unrestorable []string) string {
-	done := "rolled back"
-	if len(unrestorable) > 0 {
-		done = "restored only in part"
+func (u *undoCommand) restoreObject(ctx context.Context, prober *probe.Prober, plan *undo.Plan) error {
+	name, steps := capi.Short(plan.Object), []*undo.Plan{plan}
+	if err := u.describeStep(ctx, plan); err != nil {
+		return err
 	}
-	return done + map[string]string{"client": " (dry run)", "server": " (server dry run)"}[o.dryRun.value]
+	if err := u.requireWhole(ctx, name, steps, plan.Unrestorable); err != nil {
+		return err
+	}
+	if capi.KindOf(plan.Object) != nil {
+		u.tell("%s", effectOnOwner(plan))
+		u.sayEach("Warning: ", plan.Warnings)
+	} else if review, err := u.review(ctx, prober, steps); err != nil {
+		return err
+	} else if plan.Object.GroupVersionKind() == capi.Cluster && !u.agrees(review) {
+		return errDeclined
+	}
+	if u.dryRun != "client" {
+		if err := u.write(ctx, plan, u.isDryRun()); err != nil {
+			return err
+		}
+	}
+	return u.finish(ctx, name, steps, plan.Unrestorable)
 }
 
-// refuseHalf is the answer to an undo that cannot be whole. It offers --partial only if the rest can be written.
-func (s *session) refuseHalf(ctx context.Context, name string, steps []*undo.Plan, unrestorable []string) error {
+// requireWhole refuses an undo that cannot be whole. It offers --partial only if the rest can be written.
+func (u *undoCommand) requireWhole(ctx context.Context, name string, steps []*undo.Plan, unrestorable []string) error {
+	if len(unrestorable) == 0 || u.partial && len(steps) > 0 {
+		u.sayEach("Warning: not restored: ", unrestorable)
+		return nil
+	}
 	reasons := strings.Join(unrestorable, "\n  ")
 	if len(steps) == 0 {
 		return timeline.Refuse("nothing was written, since nothing that differs in %s can be restored:\n  %s", name, reasons)
 	}
-	if err := undo.TrySteps(ctx, steps, s.rehearse); err != nil {
+	if err := undo.TrySteps(ctx, steps, u.rehearse); err != nil {
 		return timeline.Refuse("%v\nBesides, this cannot be restored:\n  %s", err, reasons)
 	}
 	return timeline.Refuse("nothing was written, since not all of %s can be restored (--partial restores the rest):\n  %s", name, reasons)
 }
 
-func (s *session) warnOfUnrestorable(unrestorable []string) {
-	for _, why := range unrestorable {
-		s.warn("not restored: %s", why)
-	}
-}
-
-func (s *session) undo(ctx context.Context, object *timeline.Object, o undoOptions) (err error) {
-	if err := requireHistory(object); err != nil {
-		return err
-	}
-	messages := s.messages(o)
-	if !o.to.IsZero() {
-		if o.To, err = object.RevisionAt(o.to.Time); err != nil {
-			return timeline.Refuse("%s cannot go back to %s: %v", object.Short(), o.to.understood(), strings.Replace(err.Error(), "was created", "it was created", 1))
+// finish comes after the writes. Only a whole undo is "rolled back".
+func (u *undoCommand) finish(ctx context.Context, name string, steps []*undo.Plan, unrestorable []string) error {
+	if !u.isDryRun() {
+		if err := undo.ReconcileTopologies(ctx, u.client, steps); err != nil {
+			return err
 		}
-		say(messages, "At %s, %s had revision %d", o.to.understood(), object.Short(), o.To)
 	}
-	prober := s.prober(ctx, s.client, nil)
-	plan, err := undo.Prepare(ctx, s.client, prober, object, o.Options)
-	if err != nil {
-		return err
+	done := "rolled back"
+	if len(unrestorable) > 0 {
+		done = "restored only in part"
 	}
-	if len(plan.Changes) == 0 {
-		say(messages, "%s skipped: it already matches revision %d", object.Short(), plan.To)
-	} else if err := s.undoObject(ctx, prober, plan, o); err != nil {
-		return err
-	}
-	if o.output.isData() {
-		return printData(s.stdout, o.output.value, plan.Manifest())
-	}
+	u.tell("%s %s%s", name, done, map[string]string{"client": " (dry run)", "server": " (server dry run)"}[u.dryRun])
 	return nil
 }
 
-func (s *session) undoObject(ctx context.Context, prober *probe.Prober, plan *undo.Plan, o undoOptions) error {
-	messages, name, steps := s.messages(o), capi.Short(plan.Object), []*undo.Plan{plan}
-	if err := s.describeStep(ctx, messages, plan); err != nil {
-		return err
-	}
-	if len(plan.Unrestorable) > 0 && !o.partial {
-		return s.refuseHalf(ctx, name, steps, plan.Unrestorable)
-	}
-	s.warnOfUnrestorable(plan.Unrestorable)
-	if capi.KindOf(plan.Object) != nil {
-		say(messages, "%s", effectOnOwner(plan))
-		s.warnOf(plan.Warnings)
-	} else {
-		review, err := s.review(ctx, messages, prober, steps, o)
-		if err != nil {
-			return err
-		}
-		if plan.Object.GroupVersionKind() == capi.Cluster && !s.agrees(review, o) {
-			return errDeclined
-		}
-	}
-	if o.dryRun.value != "client" {
-		if err := s.write(ctx, plan, o.isDryRun()); err != nil {
-			return err
-		}
-	}
-	if !o.isDryRun() {
-		if err := undo.ReconcileTopologies(ctx, s.client, steps); err != nil {
-			return err
-		}
-	}
-	say(messages, "%s %s", name, o.outcome(plan.Unrestorable))
-	return nil
-}
-
-func (s *session) warnOf(warnings []string) {
-	for _, warning := range warnings {
-		s.warn("%s", warning)
-	}
-}
-
-func (s *session) write(ctx context.Context, plan *undo.Plan, dryRun bool) error {
-	return s.writeWith(ctx, &warningRelay{session: s, plan: plan}, plan, dryRun)
+func (u *undoCommand) write(ctx context.Context, plan *undo.Plan, dryRun bool) error {
+	return u.writeWith(ctx, warningRelay{u.session, plan}, plan, dryRun)
 }
 
 // rehearse is write without the warnings. Those of a dry run that cannot see the other steps may be untrue.
-func (s *session) rehearse(ctx context.Context, plan *undo.Plan, dryRun bool) error {
-	return s.writeWith(ctx, rest.NoWarnings{}, plan, dryRun)
+func (u *undoCommand) rehearse(ctx context.Context, plan *undo.Plan, dryRun bool) error {
+	return u.writeWith(ctx, rest.NoWarnings{}, plan, dryRun)
 }
 
 func (s *session) writeWith(ctx context.Context, warnings rest.WarningHandlerWithContext, plan *undo.Plan, dryRun bool) error {
@@ -216,24 +197,22 @@ type warningRelay struct {
 	plan *undo.Plan
 }
 
-func (r *warningRelay) HandleWarningHeaderWithContext(_ context.Context, _ int, _, warning string) {
-	if !slices.Contains(r.relayed, warning) && !r.plan.Repeats(warning) {
-		r.relayed = append(r.relayed, warning)
-		r.warn("%s", warning)
+func (r warningRelay) HandleWarningHeaderWithContext(_ context.Context, _ int, _, warning string) {
+	if !r.plan.Repeats(warning) {
+		r.warnOnce(warning)
 	}
 }
 
 // describeStep says where the undo of one object goes, and what it changes.
-func (s *session) describeStep(ctx context.Context, w io.Writer, plan *undo.Plan) error {
-	name, through := capi.Short(plan.Object), ""
+func (u *undoCommand) describeStep(ctx context.Context, plan *undo.Plan) error {
+	through := ""
 	if plan.Before != plan.Object {
 		through = ", through the topology of " + capi.Short(plan.Before)
 	}
-	say(w, "Undoing %s from revision %d to revision %d%s", name, plan.From, plan.To, through)
+	u.tell("Undoing %s from revision %d to revision %d%s", capi.Short(plan.Object), plan.From, plan.To, through)
 	before, errBefore := timeline.Fields(plan.Object)
 	after, errAfter := timeline.Fields(plan.Restored)
-	return cmp.Or(errBefore, errAfter,
-		printDiff(w, revisionLabel(plan.Object, plan.From), name+" after the undo", before, after), s.printSwaps(ctx, w, plan.Object.GetNamespace(), before, after))
+	return cmp.Or(errBefore, errAfter, u.printChange(ctx, plan.Object, plan.From, "after the undo", before, after))
 }
 
 func effectOnOwner(plan *undo.Plan) string {
@@ -255,18 +234,18 @@ func effectOnOwner(plan *undo.Plan) string {
 }
 
 // review says what some steps do to Machines, and what is wrong with their result.
-func (s *session) review(ctx context.Context, w io.Writer, prober *probe.Prober, steps []*undo.Plan, o undoOptions) (*undo.Review, error) {
-	review, err := undo.ReviewSteps(ctx, s.client, prober, steps, o.Options)
+func (u *undoCommand) review(ctx context.Context, prober *probe.Prober, steps []*undo.Plan) (*undo.Review, error) {
+	review, err := undo.ReviewSteps(ctx, u.client, prober, steps, u.Options)
 	if review == nil {
 		return nil, err
 	}
 	for _, effect := range review.Effects {
-		say(w, "%s", effect)
+		u.tell("%s", effect)
 	}
-	say(w, "Plan: %s; %s to restore.", review.Machines, text.Count(len(steps), "object"))
+	u.tell("Plan: %s; %s to restore.", review.Machines, text.Count(len(steps), "object"))
 	for _, step := range steps {
-		s.warnOf(step.Warnings)
+		u.sayEach("Warning: ", step.Warnings)
 	}
-	s.warnOf(review.Warnings)
+	u.sayEach("Warning: ", review.Warnings)
 	return review, err
 }

@@ -4,7 +4,7 @@ import (
 	"bufio"
 	"context"
 	"fmt"
-	"io"
+	"maps"
 	"slices"
 	"strings"
 
@@ -17,121 +17,102 @@ import (
 	"github.com/capiguard/capiguard/internal/undo"
 )
 
-func (s *session) undoCluster(ctx context.Context, object *timeline.Object, o undoOptions) error {
-	cluster, err := timeline.Gather(ctx, s.client, object.Unstructured)
+func (u *undoCommand) undoCluster(ctx context.Context, object *timeline.Object) error {
+	cluster, err := timeline.Gather(ctx, u.client, object.Unstructured)
 	if err != nil {
 		return err
 	}
-	plan, err := undo.PrepareCluster(ctx, s.client, cluster, o.to.Time, o.Options)
+	plan, err := undo.PrepareCluster(ctx, u.client, cluster, u.toTime, u.Options)
 	if err != nil {
 		return err
 	}
-	messages := s.messages(o)
-	say(messages, "Taking %s back to %s", object.Short(), o.to.understood())
-	say(messages, "Replicas are not restored: what was scaled since keeps its present size.")
-	review, err := s.describeCluster(ctx, messages, plan, o)
-	if err != nil {
-		return err
-	}
-	if len(plan.Unrestorable) > 0 && (!o.partial || len(plan.Steps) == 0) {
-		return s.refuseHalf(ctx, object.Short(), plan.Steps, plan.Unrestorable)
-	}
-	s.warnOfUnrestorable(plan.Unrestorable)
-
-	if len(plan.Steps) == 0 {
-		say(messages, "%s skipped: there is nothing to restore", object.Short())
-	} else if err := s.carryOut(ctx, object, plan, review, o); err != nil {
-		return err
-	}
-	if !o.output.isData() {
-		return nil
-	}
-	list := manifestList{TypeMeta: metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, Items: []*unstructured.Unstructured{}}
+	u.tell("Taking %s back to %s", object.Short(), spellTime(u.toTime))
+	u.tell("Replicas are not restored: what was scaled since keeps its present size.")
 	for _, step := range plan.Steps {
-		list.Items = append(list.Items, step.Manifest())
-	}
-	return printData(s.stdout, o.output.value, list)
-}
-
-type manifestList struct {
-	metav1.TypeMeta
-	Items []*unstructured.Unstructured `json:"items"`
-}
-
-// describeCluster prints the plan. The review is nil if there are no steps.
-func (s *session) describeCluster(ctx context.Context, w io.Writer, plan *undo.ClusterPlan, o undoOptions) (*undo.Review, error) {
-	for _, step := range plan.Steps {
-		if err := s.describeStep(ctx, w, step); err != nil {
-			return nil, err
+		if err := u.describeStep(ctx, step); err != nil {
+			return err
 		}
 	}
 	if len(plan.CreatedSince) > 0 {
-		say(w, "Created since, and left alone: %s", strings.Join(plan.CreatedSince, ", "))
+		u.tell("Created since, and left alone: %s", strings.Join(plan.CreatedSince, ", "))
 	}
-	if len(plan.Steps) == 0 {
-		return nil, nil
+	if err := u.restoreCluster(ctx, object.Short(), plan); err != nil || !u.wantsData() {
+		return err
 	}
-	review, err := s.review(ctx, w, s.prober(ctx, s.client, nil), plan.Steps, o)
-	// What cannot be restored is often why the rest would not work.
-	if err != nil && len(plan.Unrestorable) > 0 {
+	list := struct {
+		metav1.TypeMeta
+		Items []*unstructured.Unstructured `json:"items"`
+	}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []*unstructured.Unstructured{}}
+	for _, step := range plan.Steps {
+		list.Items = append(list.Items, step.Manifest())
+	}
+	return printData(u.stdout, u.output, list)
+}
+
+func (u *undoCommand) restoreCluster(ctx context.Context, name string, plan *undo.ClusterPlan) (err error) {
+	steps := plan.Steps
+	if len(steps)+len(plan.Unrestorable) == 0 {
+		u.tell("%s skipped: there is nothing to restore", name)
+		return nil
+	}
+	var review *undo.Review
+	if len(steps) > 0 {
+		review, err = u.review(ctx, u.prober(ctx, u.client), steps)
+	}
+	if err == nil {
+		err = u.requireWhole(ctx, name, steps, plan.Unrestorable)
+	} else if len(plan.Unrestorable) > 0 { // What cannot be restored is often why the rest would not work.
 		err = fmt.Errorf("%w\nBesides, this cannot be restored:\n  %s", err, strings.Join(plan.Unrestorable, "\n  "))
 	}
-	return review, err
+	switch {
+	case err != nil, u.dryRun == "client":
+	case u.dryRun == "server":
+		err = undo.TrySteps(ctx, steps, u.write)
+	default:
+		err = u.writeSteps(ctx, name, steps, review)
+	}
+	if err != nil {
+		return err
+	}
+	return u.finish(ctx, name, steps, plan.Unrestorable)
 }
 
-func (s *session) carryOut(ctx context.Context, cluster *timeline.Object, plan *undo.ClusterPlan, r *undo.Review, o undoOptions) error {
-	messages, steps := s.messages(o), plan.Steps
-	if o.dryRun.value != "client" {
-		try := s.rehearse
-		if o.isDryRun() {
-			try = s.write
-		}
-		if err := undo.TrySteps(ctx, steps, try); err != nil {
-			return err
-		}
+// writeSteps rehearses, asks and writes. If a write fails, its error says what is left and how to finish.
+func (u *undoCommand) writeSteps(ctx context.Context, cluster string, steps []*undo.Plan, review *undo.Review) error {
+	if err := undo.TrySteps(ctx, steps, u.rehearse); err != nil {
+		return err
 	}
-	if !o.isDryRun() {
-		if !s.agrees(r, o) {
-			return errDeclined
-		}
-		left, err := undo.WriteSteps(ctx, steps, s.write, func(step *undo.Plan) { say(messages, "%s restored", capi.Short(step.Object)) })
-		if err != nil {
-			return unfinished(err, cluster, len(steps), left, o)
-		}
-		if err := undo.ReconcileTopologies(ctx, s.client, steps); err != nil {
-			return err
-		}
+	if !u.agrees(review) {
+		return errDeclined
 	}
-	say(messages, "%s %s", cluster.Short(), o.outcome(plan.Unrestorable))
-	return nil
-}
-
-// unfinished says what is left, and how to finish. An age would mean a later time by then, so the command has the instant.
-func unfinished(err error, cluster *timeline.Object, all int, left []*undo.Plan, o undoOptions) error {
+	left, err := undo.WriteSteps(ctx, steps, u.write, func(step *undo.Plan) { u.tell("%s restored", capi.Short(step.Object)) })
+	if err == nil {
+		return nil
+	}
 	var names []string
 	for _, step := range left {
 		names = append(names, capi.Short(step.Object))
 	}
-	command := fmt.Sprintf("kubectl capiguard undo -n %s %s --to-time %s", cluster.GetNamespace(), cluster.Short(), o.to)
-	for _, flag := range []struct {
-		name string
-		set  bool
-	}{{"--allow-downgrade", o.AllowDowngrade}, {"--force", o.Force}, {"--partial", o.partial}} {
-		if flag.set {
-			command += " " + flag.name
+	// An age would mean a later time by then, so the command has the instant.
+	command := fmt.Sprintf("kubectl capiguard undo -n %s %s --to-time %s", u.namespace, cluster, timeline.Instant(u.toTime))
+	given := map[string]bool{"--allow-downgrade": u.AllowDowngrade, "--force": u.Force, "--partial": u.partial}
+	for _, flag := range slices.Sorted(maps.Keys(given)) {
+		if given[flag] {
+			command += " " + flag
 		}
 	}
-	return fmt.Errorf("%s: %w\n%d of %s restored. Still to do: %s\nTo finish: %s", names[0], err, all-len(left), text.Count(all, "object"), strings.Join(names, ", "), command)
+	return fmt.Errorf("%s: %w\n%d of %s restored. Still to do: %s\nTo finish: %s",
+		names[0], err, len(steps)-len(left), text.Count(len(steps), "object"), strings.Join(names, ", "), command)
 }
 
 var errDeclined = timeline.Refuse("nothing was written")
 
 // agrees asks on a terminal before Machines are replaced or deleted. It is true where there is no need to ask.
-func (s *session) agrees(review *undo.Review, o undoOptions) bool {
-	if !review.Destroys || o.yes || o.isDryRun() || !isTerminal(s.stdin) {
+func (u *undoCommand) agrees(review *undo.Review) bool {
+	if !review.Destroys || u.yes || u.isDryRun() || !isTerminal(u.stdin) {
 		return true
 	}
-	fmt.Fprintf(s.stderr, "Replace %s and delete %d? [y/N] ", text.Count(review.Machines.Replace, "Machine"), review.Machines.Delete)
-	answer, _ := bufio.NewReader(s.stdin).ReadString('\n') // The end of the input is a no.
+	fmt.Fprintf(u.stderr, "Replace %s and delete %d? [y/N] ", text.Count(review.Machines.Replace, "Machine"), review.Machines.Delete)
+	answer, _ := bufio.NewReader(u.stdin).ReadString('\n') // The end of the input is a no.
 	return slices.Contains([]string{"y", "yes"}, strings.ToLower(strings.TrimSpace(answer)))
 }

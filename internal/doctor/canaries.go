@@ -16,7 +16,6 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install/ping"
-	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -53,9 +52,12 @@ func ownerCanary(kind *kinds.Kind) *unstructured.Unstructured {
 	set(kind.KubernetesVersion, canaryVersion)
 	set(kind.Selector, canaryName, "matchLabels", "pool")
 	set(kind.MachineTemplate, canaryName, "metadata", "labels", "pool")
-	set(kind.InfrastructureRef, map[string]any{"apiGroup": "infrastructure.cluster.x-k8s.io", "kind": "DoctorMachineTemplate", "name": canaryName})
-	set(kind.BootstrapRef, map[string]any{"apiGroup": kubeadmTemplate.Group, "kind": "DoctorConfigTemplate", "name": canaryName})
-	if kind.Cloner == kinds.ByMachineSet || kind.Cloner == kinds.AsMachineSet {
+	ref := func(group, kind string) any {
+		return map[string]any{"apiGroup": group, "kind": kind, "name": canaryName}
+	}
+	set(kind.InfrastructureRef, ref("infrastructure.cluster.x-k8s.io", "DoctorMachineTemplate"))
+	set(kind.BootstrapRef, ref(kubeadmTemplate.Group, "DoctorConfigTemplate"))
+	if kind.Cloner.UsesMachineSets() {
 		set(kind.MachineTemplate, canaryName, "spec", "clusterName")
 	}
 	if kind.Cloner == kinds.ByKubeadm {
@@ -75,7 +77,7 @@ type trial struct {
 }
 
 // replyOf is nil if the webhook sent none.
-func (t trial) replyOf(w shipped.Webhook) *ping.Reply {
+func (t trial) replyOf(w webhook) *ping.Reply {
 	if i := slices.IndexFunc(t.replies, func(r ping.Reply) bool { return r.Path == w.Path }); i >= 0 {
 		return &t.replies[i]
 	}
@@ -92,8 +94,8 @@ func (d doctor) tryAll(ctx context.Context, templates []schema.GroupKind) []tria
 	for _, kind := range []schema.GroupVersionKind{capi.Cluster, capi.ClusterClass, capi.HealthCheck, kubeadmTemplate} {
 		attempts = append(attempts, func() trial { return d.tryCanary(ctx, kind) })
 	}
-	for _, w := range shipped.Webhooks(d.owners) {
-		if isForTemplates(w) {
+	for _, w := range d.webhooks {
+		if slices.Contains(templateWebhooks, w.Name) {
 			attempts = append(attempts, func() trial { return d.tryTemplates(ctx, w, templates) })
 		}
 	}

@@ -11,13 +11,12 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // checkControlPlanes lists the kinds of control plane that are installed, and what each gets if the server may read it.
-func (d doctor) checkControlPlanes(ctx context.Context, server ping.Server, customResources []schema.GroupResource) (checks []Check) {
+func (d doctor) checkControlPlanes(ctx context.Context, customResources []schema.GroupResource) (checks []Check) {
 	for _, resource := range customResources {
 		if resource.Group != kinds.ControlPlaneGroup || strings.HasSuffix(resource.Resource, "templates") {
 			continue
@@ -29,7 +28,8 @@ func (d doctor) checkControlPlanes(ctx context.Context, server ping.Server, cust
 			checks = append(checks, unchecked("control plane "+resource.Resource, err))
 			continue
 		}
-		name, kind := "control plane "+crd.Spec.Names.Kind, kinds.Preferred(schema.GroupKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind})
+		name := "control plane " + crd.Spec.Names.Kind
+		kind := kinds.Preferred(schema.GroupKind{Group: crd.Spec.Group, Kind: crd.Spec.Names.Kind})
 		if kind == nil || kind.FollowsContract() {
 			kind = capi.ControlPlaneIn(crd)
 		}
@@ -38,8 +38,8 @@ func (d doctor) checkControlPlanes(ctx context.Context, server ping.Server, cust
 				"it has no machines, or does not follow the contract: nothing is probed or recorded, and status goes by its Cluster"))
 			continue
 		}
-		reads := []rbacv1.PolicyRule{shipped.Allow([]string{"get", "list", "watch"}, resource.Group, resource.Resource)}
-		checks = append(checks, d.checkRights(ctx, server, name, resource.String(), whatItGets(kind), reads))
+		reads := []rbacv1.PolicyRule{shipped.Allow(shipped.Read, resource.Group, resource.Resource)}
+		checks = append(checks, d.checkRights(ctx, name, resource.String(), whatItGets(kind), reads))
 	}
 	return checks
 }

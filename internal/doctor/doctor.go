@@ -3,6 +3,7 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -67,6 +68,9 @@ type doctor struct {
 	namespace string
 	owners    []*kinds.Kind
 	now       func() time.Time
+	// examine sets these. The server is the one that replied, or else defaultServer.
+	webhooks []webhook
+	server   ping.Server
 }
 
 // Examine runs every check as the caller, with its dry runs in a namespace. The
@@ -81,34 +85,50 @@ func (d doctor) examine(ctx context.Context) (*Report, error) {
 	if listErr == nil {
 		templates, listErr = d.templateKinds(ctx, customResources)
 	}
+	d.webhooks = d.readWebhooks(ctx)
 	trials := d.tryAll(ctx, templates)
 	if err := missingNamespace(trials); err != nil {
 		return nil, err
 	}
 
-	report, server := &Report{Namespace: d.namespace}, defaultServer
+	report := &Report{Namespace: d.namespace}
 	for _, t := range trials {
 		if len(t.replies) > 0 {
-			server, report.Server = t.replies[0].Server, &t.replies[0].Server
+			report.Server = &t.replies[0].Server
 		}
 	}
-	for _, w := range shipped.Webhooks(d.owners) {
+	d.server = *cmp.Or(report.Server, &defaultServer)
+	for _, w := range d.webhooks {
 		report.Checks = append(report.Checks, d.checkWebhook(ctx, w, trials, listErr))
 	}
-	policy := d.checkPolicy(ctx, server, writesToAskAbout(customResources, templates))
+	policy := d.checkPolicy(ctx, writesToAskAbout(customResources, templates))
 	if policy.Result == OK && listErr != nil { // The rights on the kinds that are not known were not asked about.
 		policy = unchecked(policy.Name, listErr)
 	}
-	report.Checks = append(report.Checks,
-		d.checkLeader(ctx, server),
-		policy,
-		d.checkRights(ctx, server, "rights", capi.Machine.Group, "the server may probe Machines and write conditions", shipped.CoreWrites(d.owners)))
+	rights := d.checkRights(ctx, "rights", capi.Machine.Group,
+		"the server may probe Machines and write conditions", shipped.CoreWrites(d.owners))
+	report.Checks = append(report.Checks, d.checkLeader(ctx), policy, rights)
 	if listErr != nil {
 		report.Checks = append(report.Checks, unchecked("providers", listErr))
 	}
-	report.Checks = append(report.Checks, d.checkProviders(ctx, server, templates)...)
-	report.Checks = append(report.Checks, d.checkControlPlanes(ctx, server, customResources)...)
+	report.Checks = slices.Concat(report.Checks, d.checkProviders(ctx, templates), d.checkControlPlanes(ctx, customResources))
 	return report, nil
+}
+
+func (d doctor) checkLeader(ctx context.Context) Check {
+	const name = "leader"
+	if d.server.LeaseNamespace == "" {
+		return passed(name, "the server holds no election, and writes conditions itself")
+	}
+	lease := "the Lease " + d.server.LeaseNamespace + "/" + install.Name
+	switch leading, err := install.HasLeader(ctx, d.client, d.server.LeaseNamespace, d.now); {
+	case err != nil:
+		return unchecked(name, err)
+	case !leading:
+		return failed(name, "no replica holds "+lease+", so our conditions are frozen")
+	default:
+		return passed(name, "a replica holds "+lease)
+	}
 }
 
 func passed(name, detail string) Check  { return Check{Name: name, Result: OK, Detail: detail} }

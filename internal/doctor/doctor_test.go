@@ -141,7 +141,8 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 		{"the chart's policy holds another group", func(f *fakeCluster) {
 			f.serve(metal, "Rack")
 			f.grant("create", metal, `"*"`)
-			manifest, err := shipped.YAML(groupPolicy(metal, defaultServer, []write{{"CREATE", metal, "*"}})...)
+			creations := []write{{"CREATE", schema.GroupResource{Group: metal, Resource: "*"}}}
+			manifest, err := shipped.YAML(doctor{server: defaultServer}.groupPolicy(metal, creations)...)
 			require.NoError(f.t, err)
 			f.apply(strings.ReplaceAll(string(manifest), groupPolicyName(metal), shipped.ProvidersPolicy))
 		}, policyCheck, OK, "bound to deny"},

@@ -3,8 +3,6 @@ package doctor
 import (
 	"cmp"
 	"context"
-	"fmt"
-	"iter"
 	"maps"
 	"slices"
 	"strings"
@@ -18,51 +16,50 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
 // write is an operation on a resource. The resource "*" stands for all of the group's.
 type write struct {
-	operation       admissionv1.OperationType
-	group, resource string
+	operation admissionv1.OperationType
+	schema.GroupResource
 }
 
-// verbOf has the two verbs that our accounts are ever told to get.
-var verbOf = map[admissionv1.OperationType]string{admissionv1.Create: "create", admissionv1.Update: "patch"}
+// These are the two operations, and their verbs, that our accounts are ever told to get.
+var (
+	operations = []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}
+	verbOf     = map[admissionv1.OperationType]string{admissionv1.Create: "create", admissionv1.Update: "patch"}
+)
 
 // writesToAskAbout has a wildcard for each group of custom resources, and each
 // resource of Cluster API and its providers. A cluster can have thousands of others.
 func writesToAskAbout(customResources []schema.GroupResource, templates []schema.GroupKind) (writes []write) {
-	resources := map[string]sets.Set[string]{}
+	resources := sets.New[schema.GroupResource]()
 	for _, r := range customResources {
-		if resources[r.Group] == nil {
-			resources[r.Group] = sets.New("*")
-		}
-		if strings.HasSuffix(r.Group, capi.Cluster.Group) || slices.ContainsFunc(templates, func(kind schema.GroupKind) bool { return kind.Group == r.Group }) {
-			resources[r.Group].Insert(r.Resource)
+		resources.Insert(schema.GroupResource{Group: r.Group, Resource: "*"})
+		hasTemplates := slices.ContainsFunc(templates, func(kind schema.GroupKind) bool { return kind.Group == r.Group })
+		if hasTemplates || strings.HasSuffix(r.Group, capi.Cluster.Group) {
+			resources.Insert(r)
 		}
 	}
-	for _, group := range slices.Sorted(maps.Keys(resources)) {
-		for _, operation := range slices.Sorted(maps.Keys(verbOf)) {
-			for _, resource := range sets.List(resources[group]) {
-				writes = append(writes, write{operation, group, resource})
-			}
+	for resource := range resources {
+		for _, operation := range operations {
+			writes = append(writes, write{operation, resource})
 		}
 	}
 	return writes
 }
 
 // checkPolicy only reads and asks: to see a policy refuse would take a real write.
-func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []write) Check {
+func (d doctor) checkPolicy(ctx context.Context, writes []write) Check {
 	const name = "policy " + shipped.Policy
-	held, fault, err := d.heldBy(ctx, server, shipped.Policy)
+	held, fault, err := d.heldBy(ctx, shipped.Policy)
 	if err != nil {
 		return unchecked(name, err)
 	} else if fault != "" {
 		return failed(name, fault+", so the server's account could create machines for real")
 	}
-	granted, err := d.granted(ctx, server, notMatched(held, writes))
+	granted, err := d.granted(ctx, notMatched(held, writes))
 	if err != nil {
 		return unchecked(name, err)
 	}
@@ -71,13 +68,14 @@ func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []wr
 	var gaps []string
 	var cure []runtime.Object
 	for _, group := range slices.Sorted(maps.Keys(granted)) {
-		held, err := d.heldInGroup(ctx, server, group)
+		held, err := d.heldInGroup(ctx, group)
 		switch open := notMatched(held, granted[group]); {
 		case len(open) == 0:
 		case err != nil:
 			unread = cmp.Or(unread, err)
 		default:
-			gaps, cure = append(gaps, describe(open)+" in "+group), append(cure, groupPolicy(group, server, granted[group])...)
+			gaps = append(gaps, describe(open)+" in "+group)
+			cure = append(cure, d.groupPolicy(group, granted[group])...)
 		}
 	}
 	if gaps == nil && unread != nil {
@@ -91,7 +89,7 @@ func (d doctor) checkPolicy(ctx context.Context, server ping.Server, writes []wr
 type policyRules = []admissionv1.NamedRuleWithOperations
 
 // heldBy returns the rules of a policy, or else why it is not in force.
-func (d doctor) heldBy(ctx context.Context, server ping.Server, name string) (_ policyRules, fault string, _ error) {
+func (d doctor) heldBy(ctx context.Context, name string) (_ policyRules, fault string, _ error) {
 	var policy admissionv1.ValidatingAdmissionPolicy
 	var binding admissionv1.ValidatingAdmissionPolicyBinding
 	kind, key := "ValidatingAdmissionPolicy", client.ObjectKey{Name: name}
@@ -106,7 +104,7 @@ func (d doctor) heldBy(ctx context.Context, server ping.Server, name string) (_ 
 		return nil, "", err
 	case binding.Spec.PolicyName != name || !slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny):
 		return nil, "its binding does not deny", nil
-	case !decidesAsShipped(policy.Spec, server.Account) && !decidesAsShipped(policy.Spec, shipped.Account):
+	case !decidesAsShipped(policy.Spec, d.server.Account) && !decidesAsShipped(policy.Spec, shipped.Account):
 		return nil, "its validation or its match condition is not the shipped one", nil
 	case exempts(policy.Spec.MatchConstraints) || exempts(binding.Spec.MatchResources):
 		return nil, "it or its binding has a selector or an exclusion", nil
@@ -126,16 +124,16 @@ func decidesAsShipped(policy admissionv1.ValidatingAdmissionPolicySpec, account 
 	return slices.ContainsFunc(policy.Validations, isShipped) && !slices.ContainsFunc(policy.MatchConditions, isForeign)
 }
 
-// exempts reports whether some writes are left out, whatever the rules match. It takes nil.
+// exempts reports whether some writes are left out, whatever the rules match. Match may be nil.
 func exempts(match *admissionv1.MatchResources) bool {
 	return match != nil && len(match.ExcludeResourceRules)+match.NamespaceSelector.Size()+match.ObjectSelector.Size() > 0
 }
 
 // heldInGroup returns the rules of each policy that can be for a group: the shipped
 // one, the chart's, and the one that doctor prints. With an error it returns those that it could read.
-func (d doctor) heldInGroup(ctx context.Context, server ping.Server, group string) (all policyRules, problem error) {
+func (d doctor) heldInGroup(ctx context.Context, group string) (all policyRules, problem error) {
 	for _, name := range []string{shipped.Policy, shipped.ProvidersPolicy, groupPolicyName(group)} {
-		rules, _, err := d.heldBy(ctx, server, name)
+		rules, _, err := d.heldBy(ctx, name)
 		all, problem = append(all, rules...), cmp.Or(problem, err)
 	}
 	return all, problem
@@ -143,58 +141,56 @@ func (d doctor) heldInGroup(ctx context.Context, server ping.Server, group strin
 
 func groupPolicyName(group string) string { return shipped.Policy + "-" + group }
 
-func groupPolicy(group string, server ping.Server, writes []write) []runtime.Object {
-	var rules []admissionv1.NamedRuleWithOperations
-	for operation, resources := range byOperation(writes) {
-		rules = append(rules, shipped.DryRunRule(operation, group, resources...))
+func (d doctor) groupPolicy(group string, writes []write) []runtime.Object {
+	var rules policyRules
+	for _, operation := range operations {
+		if resources := resourcesOf(writes, operation); len(resources) > 0 {
+			rules = append(rules, shipped.DryRunRule(operation, group, resources...))
+		}
 	}
-	return shipped.DryRunPolicy(groupPolicyName(group), server.Account, rules)
+	return shipped.DryRunPolicy(groupPolicyName(group), d.server.Account, rules)
 }
 
 func describe(writes []write) string {
 	var clauses []string
-	for operation, resources := range byOperation(writes) {
-		clauses = append(clauses, fmt.Sprintf("%s on %s", verbOf[operation], strings.Join(resources, ", ")))
+	for _, operation := range operations {
+		if resources := resourcesOf(writes, operation); len(resources) > 0 {
+			clauses = append(clauses, verbOf[operation]+" on "+strings.Join(resources, ", "))
+		}
 	}
 	return strings.Join(clauses, " and ")
 }
 
-// byOperation gives the resources of each operation, in a fixed order. A wildcard stands alone.
-func byOperation(writes []write) iter.Seq2[admissionv1.OperationType, []string] {
-	return func(yield func(admissionv1.OperationType, []string) bool) {
-		for _, operation := range slices.Sorted(maps.Keys(verbOf)) {
-			resources := sets.New[string]()
-			for _, w := range writes {
-				if w.operation == operation {
-					resources.Insert(w.resource)
-				}
-			}
-			if resources.Has("*") {
-				resources = sets.New("*")
-			}
-			if resources.Len() > 0 && !yield(operation, sets.List(resources)) {
-				return
-			}
+// resourcesOf are those of the writes with one operation, sorted. A wildcard stands alone.
+func resourcesOf(writes []write, operation admissionv1.OperationType) []string {
+	resources := sets.New[string]()
+	for _, w := range writes {
+		if w.operation == operation {
+			resources.Insert(w.Resource)
 		}
 	}
+	if resources.Has("*") {
+		return []string{"*"}
+	}
+	return sets.List(resources)
 }
 
-func notMatched(rules []admissionv1.NamedRuleWithOperations, writes []write) []write {
+func notMatched(rules policyRules, writes []write) []write {
 	return slices.DeleteFunc(slices.Clone(writes), func(w write) bool {
 		return slices.ContainsFunc(rules, func(rule admissionv1.NamedRuleWithOperations) bool {
-			return len(rule.ResourceNames) == 0 && capi.MatchOperation(rule.RuleWithOperations, w.operation, schema.GroupResource{Group: w.group, Resource: w.resource})
+			return len(rule.ResourceNames) == 0 && capi.MatchOperation(rule.RuleWithOperations, w.operation, w.GroupResource)
 		})
 	})
 }
 
 // granted returns, by API group, the writes that the server or CI may make. One review asks for both, since rights add up.
-func (d doctor) granted(ctx context.Context, server ping.Server, writes []write) (map[string][]write, error) {
+func (d doctor) granted(ctx context.Context, writes []write) (map[string][]write, error) {
 	allowed := make([]bool, len(writes))
 	reviews, ctx := errgroup.WithContext(ctx)
 	reviews.SetLimit(8)
 	for i, w := range writes {
 		reviews.Go(func() (err error) {
-			allowed[i], err = d.may(ctx, server.Account, slices.Concat(server.Groups, shipped.CIGroups), verbOf[w.operation], w.group, w.resource)
+			allowed[i], err = d.may(ctx, verbOf[w.operation], w.GroupResource, shipped.CIGroups...)
 			return err
 		})
 	}
@@ -204,7 +200,7 @@ func (d doctor) granted(ctx context.Context, server ping.Server, writes []write)
 	byGroup := map[string][]write{}
 	for i, w := range writes {
 		if allowed[i] {
-			byGroup[w.group] = append(byGroup[w.group], w)
+			byGroup[w.Group] = append(byGroup[w.Group], w)
 		}
 	}
 	return byGroup, nil

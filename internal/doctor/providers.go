@@ -18,10 +18,8 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/install"
-	"github.com/capiguard/capiguard/internal/install/ping"
-	"github.com/capiguard/capiguard/internal/kinds"
-
 	"github.com/capiguard/capiguard/internal/install/shipped"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 func (d doctor) customResources(ctx context.Context) (resources []schema.GroupResource, _ error) {
@@ -73,32 +71,31 @@ func (d doctor) templateKinds(ctx context.Context, customResources []schema.Grou
 }
 
 // checkProviders gives one check for each API group, which is what rights and rules are given for.
-func (d doctor) checkProviders(ctx context.Context, server ping.Server, templates []schema.GroupKind) (checks []Check) {
+func (d doctor) checkProviders(ctx context.Context, templates []schema.GroupKind) (checks []Check) {
 	groups := map[string][]schema.GroupKind{}
 	for _, kind := range templates {
 		groups[kind.Group] = append(groups[kind.Group], kind)
 	}
-	webhook := shipped.Webhook{Name: shipped.TemplateWebhook}
-	e, absent, err := d.configured(ctx, webhook)
+	w := d.webhooks[slices.IndexFunc(d.webhooks, func(w webhook) bool { return w.Name == shipped.TemplateWebhook })]
 	for _, group := range slices.Sorted(maps.Keys(groups)) {
 		var rules []rbacv1.PolicyRule
 		var clones, unseen []string
 		for _, kind := range groups[group] {
 			clone := strings.TrimSuffix(kind.Kind, clusterv1.TemplateSuffix)
 			rules = append(rules,
-				shipped.Allow([]string{"get", "list", "watch"}, group, capi.Resource(kind.Kind)), shipped.Allow([]string{"create"}, group, capi.Resource(clone)))
+				shipped.Allow(shipped.Read, group, capi.Resource(kind.Kind)), shipped.Allow([]string{"create"}, group, capi.Resource(clone)))
 			clones = append(clones, clone)
 			// A webhook that is absent has failed a check of its own.
-			if err == nil && absent == "" && kinds.IsMachineTemplate(kind.Kind) && !e.matches(webhook, kind) {
+			if w.entry.Name != "" && kinds.IsMachineTemplate(kind.Kind) && !w.matchesCanary(kind) {
 				unseen = append(unseen, kind.Kind)
 			}
 		}
-		check := d.checkRights(ctx, server, "provider "+group, group, "the server may probe "+strings.Join(clones, ", "), rules)
+		check := d.checkRights(ctx, "provider "+group, group, "the server may probe "+strings.Join(clones, ", "), rules)
 		if unseen != nil {
-			check.Result, check.Command = Failed, addGroup(e, group)
+			check.Result, check.Command = Failed, addGroup(w.index, group)
 			check.Detail += "; the template webhook does not match " + strings.Join(unseen, ", ")
-		} else if err != nil && check.Result == OK {
-			check = unchecked(check.Name, err)
+		} else if w.unread != nil && check.Result == OK {
+			check = unchecked(check.Name, w.unread)
 		}
 		checks = append(checks, check)
 	}
@@ -106,7 +103,8 @@ func (d doctor) checkProviders(ctx context.Context, server ping.Server, template
 }
 
 // addGroup is safe to paste into a shell: the API server allows a CRD's group only the characters of a DNS name.
-func addGroup(e entry, group string) string {
+func addGroup(index int, group string) string {
 	return fmt.Sprintf(`kubectl patch validatingwebhookconfiguration %s --type=json -p '[{"op":"add","path":"/webhooks/%d/rules/-",`+
-		`"value":{"apiGroups":[%q],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["*"]}}]'`, install.Name, e.index, group)
+		`"value":{"apiGroups":[%q],"apiVersions":["*"],"operations":["CREATE","UPDATE"],"resources":["*"]}}]'`,
+		install.Name, index, group)
 }

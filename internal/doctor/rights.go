@@ -10,18 +10,18 @@ import (
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/capiguard/capiguard/internal/install"
-	"github.com/capiguard/capiguard/internal/install/ping"
-
 	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
-func (d doctor) may(ctx context.Context, user string, groups []string, verb, group, resource string) (bool, error) {
-	resource, subresource, _ := strings.Cut(resource, "/")
+// may asks about the server's account, as if it were in some more groups.
+func (d doctor) may(ctx context.Context, verb string, on schema.GroupResource, moreGroups ...string) (bool, error) {
+	resource, subresource, _ := strings.Cut(on.Resource, "/")
 	review := &authorizationv1.SubjectAccessReview{Spec: authorizationv1.SubjectAccessReviewSpec{
-		User: user, Groups: groups,
-		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: group, Resource: resource, Subresource: subresource},
+		User: d.server.Account, Groups: slices.Concat(d.server.Groups, moreGroups),
+		ResourceAttributes: &authorizationv1.ResourceAttributes{Verb: verb, Group: on.Group, Resource: resource, Subresource: subresource},
 	}}
 	err := d.client.Create(ctx, review)
 	return review.Status.Allowed, err
@@ -29,37 +29,36 @@ func (d doctor) may(ctx context.Context, user string, groups []string, verb, gro
 
 // checkRights asks the API server about each verb of each rule, in all
 // namespaces. A rule has one resource. Group names the manifest that grants them.
-func (d doctor) checkRights(ctx context.Context, server ping.Server, name, group, detailIfGranted string, rules []rbacv1.PolicyRule) Check {
+func (d doctor) checkRights(ctx context.Context, name, group, detailIfGranted string, rules []rbacv1.PolicyRule) Check {
 	var lacking []string
+	var creations []write
 	for _, rule := range rules {
+		resource := schema.GroupResource{Group: rule.APIGroups[0], Resource: rule.Resources[0]}
+		if slices.Contains(rule.Verbs, "create") {
+			creations = append(creations, write{admissionv1.Create, resource})
+		}
 		var verbs []string
 		for _, verb := range rule.Verbs {
-			if allowed, err := d.may(ctx, server.Account, server.Groups, verb, rule.APIGroups[0], rule.Resources[0]); err != nil {
+			if allowed, err := d.may(ctx, verb, resource); err != nil {
 				return unchecked(name, err)
 			} else if !allowed {
 				verbs = append(verbs, verb)
 			}
 		}
 		if verbs != nil {
-			lacking = append(lacking, strings.Join(verbs, ", ")+" on "+rule.Resources[0])
+			lacking = append(lacking, strings.Join(verbs, ", ")+" on "+resource.Resource)
 		}
 	}
 	if lacking == nil {
 		return passed(name, detailIfGranted)
 	}
-
-	var creations []write
-	for _, rule := range rules {
-		if slices.Contains(rule.Verbs, "create") {
-			creations = append(creations, write{admissionv1.Create, rule.APIGroups[0], rule.Resources[0]})
-		}
-	}
 	// The policy comes first, so that no right is ever there without it. If the policies cannot be read, it may be one too many.
 	var objects []runtime.Object
-	if held, _ := d.heldInGroup(ctx, server, group); len(notMatched(held, creations)) > 0 {
-		objects = groupPolicy(group, server, creations)
+	if held, _ := d.heldInGroup(ctx, group); len(notMatched(held, creations)) > 0 {
+		objects = d.groupPolicy(group, creations)
 	}
-	return withManifest(failed(name, "the server lacks "+strings.Join(lacking, "; ")), append(objects, grant(install.Name+"-"+group, server.Account, rules)...))
+	objects = append(objects, grant(install.Name+"-"+group, d.server.Account, rules)...)
+	return withManifest(failed(name, "the server lacks "+strings.Join(lacking, "; ")), objects)
 }
 
 func withManifest(check Check, objects []runtime.Object) Check {

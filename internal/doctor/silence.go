@@ -14,39 +14,40 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-
-	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
 const noCABundle = "it has no caBundle, which cert-manager's cainjector should set"
 
 // explainSilence looks for the reason why a canary was admitted with no reply.
 // The API server knows it, but tells only its log.
-func (d doctor) explainSilence(ctx context.Context, w shipped.Webhook, kind schema.GroupVersionKind) (Result, string) {
+func (d doctor) explainSilence(ctx context.Context, w webhook, kind schema.GroupVersionKind) (Result, string) {
 	skipped := "it was skipped for a " + kind.Kind + ": "
-	e, absent, err := d.configured(ctx, w)
 	switch {
-	case err != nil:
-		return Failed, skipped + "its configuration could not be read to say why: " + explain(err)
-	case absent != "":
-		return Failed, absent
-	case d.leftOut(ctx, e):
+	case w.unread != nil:
+		return Failed, skipped + "its configuration could not be read to say why: " + explain(w.unread)
+	case w.absent != "":
+		return Failed, w.absent
+	case d.leftOut(ctx, w.entry.NamespaceSelector):
 		return Unchecked, fmt.Sprintf("its namespaceSelector leaves out the namespace %s; name another with -n", d.namespace)
-	case !e.matches(w, kind.GroupKind()):
+	case !w.matchesCanary(kind.GroupKind()):
 		return Failed, skipped + "none of its rules matches that kind"
-	case len(e.ClientConfig.CABundle) == 0:
+	case len(w.entry.ClientConfig.CABundle) == 0:
 		return Failed, skipped + noCABundle
 	}
-	if fault := d.serviceFault(ctx, e.ClientConfig.Service); fault != "" {
+	if fault := d.serviceFault(ctx, w.entry.ClientConfig.Service); fault != "" {
 		return Failed, skipped + fault
 	}
 	return Failed, skipped + `the server is down, out of reach or not trusted; the API server's log has the cause under "failing open"`
 }
 
-func (d doctor) leftOut(ctx context.Context, e entry) bool {
+// leftOut is false if it cannot look.
+func (d doctor) leftOut(ctx context.Context, namespaces *metav1.LabelSelector) bool {
 	var namespace corev1.Namespace
-	selector, err := metav1.LabelSelectorAsSelector(e.NamespaceSelector)
-	return e.NamespaceSelector != nil && err == nil && d.client.Get(ctx, client.ObjectKey{Name: d.namespace}, &namespace) == nil && !selector.Matches(labels.Set(namespace.Labels))
+	if namespaces == nil || d.client.Get(ctx, client.ObjectKey{Name: d.namespace}, &namespace) != nil {
+		return false
+	}
+	selector, err := metav1.LabelSelectorAsSelector(namespaces)
+	return err == nil && !selector.Matches(labels.Set(namespace.Labels))
 }
 
 // serviceFault is "" if it finds none, or cannot look.

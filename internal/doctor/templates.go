@@ -16,17 +16,14 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// isForTemplates reports whether a webhook is tried with a template, of whichever provider is installed.
-func isForTemplates(w shipped.Webhook) bool {
-	return slices.Contains([]string{shipped.TemplateWebhook, shipped.ProviderHistoryWebhook, shipped.DeletionWebhook}, w.Name)
-}
+// templateWebhooks are tried with a template, of whichever provider is installed.
+var templateWebhooks = []string{shipped.TemplateWebhook, shipped.ProviderHistoryWebhook, shipped.DeletionWebhook}
 
 // tryTemplates tries one kind of template after another, until the webhook has had its turn.
 // Kubeadm's comes first, since we know its schema. The trial is zero if there was nothing to try.
-func (d doctor) tryTemplates(ctx context.Context, w shipped.Webhook, templates []schema.GroupKind) (first trial) {
-	configured, _, _ := d.configured(ctx, w) // If that cannot be read, the shipped groups are tried.
+func (d doctor) tryTemplates(ctx context.Context, w webhook, templates []schema.GroupKind) (first trial) {
 	candidates := slices.DeleteFunc(slices.Clone(templates), func(kind schema.GroupKind) bool {
-		isMatched := slices.Contains(shipped.ProviderGroups, kind.Group) || configured.matches(w, kind)
+		isMatched := slices.Contains(shipped.ProviderGroups, kind.Group) || w.matchesCanary(kind)
 		return !isMatched || kind == kubeadmTemplate.GroupKind() || !kinds.IsMachineTemplate(kind.Kind)
 	})
 	if w.Name != shipped.ProviderHistoryWebhook { // Another webhook records kubeadm's.
@@ -46,10 +43,10 @@ func (d doctor) tryTemplates(ctx context.Context, w shipped.Webhook, templates [
 }
 
 // tryTemplate gives a provider's canary the spec of a stored template, or an empty one.
-func (d doctor) tryTemplate(ctx context.Context, w shipped.Webhook, template schema.GroupKind) trial {
+func (d doctor) tryTemplate(ctx context.Context, w webhook, template schema.GroupKind) trial {
+	var err error
 	kind := kubeadmTemplate
 	if template != kind.GroupKind() {
-		var err error
 		if kind, err = capi.ContractKind(ctx, d.client, template); err != nil {
 			return trial{kind: template.WithVersion(""), err: err}
 		}
@@ -57,7 +54,7 @@ func (d doctor) tryTemplate(ctx context.Context, w shipped.Webhook, template sch
 		return d.tryCanary(ctx, kind)
 	}
 	stored := capi.NewList(kind)
-	err := d.client.List(ctx, stored, client.InNamespace(d.namespace), client.Limit(1))
+	err = d.client.List(ctx, stored, client.InNamespace(d.namespace), client.Limit(1))
 	switch {
 	case w.OnDelete && len(stored.Items) > 0:
 		return d.tryDeletion(ctx, &stored.Items[0])

@@ -17,8 +17,48 @@ import (
 	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
+// webhook is one that we ship, with its entry in the cluster's configuration. The two kinds of entry agree in the fields that we read.
+type webhook struct {
+	shipped.Webhook
+	entry admissionv1.ValidatingWebhook
+	index int
+	// If there is no entry, either absent says what is not there, or unread why it could not be read.
+	absent string
+	unread error
+}
+
+func (d doctor) readWebhooks(ctx context.Context) (all []webhook) {
+	for _, ours := range shipped.Webhooks(d.owners) {
+		w, kind := webhook{Webhook: ours}, install.Validating
+		if w.Mutating {
+			kind = install.Mutating
+		}
+		object, title := capi.New(kind), kind.Kind+" "+install.Name
+		var configuration *admissionv1.ValidatingWebhookConfiguration
+		err := d.client.Get(ctx, client.ObjectKey{Name: install.Name}, object)
+		if err == nil {
+			configuration, err = capi.Typed[admissionv1.ValidatingWebhookConfiguration](object)
+		}
+		switch {
+		case apierrors.IsNotFound(err):
+			w.absent = "there is no " + title
+		case err != nil:
+			w.unread = err
+		default:
+			w.absent = "it is not in the " + title
+			for i, entry := range configuration.Webhooks {
+				if entry.Name == w.Name {
+					w.entry, w.index, w.absent = entry, i, ""
+				}
+			}
+		}
+		all = append(all, w)
+	}
+	return all
+}
+
 // speaksFor reports whether a webhook should be called for a trial.
-func (t trial) speaksFor(w shipped.Webhook) bool {
+func (t trial) speaksFor(w webhook) bool {
 	if t.webhook != "" {
 		return t.webhook == w.Name
 	}
@@ -28,13 +68,13 @@ func (t trial) speaksFor(w shipped.Webhook) bool {
 }
 
 // gaveTurnTo reports whether a dry run got as far as a webhook. The schema is checked after all the mutating ones.
-func (t trial) gaveTurnTo(w shipped.Webhook) bool {
+func (t trial) gaveTurnTo(w webhook) bool {
 	return t.err == nil || w.Mutating && apierrors.IsInvalid(t.err) && !strings.HasPrefix(t.err.Error(), "admission webhook")
 }
 
 // checkWebhook passes only on a reply to every dry run that the webhook should see.
 // Unlisted is the error for which the providers' kinds of template are not all known.
-func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []trial, unlisted error) Check {
+func (d doctor) checkWebhook(ctx context.Context, w webhook, trials []trial, unlisted error) Check {
 	name := "webhook " + w.Name
 	var answered []string
 	var stopped *trial
@@ -53,17 +93,18 @@ func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []tr
 		}
 	}
 	// No dry run is needed to know that one that is not there, trusts nobody or has lost a rule does not work.
-	switch e, absent, err := d.configured(ctx, w); {
-	case absent != "":
-		return failed(name, absent)
-	case err == nil && answered == nil && len(e.ClientConfig.CABundle) == 0:
+	switch err := w.unread; {
+	case w.absent != "":
+		return failed(name, w.absent)
+	case err == nil && answered == nil && len(w.entry.ClientConfig.CABundle) == 0:
 		return failed(name, noCABundle)
-	case err == nil && stopped == nil && e.unmatched(w) != nil:
-		return failed(name, "its rules do not match "+strings.Join(e.unmatched(w), ", ")+", as the shipped ones do")
+	case err == nil && stopped == nil && w.unmatched() != nil:
+		return failed(name, "its rules do not match "+strings.Join(w.unmatched(), ", ")+", as the shipped ones do")
 	case err == nil && stopped == nil && answered != nil:
 		return passed(name, "answered for "+strings.Join(answered, ", "))
 	case stopped != nil:
-		return Check{Name: name, Result: Unchecked, Detail: "the dry run of a " + stopped.kind.Kind + " was stopped: " + explain(stopped.err)}
+		why := "the dry run of a " + stopped.kind.Kind + " was stopped: " + explain(stopped.err)
+		return Check{Name: name, Result: Unchecked, Detail: why}
 	case cmp.Or(err, unlisted) != nil:
 		return unchecked(name, cmp.Or(err, unlisted))
 	case w.OnDelete:
@@ -73,60 +114,31 @@ func (d doctor) checkWebhook(ctx context.Context, w shipped.Webhook, trials []tr
 	}
 }
 
-// entry is a webhook as the cluster has it. The two kinds agree in the fields that we read.
-type entry struct {
-	admissionv1.ValidatingWebhook
-	index int
-}
-
-// configured returns a webhook's entry, or else says what is absent.
-func (d doctor) configured(ctx context.Context, w shipped.Webhook) (e entry, absent string, err error) {
-	kind := install.Validating
-	if w.Mutating {
-		kind = install.Mutating
-	}
-	object, title := capi.New(kind), kind.Kind+" "+install.Name
-	if err := d.client.Get(ctx, client.ObjectKey{Name: install.Name}, object); client.IgnoreNotFound(err) != nil {
-		return e, "", err
-	} else if err != nil {
-		return e, "there is no " + title, nil
-	}
-	configuration, err := capi.Typed[admissionv1.ValidatingWebhookConfiguration](object)
-	if err != nil {
-		return e, "", err
-	}
-	for i, found := range configuration.Webhooks {
-		if found.Name == w.Name {
-			return entry{found, i}, "", nil
-		}
-	}
-	return e, "it is not in the " + title, nil
-}
-
-// matches reports whether the entry's rules match the operation that a webhook is tried with.
-func (e entry) matches(w shipped.Webhook, kind schema.GroupKind) bool {
-	operation := admissionv1.Create
+// operations are those that the webhook must see. It is tried with the first.
+func (w webhook) operations() []admissionv1.OperationType {
 	if w.OnDelete {
-		operation = admissionv1.Delete
+		return []admissionv1.OperationType{admissionv1.Delete}
 	}
-	return slices.ContainsFunc(e.Rules, func(rule admissionv1.RuleWithOperations) bool {
-		return capi.MatchOperation(rule, operation, capi.GroupResource(kind))
+	return operations
+}
+
+func (w webhook) matches(operation admissionv1.OperationType, resource schema.GroupResource) bool {
+	return slices.ContainsFunc(w.entry.Rules, func(rule admissionv1.RuleWithOperations) bool {
+		return capi.MatchOperation(rule, operation, resource)
 	})
 }
 
-// unmatched names the writes that the shipped webhook's rules match, and the entry's do not.
-func (e entry) unmatched(w shipped.Webhook) (writes []string) {
-	operations := []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}
-	if w.OnDelete {
-		operations = []admissionv1.OperationType{admissionv1.Delete}
-	}
-	for _, operation := range operations {
-		for _, shippedRule := range w.Rules {
-			for _, group := range shippedRule.APIGroups {
-				for _, name := range shippedRule.Resources {
-					resource := schema.GroupResource{Group: group, Resource: name}
-					matches := func(rule admissionv1.RuleWithOperations) bool { return capi.MatchOperation(rule, operation, resource) }
-					if !slices.ContainsFunc(e.Rules, matches) {
+func (w webhook) matchesCanary(kind schema.GroupKind) bool {
+	return w.matches(w.operations()[0], capi.GroupResource(kind))
+}
+
+// unmatched names the writes that the shipped rules match, and the entry's do not.
+func (w webhook) unmatched() (writes []string) {
+	for _, operation := range w.operations() {
+		for _, rule := range w.Rules {
+			for _, group := range rule.APIGroups {
+				for _, name := range rule.Resources {
+					if resource := (schema.GroupResource{Group: group, Resource: name}); !w.matches(operation, resource) {
 						writes = append(writes, fmt.Sprintf("%s of %s", operation, resource))
 					}
 				}

@@ -3,7 +3,7 @@ package install
 
 import (
 	"context"
-	"fmt"
+	"path"
 	"strings"
 	"time"
 
@@ -11,6 +11,7 @@ import (
 	appsv1 "k8s.io/api/apps/v1"
 	coordinationv1 "k8s.io/api/coordination/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/convergence"
@@ -41,25 +42,21 @@ func HasLeader(ctx context.Context, c client.Reader, namespace string, now func(
 	if err := c.Get(ctx, client.ObjectKey{Namespace: namespace, Name: Name}, &lease); err != nil {
 		return false, client.IgnoreNotFound(err)
 	}
-	return convergence.LeaseHeld(lease, now()), nil
+	return ptr.Deref(lease.Spec.HolderIdentity, "") != "" && !convergence.HasExpired(lease, now()), nil
 }
 
 // Writers names the parts that are still there and that write to Cluster API's objects.
 func Writers(ctx context.Context, c client.Reader, now func() time.Time) ([]string, error) {
 	var found []string
-	for _, part := range []struct {
-		kind             schema.GroupVersionKind
-		namespace, title string
-	}{
-		{Mutating, "", Name},
-		{Validating, "", Name},
-		{appsv1.SchemeGroupVersion.WithKind("Deployment"), Namespace, Namespace + "/" + Name},
-	} {
-		err := c.Get(ctx, client.ObjectKey{Namespace: part.namespace, Name: Name}, capi.Metadata(part.kind))
-		if client.IgnoreNotFound(err) != nil {
+	for _, kind := range []schema.GroupVersionKind{Mutating, Validating, appsv1.SchemeGroupVersion.WithKind("Deployment")} {
+		key := client.ObjectKey{Name: Name}
+		if kind.Group == appsv1.GroupName {
+			key.Namespace = Namespace
+		}
+		if err := c.Get(ctx, key, capi.Metadata(kind)); client.IgnoreNotFound(err) != nil {
 			return nil, err
 		} else if err == nil {
-			found = append(found, fmt.Sprintf("the %s %s", part.kind.Kind, part.title))
+			found = append(found, "the "+kind.Kind+" "+path.Join(key.Namespace, Name))
 		}
 	}
 	// A pod outlives its Deployment by some seconds, and a local run has none.

@@ -5,7 +5,6 @@ import (
 	"encoding/json"
 	"fmt"
 	"maps"
-	"regexp"
 	"slices"
 	"strings"
 
@@ -17,7 +16,9 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/timeline"
 )
 
@@ -27,7 +28,6 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped,
 		convergence.AwaitsDeletion, convergence.AwaitsControlPlane, convergence.AwaitsReconcile:
 		return step{}
-	default:
 	}
 	var culprit *timeline.Revision
 	var field string
@@ -37,7 +37,8 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 		overwritten := sets.New[string]()
 		for _, r := range slices.Backward(revisions[min(1, len(revisions)):]) {
 			for _, change := range r.Changes {
-				if !overwritten.Has(change.Field()) && !r.Lost && touches(r, change, v.Root) && (culprit == nil || r.Time.After(culprit.Time)) {
+				isNewer := culprit == nil || r.Time.After(culprit.Time)
+				if isNewer && !overwritten.Has(change.Field()) && !r.Lost && touches(r, change, v.Root) {
 					culprit, field = r, change.Field()
 				}
 				overwritten.Insert(change.Field())
@@ -64,21 +65,20 @@ func changesTopologyVersion(r *timeline.Revision) bool {
 	if err == nil {
 		err = json.Unmarshal(fields, &before)
 	}
-	const version kinds.Path = "spec.topology.version"
-	return err != nil || version.In(before) != version.In(r.Object.Object)
+	return err != nil || graph.TopologyVersion.In(before) != graph.TopologyVersion.In(r.Object.Object)
 }
 
 // suspects are the objects that people edit to change an owner or a Cluster.
 func (j *clusterJudge) suspects(ctx context.Context, object *unstructured.Unstructured) (all []*timeline.Object) {
 	if capi.TopologyOwned(object) && j.cluster != nil {
-		object, _ = capi.Untyped(capi.Cluster, j.cluster) // Cluster API's own types always convert.
+		object = j.object
 	}
 	if kinds.WithHistory(object.GroupVersionKind()) == nil {
 		return nil
 	}
-	templates, _ := fleet.ReadAll(ctx, j.Client, j.Namespace, capi.TemplateRefs(object))
+	templates, _ := fleet.ReadAll(ctx, j.client, j.Namespace, capi.TemplateRefs(object))
 	for _, suspect := range append(templates, object) {
-		all = append(all, timeline.Open(timeline.InRecordedVersion(ctx, j.Client, suspect)))
+		all = append(all, j.historyOf(ctx, suspect))
 	}
 	return all
 }
@@ -114,7 +114,7 @@ func quotes(words string, value any) bool {
 	case string, float64:
 		const shortest = 3
 		word := fmt.Sprint(value)
-		return len(word) >= shortest && regexp.MustCompile(`(^|[^\w-])`+regexp.QuoteMeta(word)+`($|[^\w-])`).MatchString(words)
+		return len(word) >= shortest && text.HoldsTerm(words, word)
 	default:
 		return false
 	}

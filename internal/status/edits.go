@@ -17,19 +17,21 @@ import (
 )
 
 // editedSince notes the Machines that were made from other content than their template has now. Cluster API calls them up to date.
-func (j *clusterJudge) editedSince(ctx context.Context, owner *unstructured.Unstructured, templates []*unstructured.Unstructured, machines []clusterv1.Machine) (notes []string) {
+func (j *clusterJudge) editedSince(
+	ctx context.Context, owner *unstructured.Unstructured, templates []*unstructured.Unstructured, machines []clusterv1.Machine,
+) (notes []string) {
 	for _, template := range templates {
 		if template.GetGeneration() <= 1 || capi.TopologyOwned(template) {
 			continue
 		}
-		object := timeline.Open(timeline.InRecordedVersion(ctx, j.Client, template))
+		object := j.historyOf(ctx, template)
 		if object.Err != nil {
-			j.found.cannotSee("which Machines were made before " + object.Short() + " was edited: it has no history")
+			j.cannotSee("which Machines were made before " + object.Short() + " was edited: it has no history")
 			continue
 		}
 		older := slices.DeleteFunc(slices.Clone(machines), func(machine clusterv1.Machine) bool {
-			return machine.DeletionTimestamp != nil || meta.IsStatusConditionFalse(machine.Status.Conditions, clusterv1.MachineUpToDateCondition) ||
-				!differsFrom(object, machine.CreationTimestamp.Time)
+			isOutdated := meta.IsStatusConditionFalse(machine.Status.Conditions, clusterv1.MachineUpToDateCondition)
+			return machine.DeletionTimestamp != nil || isOutdated || !differsFrom(object, machine.CreationTimestamp.Time)
 		})
 		if len(older) > 0 {
 			notes = append(notes, fmt.Sprintf("%s made before %s was last edited, in its revision %d. To replace: %s",
@@ -37,6 +39,10 @@ func (j *clusterJudge) editedSince(ctx context.Context, owner *unstructured.Unst
 		}
 	}
 	return notes
+}
+
+func (j *clusterJudge) historyOf(ctx context.Context, object *unstructured.Unstructured) *timeline.Object {
+	return timeline.Open(timeline.InRecordedVersion(ctx, j.client, object))
 }
 
 // differsFrom reports whether an object had other content at a time.

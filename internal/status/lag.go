@@ -14,8 +14,6 @@ import (
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/plan"
-	"github.com/capiguard/capiguard/internal/timeline"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 const (
@@ -40,11 +38,11 @@ func (j *clusterJudge) underTopology(ctx context.Context, owner *unstructured.Un
 	case v.Reason == convergence.Converged:
 		held = j.heldBack(ctx, owner)
 	// Where the Cluster has a row of its own, that tells of the failure.
-	case !j.whole && j.failure.Reason == convergence.Blocked && yieldsToFailedTopology(v.Reason):
+	case !j.whole && j.failureOutranks(v.Reason):
 		held = j.failure
 	// An edit that is on its way may be the cure of what holds the owner up.
-	case (v.Reason == convergence.Blocked || v.Reason == convergence.RollingOut) && j.failure.Reason == "" && !awaitsUpgrade(j.cluster, owner):
-		if lag := j.lag(ctx, capi.RefTo(owner), owner.GetLabels()); lag.Reason == convergence.RollingOut && !lag.Since.IsZero() {
+	case (v.Reason == convergence.Blocked || v.Reason == convergence.RollingOut) && j.failure.Reason == "" && !j.awaitsUpgrade(owner):
+		if lag := j.lag(ctx, partOf(owner)); lag.Reason == convergence.RollingOut && !lag.Since.IsZero() {
 			held = lag
 			held.Cause += "; until then: " + v.Cause
 		}
@@ -55,33 +53,28 @@ func (j *clusterJudge) underTopology(ctx context.Context, owner *unstructured.Un
 	return v
 }
 
-// yieldsToFailedTopology leaves out the states in which the failure is stale or beside the point.
-func yieldsToFailedTopology(reason convergence.Reason) bool {
+// failureOutranks leaves out the states in which a failure of the topology is stale or beside the point.
+func (j *clusterJudge) failureOutranks(reason convergence.Reason) bool {
 	standing := []convergence.Reason{convergence.Blocked, convergence.Deleting, convergence.Paused, convergence.ControllerDown}
-	return !slices.Contains(standing, reason)
+	return j.failure.Reason == convergence.Blocked && !slices.Contains(standing, reason)
 }
 
 // heldBack is zero for an owner that has all that its topology means to give it.
 func (j *clusterJudge) heldBack(ctx context.Context, owner *unstructured.Unstructured) convergence.Verdict {
-	pending := convergence.Verdict{Reason: convergence.RollingOut, Since: capi.LastSpecWrite(j.cluster)}
 	switch {
 	case j.failure.Reason != "":
 		return j.failure
-	case capi.CurrentOf(j.cluster, j.cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition) == nil:
-		pending.Cause = topologyNotSeen
-	case !awaitsUpgrade(j.cluster, owner):
-		return j.lag(ctx, capi.RefTo(owner), owner.GetLabels())
+	case topologyCondition(j.cluster) == nil:
+		return rollingOut(capi.LastSpecWrite(j.cluster), topologyNotSeen)
+	case !j.awaitsUpgrade(owner):
+		return j.lag(ctx, partOf(owner))
 	case plan.IsDeferred(j.cluster, owner):
 		return convergence.Verdict{}
 	default:
-		pending.Cause, pending.Since = "the topology has yet to give it "+j.cluster.Spec.Topology.Version, j.lastMachineStep()
+		// An upgrade goes through the cluster's other owners first, so their progress counts.
+		since := latest(j.progress, j.controlPlaneMachinesProgress(), capi.LastSpecWrite(j.cluster))
+		return rollingOut(since, "the topology has yet to give it "+j.cluster.Spec.Topology.Version)
 	}
-	return pending
-}
-
-// lastMachineStep is the progress of an upgrade that goes through a cluster's other owners first.
-func (j *clusterJudge) lastMachineStep() time.Time {
-	return latest(j.progress, j.controlPlaneMachinesProgress(), capi.LastSpecWrite(j.cluster))
 }
 
 // judgeFailure is zero unless the topology controller reports an error.
@@ -95,18 +88,17 @@ func (j *clusterJudge) judgeFailure(ctx context.Context) convergence.Verdict {
 	}
 	// A later edit of the class may be the cure. If the class cannot be read, the error's own time stands.
 	failedAt := since
-	edits, _ := j.classEdits(ctx, func(class *clusterv1.ClusterClass) (used templateRefs) {
-		used = sharedTemplates(class)
-		for _, owner := range j.owners {
-			used = append(used, templatesOf(class, j.cluster, capi.RefTo(owner), owner.GetLabels())...)
-		}
-		return used
-	})
+	parts := []part{{Ref: j.cluster.Spec.InfrastructureRef}, {Ref: j.cluster.Spec.ControlPlaneRef}}
+	for _, owner := range j.owners {
+		parts = append(parts, partOf(owner))
+	}
+	edits, _ := j.classEdits(ctx, parts...)
 	for _, edit := range edits {
 		if !edit.at.After(failedAt) {
 			continue
 		}
-		if since = latest(since, edit.reconciledFrom(j.watchedWrites(ctx))); since.After(j.ServerTime()) && edit.isOfTemplate {
+		since = latest(since, edit.reconciled)
+		if since.After(j.ServerTime()) && edit.isOfTemplate {
 			v := edit.lag(false)
 			v.Cause += "; before that edit: " + failedTopology(message, since, since).Cause
 			return v
@@ -115,36 +107,28 @@ func (j *clusterJudge) judgeFailure(ctx context.Context) convergence.Verdict {
 	return failedTopology(message, since, j.ServerTime())
 }
 
-// sharedTemplates are those that every Cluster of a class uses.
-func sharedTemplates(class *clusterv1.ClusterClass) templateRefs {
-	controlPlane := class.Spec.ControlPlane
-	return templateRefs{class.Spec.Infrastructure.TemplateRef, controlPlane.TemplateRef, controlPlane.MachineInfrastructure.TemplateRef}
-}
-
 // lag is zero if a part of the Cluster has the latest edits of its class and of the class's templates.
 // The times of the writes settle most cases. In the rest, the part is compared with what the class renders.
-func (j *clusterJudge) lag(ctx context.Context, part capi.Ref, labels map[string]string) convergence.Verdict {
-	edits, err := j.classEdits(ctx, func(class *clusterv1.ClusterClass) templateRefs { return templatesOf(class, j.cluster, part, labels) })
+func (j *clusterJudge) lag(ctx context.Context, p part) convergence.Verdict {
+	edits, err := j.classEdits(ctx, p)
 	if apierrors.IsNotFound(err) { // The rest of a file may bring it. If not, the next reconcile fails.
 		return convergence.Verdict{
 			Reason: convergence.RollingOut, Cause: "its ClusterClass is not complete: " + err.Error(),
 			Root: convergence.Root{Obstacle: convergence.TopologyFailed},
 		}
 	} else if err != nil {
-		_, why := preflight.Explain(err)
-		return convergence.Verdict{Reason: convergence.Unchecked, Cause: "could not see whether it lags its ClusterClass: " + why}
+		return convergence.Verdict{Reason: convergence.Unchecked, Cause: "could not see whether it lags its ClusterClass: " + explain(err)}
 	}
-	writes := j.watchedWrites(ctx)
 	inDoubt := func(edit classEdit, queue time.Duration) bool {
-		return !edit.at.Before(j.cluster.CreationTimestamp.Time) && j.ServerTime().Sub(edit.reconciledFrom(writes)) < queue
+		return !edit.at.Before(j.cluster.CreationTimestamp.Time) && j.ServerTime().Sub(edit.reconciled) < queue
 	}
 	edits = slices.DeleteFunc(edits, func(edit classEdit) bool { return !edit.mayBeLater && !inDoubt(edit, longestQueue) })
 	if len(edits) == 0 {
 		return convergence.Verdict{}
 	}
 	// The edit that is the last to be reconciled comes first.
-	slices.SortFunc(edits, func(a, b classEdit) int { return b.reconciledFrom(writes).Compare(a.reconciledFrom(writes)) })
-	switch differs, isKnown := j.differsFromClass(ctx, part, labels); {
+	slices.SortFunc(edits, func(a, b classEdit) int { return b.reconciled.Compare(a.reconciled) })
+	switch differs, isKnown := j.differsFromClass(ctx, p); {
 	case differs:
 		untimed := slices.IndexFunc(edits, func(edit classEdit) bool { return edit.mayBeLater })
 		return edits[max(untimed, 0)].lag(true)
@@ -155,50 +139,48 @@ func (j *clusterJudge) lag(ctx context.Context, part capi.Ref, labels map[string
 	}
 }
 
-// classEdits are those of the Cluster's class, and of some of its templates. With an error it returns those that it could read.
-func (j *clusterJudge) classEdits(ctx context.Context, pick func(*clusterv1.ClusterClass) templateRefs) (edits []classEdit, unread error) {
+// classEdits are those of the Cluster's class, and of the templates of some parts. With an error it returns those that it could read.
+func (j *clusterJudge) classEdits(ctx context.Context, parts ...part) (edits []classEdit, unread error) {
 	class := &clusterv1.ClusterClass{}
-	if err := j.Client.Get(ctx, j.cluster.GetClassKey(), class); err != nil {
+	if err := j.client.Get(ctx, j.cluster.GetClassKey(), class); err != nil {
 		return nil, err
+	}
+	// These writes made the topology controller look at the Cluster.
+	watched := append(writesTo(j.cluster), writesTo(class)...)
+	for _, owner := range slices.Concat(j.owners, j.pools) {
+		if capi.TopologyOwned(owner) {
+			watched = append(watched, writesTo(owner)...)
+		}
 	}
 	// The class's controller answers every edit in the status, also one that only removes a field.
 	edits = []classEdit{{object: "clusterclass/" + class.Name, at: latest(writesTo(class)...)}}
-	for _, ref := range pick(class) {
-		if !ref.IsDefined() {
-			continue
-		}
-		template := capi.New(ref.GroupVersionKind())
-		if err := j.Client.Get(ctx, client.ObjectKey{Namespace: class.Namespace, Name: ref.Name}, template); err != nil {
-			unread = cmp.Or(unread, err)
-			continue
-		}
-		edit := classEdit{object: capi.Short(template), at: capi.LastSpecWrite(template), isOfTemplate: true}
-		if template.GetGeneration() > 1 {
-			recorded := timeline.Open(timeline.InRecordedVersion(ctx, j.Client, template))
-			if edit.mayBeLater = recorded.Err != nil || recorded.History.Revisions[0].Time.IsZero(); !edit.mayBeLater {
-				edit.at = latest(edit.at, recorded.History.Revisions[0].Time.Truncate(time.Second))
+	for _, p := range parts {
+		for _, ref := range p.templatesIn(class, j.cluster) {
+			if !ref.IsDefined() {
+				continue
+			}
+			template := capi.New(ref.GroupVersionKind())
+			if err := j.client.Get(ctx, client.ObjectKey{Namespace: class.Namespace, Name: ref.Name}, template); err != nil {
+				unread = cmp.Or(unread, err)
+			} else {
+				edits = append(edits, j.templateEdit(ctx, template))
 			}
 		}
-		edits = append(edits, edit)
+	}
+	for i, edit := range edits {
+		edits[i].reconciled = edit.reconciledFrom(watched)
 	}
 	return edits, unread
 }
 
-// watchedWrites are the writes that made the topology controller look at the Cluster.
-func (j *clusterJudge) watchedWrites(ctx context.Context) []time.Time {
-	writes := writesTo(j.cluster)
-	if class := (&clusterv1.ClusterClass{}); j.Client.Get(ctx, j.cluster.GetClassKey(), class) == nil {
-		writes = append(writes, writesTo(class)...)
-	}
-	for _, owner := range j.owners {
-		if capi.TopologyOwned(owner) {
-			writes = append(writes, writesTo(owner)...)
+func (j *clusterJudge) templateEdit(ctx context.Context, template *unstructured.Unstructured) classEdit {
+	edit := classEdit{object: capi.Short(template), at: capi.LastSpecWrite(template), isOfTemplate: true}
+	if template.GetGeneration() > 1 {
+		recorded := j.historyOf(ctx, template)
+		edit.mayBeLater = recorded.Err != nil || recorded.History.Revisions[0].Time.IsZero()
+		if !edit.mayBeLater {
+			edit.at = latest(edit.at, recorded.History.Revisions[0].Time.Truncate(time.Second))
 		}
 	}
-	for _, pool := range j.found.pools[j.identity()] {
-		if _, owned := pool.Labels[clusterv1.ClusterTopologyOwnedLabel]; owned {
-			writes = append(writes, writesTo(&pool)...)
-		}
-	}
-	return writes
+	return edit
 }

@@ -52,10 +52,11 @@ func TestTheTimesOfTheWritesTellALag(t *testing.T) {
 				into.SetCreationTimestamp(metav1.NewTime(noon.Add(-c.template)))
 				return nil
 			}
-			surveyor := &Surveyor{Client: interceptor.NewClient(nil, interceptor.Funcs{Get: get}), ServerTime: func() time.Time { return noon }}
-			j := &clusterJudge{Surveyor: surveyor, members: &members{cluster: cluster}, found: &objects{}}
+			surveyor := &Surveyor{ServerTime: func() time.Time { return noon }}
+			r := &reading{Surveyor: surveyor, client: interceptor.NewClient(nil, interceptor.Funcs{Get: get})}
+			j := &clusterJudge{reading: r, cluster: cluster}
 
-			verdict := j.lag(t.Context(), capi.Ref{Name: "network"}, nil)
+			verdict := j.lag(t.Context(), part{Ref: capi.Ref{Name: "network"}})
 			if c.lags == "" {
 				assert.Zero(t, verdict)
 			} else {

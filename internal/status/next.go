@@ -7,21 +7,21 @@ import (
 	"strings"
 	"time"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// StalledAfter is how long a state may make no progress before the next step is no longer to wait.
-const StalledAfter = 10 * time.Minute
+// stalledAfter is how long a state may make no progress before the next step is no longer to wait.
+const stalledAfter = 10 * time.Minute
 
 func isOnItsWay(reason convergence.Reason) bool {
-	return slices.Contains([]convergence.Reason{convergence.Bootstrapping, convergence.RollingOut, convergence.Scaling, convergence.Deleting}, reason)
+	return reason.Status() == metav1.ConditionFalse && reason != convergence.Blocked && reason != convergence.Degraded
 }
 
 // step is what to do next, in words and as a command.
@@ -37,8 +37,8 @@ func (j *clusterJudge) stateOf(ctx context.Context, v convergence.Verdict, objec
 		v.Since = time.Time{} // What was not seen cannot stall.
 	}
 	state.Since = v.Since.UTC()
-	state.Stalled = !v.Since.IsZero() && j.ServerTime().Sub(v.Since) >= StalledAfter
-	next := nextStep(v, state.Stalled, object, j.members)
+	state.Stalled = !v.Since.IsZero() && j.ServerTime().Sub(v.Since) >= stalledAfter
+	next := j.nextStep(v, state.Stalled, object)
 	if back := j.wayBack(ctx, v, object); back.command != "" {
 		next = step{next.advice + "; or " + back.advice, back.command}
 	}
@@ -47,30 +47,31 @@ func (j *clusterJudge) stateOf(ctx context.Context, v convergence.Verdict, objec
 	return state
 }
 
-func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstructured, m *members) step {
-	kubectl := func(verb, name string) string { return fmt.Sprintf("kubectl %s -n %s %s", verb, m.Namespace, name) }
-	short, root := capi.Short(object), capi.Short(object)
+func (j *clusterJudge) nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstructured) step {
+	kubectl := func(verb, name string) string { return fmt.Sprintf("kubectl %s -n %s %s", verb, j.Namespace, name) }
+	short, root, cluster := capi.Short(object), capi.Short(object), "cluster/"+j.Name
 	if ref := v.Root.Object; ref.Name != "" {
 		root = strings.ToLower(ref.Kind) + "/" + ref.Name
 	}
 	edited := short
 	if capi.TopologyOwned(object) { // The topology controller would put an edit of its own object back.
-		edited = "cluster/" + m.Name
+		edited = cluster
 	}
-	touch := kubectl("annotate", "cluster/"+m.Name) + " --overwrite " + reconcileRequest(m.cluster, v.Since)
+	describe := kubectl("describe", root)
+	touch := kubectl("annotate", cluster) + " --overwrite " + reconcileRequest(j.cluster, v.Since)
 	if cure, known := map[convergence.Obstacle]step{
 		convergence.CloneDenied:        {"correct what is denied, or the rule that denies it", kubectl("capiguard check", short)},
 		convergence.TemplateMissing:    {"create the template, or refer to one that exists", kubectl("get", missingKind(v, object))},
 		convergence.VersionSkew:        {"give it a version that goes with the control plane's", kubectl("edit", edited)},
 		convergence.Inconsistent:       {"correct what the cause names", kubectl("edit", edited)},
-		convergence.SecretMissing:      {"create the Secret, or correct its name", kubectl("describe", root)},
+		convergence.SecretMissing:      {"create the Secret, or correct its name", describe},
 		convergence.QuotaFull:          {"raise the quota, or ask for fewer machines", kubectl("edit", root)},
-		convergence.MachineFailed:      {"correct what the provider reports, and then delete the Machine", kubectl("describe", root)},
-		convergence.ProviderError:      {"correct what the provider reports", kubectl("describe", root)},
-		convergence.DrainHeld:          {"let the pod be evicted, or relax its disruption budget", kubectl("describe", root)},
-		convergence.RemediationStopped: {"mend or delete the unhealthy Machines, or let more be unhealthy", kubectl("describe", root)},
+		convergence.MachineFailed:      {"correct what the provider reports, and then delete the Machine", describe},
+		convergence.ProviderError:      {"correct what the provider reports", describe},
+		convergence.DrainHeld:          {"let the pod be evicted, or relax its disruption budget", describe},
+		convergence.RemediationStopped: {"mend or delete the unhealthy Machines, or let more be unhealthy", describe},
 		convergence.AwaitsReconcile:    {"Cluster API takes up to ten minutes to notice; a write to the Cluster makes it look now", touch},
-		convergence.TopologyFailed:     {"correct the Cluster or its class, as the cause says", kubectl("describe", "cluster/"+m.Name)},
+		convergence.TopologyFailed:     {"correct the Cluster or its class, as the cause says", kubectl("describe", cluster)},
 		convergence.AwaitsDeletion:     {"delete the old Machines, one at a time", kubectl("delete", "machine/"+v.Root.Machine)},
 	}[v.Root.Obstacle]; known {
 		return cure
@@ -79,21 +80,22 @@ func nextStep(v convergence.Verdict, stalled bool, object *unstructured.Unstruct
 	const managers = "kubectl get pods -A -l cluster.x-k8s.io/provider"
 	switch {
 	case isOnItsWay(v.Reason) && stalled:
-		return step{"nothing has moved for over ten minutes; find out why", kubectl("describe", root)}
+		return step{"nothing has moved for over ten minutes; find out why", describe}
 	case isOnItsWay(v.Reason):
 		return step{"wait", kubectl("capiguard status", short) + " --wait"}
 	case v.Reason == convergence.Unchecked:
 		return step{"get the right that the cause names; to see those that you have", kubectl("auth can-i", "--list")}
 	case v.Reason == convergence.Paused:
-		return step{"when the pause is over, end it", resume(object, m)}
+		return step{"when the pause is over, end it", j.resume(object)}
 	case v.Reason == convergence.ControllerDown:
 		return step{"look at Cluster API's pods", managers}
 	case v.Reason == convergence.StatusStale:
 		return step{"look for errors about " + short + " in the logs of Cluster API's pods", managers}
 	case v.Reason == convergence.ClusterUnreachable:
-		return step{"check the cluster's API server, its load balancer, and the Secret " + m.Name + "-kubeconfig", kubectl("describe", "cluster/"+m.Name)}
+		advice := "check the cluster's API server, its load balancer, and the Secret " + j.Name + "-kubeconfig"
+		return step{advice, kubectl("describe", cluster)}
 	default:
-		return step{"find what failed", kubectl("describe", root)}
+		return step{"find what failed", describe}
 	}
 }
 
@@ -116,13 +118,12 @@ func missingKind(v convergence.Verdict, owner *unstructured.Unstructured) (resou
 }
 
 // resume ends the pause of a Cluster or, if that has none, of the owner.
-func resume(object *unstructured.Unstructured, m *members) string {
-	name, byField := capi.Short(object), kinds.Path("spec.paused").In(object.Object) == true
-	if capi.ClusterPaused(m.cluster) {
-		name, byField = "cluster/"+m.Name, ptr.Deref(m.cluster.Spec.Paused, false)
+func (j *clusterJudge) resume(object *unstructured.Unstructured) string {
+	if capi.ClusterPaused(j.cluster) {
+		object = j.object
 	}
-	if byField {
-		return fmt.Sprintf(`kubectl patch -n %s %s --type=merge -p '{"spec":{"paused":false}}'`, m.Namespace, name)
+	if graph.ValueAt[bool](object, "spec.paused") {
+		return fmt.Sprintf(`kubectl patch -n %s %s --type=merge -p '{"spec":{"paused":false}}'`, j.Namespace, capi.Short(object))
 	}
-	return fmt.Sprintf("kubectl annotate -n %s %s %s-", m.Namespace, name, clusterv1.PausedAnnotation)
+	return fmt.Sprintf("kubectl annotate -n %s %s %s-", j.Namespace, capi.Short(object), clusterv1.PausedAnnotation)
 }

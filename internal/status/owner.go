@@ -8,8 +8,6 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/utils/ptr"
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/history"
@@ -22,92 +20,96 @@ import (
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/timeline"
-	"github.com/capiguard/capiguard/preflight"
 )
+
+// judgeOwner judges an owner or a MachinePool.
+func (j *clusterJudge) judgeOwner(ctx context.Context, owner *unstructured.Unstructured) Owner {
+	kind, e := graph.OwnerKind(owner), j.evidence(owner)
+	clones := capi.KindOf(owner) != nil
+	templates, _ := fleet.ReadAll(ctx, j.client, j.Namespace, capi.TemplateRefs(owner)) // The probe explains one that cannot be read.
+	hasTemplates := len(templates) == len(capi.TemplateRefs(owner))
+	// Probes are sent only where they can change the verdict.
+	ifDenied := e
+	ifDenied.Admissible = &metav1.Condition{Status: metav1.ConditionFalse}
+	if !hasTemplates || clones && convergence.Judge(owner, ifDenied).Root.Obstacle == convergence.CloneDenied {
+		owner, e.Admissible = j.admissible(ctx, owner, hasTemplates)
+	}
+	v := convergence.Judge(owner, e)
+	if v.Reason.Status() == metav1.ConditionFalse {
+		trail := fleet.TrailOf(j.cluster, e.Machines, maxTrailed)
+		if !clones {
+			trail = append(trail, capi.RefAt(owner, kind.BootstrapRef), capi.RefAt(owner, kind.InfrastructureRef))
+		}
+		j.followTrail(ctx, trail, &e)
+		v = convergence.Judge(owner, e)
+	}
+	v = j.underTopology(ctx, owner, v)
+
+	if kind.Role == kinds.ControlPlane {
+		j.controlPlaneProgress = v.Since
+	} else if v.Reason == convergence.Bootstrapping || v.Root.Obstacle == convergence.AwaitsControlPlane {
+		v.Since = latest(v.Since, j.controlPlaneProgress, j.controlPlaneMachinesProgress())
+	}
+	j.progress = latest(j.progress, v.Since)
+	o := Owner{Kind: kind.Kind, Name: owner.GetName(), Short: capi.Short(owner), Role: kind.Role, Counts: v.Counts}
+	o.State, o.Notes = j.stateOf(ctx, v, owner), j.editedSince(ctx, owner, templates, e.Machines)
+	if v.Old.Current > 0 {
+		o.Old, o.New = &v.Old, &v.New
+	}
+	if j.hasTopology() && capi.TopologyOwned(owner) && j.awaitsUpgrade(owner) && plan.IsDeferred(j.cluster, owner) {
+		o.Notes = append(o.Notes, "its upgrade to "+j.cluster.Spec.Topology.Version+" is deferred, with every other change from its topology")
+	}
+	if clones {
+		o.Revision = revisionOf(owner)
+	} else if len(e.Machines) == 0 && v.Desired > 0 {
+		j.cannotSee("whether the Nodes of a MachinePool with no Machines of its own are healthy, only that they have joined")
+	}
+	return o
+}
 
 // evidence is what has been read for the whole survey.
 func (j *clusterJudge) evidence(owner *unstructured.Unstructured) convergence.Evidence {
+	key := graph.KeyOf(owner)
 	e := convergence.Evidence{
-		Cluster: j.cluster, Machines: j.found.machines[identityOf(owner)], MachineSets: j.found.sets[identityOf(owner)], ExpiredLeases: j.found.expired,
-		Now: j.ServerTime(), HealthChecks: j.found.healthChecks[j.identity()], HealthChecksRead: j.found.healthChecks != nil,
+		Cluster: j.cluster, Machines: j.machines[key], MachineSets: j.sets[key], ExpiredLeases: j.expiredLeases,
+		Now: j.ServerTime(), HealthChecks: j.healthChecks, HealthChecksRead: j.healthChecksRead,
 	}
 	e.DisagreedFor = policy.DisagreedFor(owner, e.Machines, e.Now, e.Now)
 	// A set goes on reporting a skew for a while after the control plane's version has ended it.
-	isOwn := func(f finding.Finding) bool { return f.Object == graph.KeyOf(owner) }
-	e.Skewed = slices.ContainsFunc(slices.Concat(j.standing.Errors, j.standing.Warnings), func(f finding.Finding) bool { return isOwn(f) && f.Reason == rules.VersionSkew })
-	if i := slices.IndexFunc(j.standing.Errors, isOwn); i >= 0 {
+	isSkew := func(f finding.Finding) bool { return f.Object == key && f.Reason == rules.VersionSkew }
+	e.Skewed = slices.ContainsFunc(slices.Concat(j.standing.Errors, j.standing.Warnings), isSkew)
+	if i := slices.IndexFunc(j.standing.Errors, func(f finding.Finding) bool { return f.Object == key }); i >= 0 {
 		e.Inconsistency = j.standing.Errors[i].String()
 	}
 	return e
 }
 
-func (j *clusterJudge) owner(ctx context.Context, owner *unstructured.Unstructured) (Owner, error) {
-	e := j.evidence(owner)
-	// Probes are sent only where they can change the verdict.
-	ifDenied := e
-	ifDenied.Admissible = &metav1.Condition{Status: metav1.ConditionFalse}
-	templates, _ := fleet.ReadAll(ctx, j.Client, j.Namespace, capi.TemplateRefs(owner)) // The probe explains one that cannot be read.
-	if complete := len(templates) == len(capi.TemplateRefs(owner)); !complete || convergence.Judge(owner, ifDenied).Root.Obstacle == convergence.CloneDenied {
-		owner, e.Admissible = j.admissible(ctx, j.found, j.cluster, owner, complete)
-	}
-	verdict := convergence.Judge(owner, e)
-	if verdict.Reason.Status() == metav1.ConditionFalse {
-		j.followTrail(ctx, &e)
-		verdict = convergence.Judge(owner, e)
-	}
-	o := j.row(ctx, owner, capi.KindOf(owner).Role, j.underTopology(ctx, owner, verdict))
-	o.Revision, o.Notes = revisionOf(owner), j.editedSince(ctx, owner, templates, e.Machines)
-	if j.hasTopology() && capi.TopologyOwned(owner) && awaitsUpgrade(j.cluster, owner) && plan.IsDeferred(j.cluster, owner) {
-		o.Notes = append(o.Notes, "its upgrade to "+j.cluster.Spec.Topology.Version+" is deferred, with every other change from its topology")
-	}
-	return o, ctx.Err()
-}
-
 // maxTrailed is how many of an owner's Machines are followed to their cause. The rest go by Cluster API's summary.
 const maxTrailed = 100
 
-// followTrail adds to the evidence what tells why Machines are held up, and the objects that more names.
-func (j *clusterJudge) followTrail(ctx context.Context, e *convergence.Evidence, more ...capi.Ref) {
+// followTrail adds to the evidence what tells why Machines are held up.
+func (j *clusterJudge) followTrail(ctx context.Context, trail []capi.Ref, e *convergence.Evidence) {
 	var unread error
-	if e.Objects, unread = fleet.ReadAll(ctx, j.Client, j.Namespace, append(fleet.TrailOf(j.cluster, e.Machines, maxTrailed), more...)); unread != nil {
-		_, why := preflight.Explain(unread)
-		j.found.cannotSee("what the providers' own objects say, only Cluster API's summary: " + why)
+	if e.Objects, unread = fleet.ReadAll(ctx, j.client, j.Namespace, trail); unread != nil {
+		j.cannotSee("what the providers' own objects say, only Cluster API's summary: " + explain(unread))
 	}
 	for _, object := range e.Objects {
 		for _, name := range rules.SecretNames(object) {
 			// Few may read Secrets. Without that right, the config's own word stands.
-			if secret, _ := j.found.evidence.Get(ctx, graph.Key{GroupKind: schema.GroupKind{Kind: "Secret"}, Namespace: j.Namespace, Name: name}); secret != nil {
+			if secret, _ := j.graph.Get(ctx, graph.Key{GroupKind: graph.SecretKind, Namespace: j.Namespace, Name: name}); secret != nil {
 				e.ExistingSecrets = append(e.ExistingSecrets, name)
 			}
 		}
 	}
 	if convergence.FullQuota(e.Admissible) != "" {
-		e.RoomMayFree = fleet.RoomMayFree(ctx, j.Client, j.Namespace)
+		e.RoomMayFree = fleet.RoomMayFree(ctx, j.client, j.Namespace)
 	}
-}
-
-func (j *clusterJudge) row(ctx context.Context, object *unstructured.Unstructured, role kinds.Role, verdict convergence.Verdict) Owner {
-	if role == kinds.ControlPlane {
-		j.controlPlaneProgress = verdict.Since
-	} else if verdict.Reason == convergence.Bootstrapping || verdict.Root.Obstacle == convergence.AwaitsControlPlane {
-		verdict.Since = latest(verdict.Since, j.controlPlaneProgress, j.controlPlaneMachinesProgress())
-	}
-	j.progress = latest(j.progress, verdict.Since)
-	o := Owner{Kind: object.GetKind(), Name: object.GetName(), Short: capi.Short(object), Role: role, Counts: verdict.Counts, State: j.stateOf(ctx, verdict, object)}
-	if verdict.Old.Current > 0 {
-		o.Old, o.New = &verdict.Old, &verdict.New
-	}
-	return o
 }
 
 // controlPlaneMachinesProgress serves a survey of one pool, which has not judged the control plane.
 func (j *clusterJudge) controlPlaneMachinesProgress() (progress time.Time) {
-	if j.cluster == nil {
-		return progress
-	}
-	ref := j.cluster.Spec.ControlPlaneRef
-	for _, machine := range j.found.machines[identity{ref.Kind, j.Namespace, ref.Name}] {
-		progress = latest(progress, machine.CreationTimestamp.Time, ptr.Deref(machine.DeletionTimestamp, metav1.Time{}).Time)
+	for _, machine := range j.machines[graph.KeyAt(j.Namespace, capi.RefAt(j.object, graph.ControlPlaneRef))] {
+		progress = latest(progress, machine.CreationTimestamp.Time, convergence.DeletedAt(&machine))
 	}
 	return progress
 }

@@ -6,6 +6,7 @@ package status
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 	"sync"
 	"time"
@@ -26,7 +27,7 @@ type State struct {
 	Cause  string                 `json:"cause,omitempty"`
 	// Since is the time of the last progress. It is zero if Converged.
 	Since time.Time `json:"since,omitzero"`
-	// Stalled says that there has been none for [StalledAfter].
+	// Stalled says that there has been none for stalledAfter.
 	Stalled bool `json:"stalled,omitempty"`
 	// Next says what to do, and ends in Command.
 	Next    string `json:"next,omitempty"`
@@ -89,33 +90,14 @@ var byUrgency = []convergence.Reason{
 
 // urgency is less for what is worse. What has stalled comes before all that is on its way.
 func (s State) urgency() int {
-	rank := slices.Index(byUrgency, s.Reason)
 	if s.Stalled && isOnItsWay(s.Reason) {
 		return 2*slices.Index(byUrgency, convergence.Bootstrapping) - 1
 	}
-	return 2 * rank
-}
-
-// Longest is the longest time for which any state that is not Converged has made no progress.
-func (s *Survey) Longest() (longest time.Duration) {
-	for _, cluster := range s.Clusters {
-		states := []State{cluster.State}
-		for _, owner := range cluster.Owners {
-			states = append(states, owner.State)
-		}
-		for _, state := range states {
-			if !state.Since.IsZero() {
-				longest = max(longest, s.Time.Sub(state.Since))
-			}
-		}
-	}
-	return longest
+	return 2 * slices.Index(byUrgency, s.Reason)
 }
 
 // Surveyor takes surveys.
 type Surveyor struct {
-	// Client only reads and dry-runs.
-	Client client.Client
 	Prober *probe.Prober
 	// ServerTime is the API server's clock.
 	ServerTime func() time.Time
@@ -124,19 +106,19 @@ type Surveyor struct {
 	recent sync.Map
 }
 
-// Take surveys a scope.
-func (s *Surveyor) Take(ctx context.Context, scope Scope) (*Survey, error) {
-	found, err := s.gather(ctx, scope)
+// Take surveys a scope. It only reads and dry-runs through c.
+func (s *Surveyor) Take(ctx context.Context, c client.Client, scope Scope) (*Survey, error) {
+	r, err := s.read(ctx, c, scope)
 	if err != nil {
 		return nil, err
 	}
-	out := &Survey{Clusters: make([]Cluster, len(found.clusters)), Time: s.ServerTime()}
+	out := &Survey{Clusters: make([]Cluster, len(r.clusters)), Time: s.ServerTime()}
 	var group errgroup.Group
 	group.SetLimit(12)
-	for i, members := range found.clusters {
-		group.Go(func() (err error) {
-			out.Clusters[i], err = s.judgeCluster(ctx, found, members, scope.whole())
-			return err
+	for i, j := range slices.Collect(maps.Values(r.clusters)) {
+		group.Go(func() error {
+			out.Clusters[i] = j.judge(ctx)
+			return ctx.Err()
 		})
 	}
 	if err := group.Wait(); err != nil {
@@ -145,6 +127,6 @@ func (s *Surveyor) Take(ctx context.Context, scope Scope) (*Survey, error) {
 	slices.SortFunc(out.Clusters, func(a, b Cluster) int {
 		return cmp.Or(cmp.Compare(a.urgency(), b.urgency()), cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Name, b.Name))
 	})
-	out.Unseen = slices.Compact(slices.Sorted(slices.Values(found.unseen)))
+	out.Unseen = slices.Compact(slices.Sorted(slices.Values(r.unseen)))
 	return out, nil
 }

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/yaml"
 
 	"github.com/capiguard/capiguard/convergence"
+	"github.com/capiguard/capiguard/internal/capi"
 )
 
 func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
@@ -52,12 +53,12 @@ func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
 			name: "the caller may not read a kind that it does not use", cluster: available, reason: convergence.Converged,
 			unlisted: map[schema.GroupKind]string{{Group: "example.com", Kind: "Other"}: "grant me"},
 		},
-		{name: "it was available when the manager stopped", cluster: available, expired: []string{convergence.CoreLease}, reason: convergence.ControllerDown},
+		{name: "it was available when the manager stopped", cluster: available, expired: []string{capi.CoreLease}, reason: convergence.ControllerDown},
 	} {
 		t.Run(c.name, func(t *testing.T) {
-			m := &members{cluster: &clusterv1.Cluster{}}
-			require.NoError(t, yaml.UnmarshalStrict([]byte("{"+c.cluster+"}"), m.cluster))
-			reason, cause := clusterObstacle(&objects{expired: c.expired, unlisted: c.unlisted}, m)
+			j := &clusterJudge{reading: &reading{expiredLeases: c.expired, unlisted: c.unlisted}, cluster: &clusterv1.Cluster{}}
+			require.NoError(t, yaml.UnmarshalStrict([]byte("{"+c.cluster+"}"), j.cluster))
+			reason, cause := j.obstacle()
 			assert.Equal(t, c.reason, reason)
 			assert.Contains(t, cause, c.cause)
 		})

@@ -27,6 +27,8 @@ type classEdit struct {
 	isOfTemplate bool
 	// mayBeLater is for a template whose history has missed a change. Managed fields have no time for the removal of a field.
 	mayBeLater bool
+	// reconciled is the result of reconciledFrom.
+	reconciled time.Time
 }
 
 // reconciledFrom is when the topology controller was first asked to look at a Cluster after an edit. It can lie in the future.
@@ -46,16 +48,19 @@ func (e classEdit) reconciledFrom(writes []time.Time) time.Time {
 
 // lag is the verdict on a part that an edit has not reached, or may not have if that is not certain.
 func (e classEdit) lag(isCertain bool) convergence.Verdict {
-	v := convergence.Verdict{Reason: convergence.RollingOut, Since: e.at, Cause: "the latest edit of " + e.object}
+	verb := " may not have"
 	if isCertain {
-		v.Cause += " has not reached it yet"
-	} else {
-		v.Cause += " may not have reached it yet"
+		verb = " has not"
 	}
+	v := rollingOut(e.at, "the latest edit of "+e.object+verb+" reached it yet")
 	if e.isOfTemplate {
 		v.Root.Obstacle = convergence.AwaitsReconcile
 	}
 	return v
+}
+
+func rollingOut(since time.Time, cause string) convergence.Verdict {
+	return convergence.Verdict{Reason: convergence.RollingOut, Since: since, Cause: cause}
 }
 
 // writesTo are the times of an object's creation, and of each field manager's latest write.
@@ -69,9 +74,16 @@ func writesTo(object metav1.Object) []time.Time {
 	return times
 }
 
+const topologyNotSeen = "Cluster API has not acted on the latest change to the topology yet"
+
+// topologyCondition is nil until the topology controller has seen the Cluster's present spec.
+func topologyCondition(cluster *clusterv1.Cluster) *metav1.Condition {
+	return capi.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
+}
+
 // topologyFailure is the error of a Cluster's topology controller about the present spec, or "", and when it was first reported.
 func topologyFailure(cluster *clusterv1.Cluster) (message string, since time.Time) {
-	reconciled := capi.CurrentOf(cluster, cluster.Status.Conditions, clusterv1.ClusterTopologyReconciledCondition)
+	reconciled := topologyCondition(cluster)
 	if reconciled == nil || reconciled.Reason != clusterv1.ClusterTopologyReconciledFailedReason {
 		return "", since
 	}
@@ -87,8 +99,7 @@ func topologyFailure(cluster *clusterv1.Cluster) (message string, since time.Tim
 
 // withoutSecrets is for the topology controller's words, which can quote a variable or all that a patch has rendered.
 func withoutSecrets(cluster *clusterv1.Cluster, words string) string {
-	untyped, _ := capi.Untyped(capi.Cluster, cluster) // Cluster API's own types always convert.
-	return secrets.NewRedactor(untyped.Object).Message(words)
+	return secrets.NewRedactor(untyped(cluster).Object).Message(words)
 }
 
 // outage matches the errors of a program that is down or busy, and of a write that lost a race.
@@ -112,7 +123,7 @@ func failedTopology(message string, since, now time.Time) convergence.Verdict {
 	const maxMessage = 2000
 	message = text.Clip(message, maxMessage)
 	if now.Sub(since) < patienceWith(message) {
-		return convergence.Verdict{Reason: convergence.RollingOut, Since: since, Cause: "the topology is not reconciled: " + message}
+		return rollingOut(since, "the topology is not reconciled: "+message)
 	}
 	return convergence.Verdict{
 		Reason: convergence.Blocked, Since: since, Cause: "Cluster API cannot apply the topology: " + message,
@@ -121,34 +132,41 @@ func failedTopology(message string, since, now time.Time) convergence.Verdict {
 }
 
 // awaitsUpgrade reports whether an owner has yet to get its topology's version. Until it does, Cluster API gives it no other change.
-func awaitsUpgrade(cluster *clusterv1.Cluster, owner *unstructured.Unstructured) bool {
+func (j *clusterJudge) awaitsUpgrade(owner *unstructured.Unstructured) bool {
 	version := capi.KubernetesVersion(owner)
-	return version != "" && !capi.SameVersion(version, cluster.Spec.Topology.Version)
+	return version != "" && !capi.SameVersion(version, j.cluster.Spec.Topology.Version)
 }
 
-type templateRefs = []clusterv1.ClusterClassTemplateReference
+// part is the infrastructure, the control plane or a pool of a Cluster.
+type part struct {
+	capi.Ref
+	labels map[string]string
+}
 
-// templatesOf are the class's templates that one part of a Cluster is made from: its infrastructure, its control plane or a pool.
-func templatesOf(class *clusterv1.ClusterClass, cluster *clusterv1.Cluster, part capi.Ref, labels map[string]string) templateRefs {
-	switch part {
-	case cluster.Spec.InfrastructureRef:
-		return templateRefs{class.Spec.Infrastructure.TemplateRef}
-	case cluster.Spec.ControlPlaneRef:
-		return templateRefs{class.Spec.ControlPlane.TemplateRef, class.Spec.ControlPlane.MachineInfrastructure.TemplateRef}
+func partOf(owner *unstructured.Unstructured) part { return part{capi.RefTo(owner), owner.GetLabels()} }
+
+// templatesIn are the class's templates that a part is made from.
+func (p part) templatesIn(class *clusterv1.ClusterClass, cluster *clusterv1.Cluster) (refs []clusterv1.ClusterClassTemplateReference) {
+	// Both references are empty until the topology's first reconcile succeeds.
+	if p.Ref == cluster.Spec.InfrastructureRef {
+		refs = append(refs, class.Spec.Infrastructure.TemplateRef)
+	}
+	if p.Ref == cluster.Spec.ControlPlaneRef {
+		refs = append(refs, class.Spec.ControlPlane.TemplateRef, class.Spec.ControlPlane.MachineInfrastructure.TemplateRef)
 	}
 	for _, pool := range cluster.Spec.Topology.Workers.MachineDeployments {
 		for _, offered := range class.Spec.Workers.MachineDeployments {
-			if pool.Name == labels[clusterv1.ClusterTopologyMachineDeploymentNameLabel] && pool.Class == offered.Class {
-				return templateRefs{offered.Infrastructure.TemplateRef, offered.Bootstrap.TemplateRef}
+			if pool.Name == p.labels[clusterv1.ClusterTopologyMachineDeploymentNameLabel] && pool.Class == offered.Class {
+				refs = append(refs, offered.Infrastructure.TemplateRef, offered.Bootstrap.TemplateRef)
 			}
 		}
 	}
 	for _, pool := range cluster.Spec.Topology.Workers.MachinePools {
 		for _, offered := range class.Spec.Workers.MachinePools {
-			if pool.Name == labels[clusterv1.ClusterTopologyMachinePoolNameLabel] && pool.Class == offered.Class {
-				return templateRefs{offered.Infrastructure.TemplateRef, offered.Bootstrap.TemplateRef}
+			if pool.Name == p.labels[clusterv1.ClusterTopologyMachinePoolNameLabel] && pool.Class == offered.Class {
+				refs = append(refs, offered.Infrastructure.TemplateRef, offered.Bootstrap.TemplateRef)
 			}
 		}
 	}
-	return nil
+	return refs
 }

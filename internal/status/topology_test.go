@@ -110,7 +110,8 @@ func TestEachPartOfATopologyHasItsOwnTemplates(t *testing.T) {
 		{"hand-made", "", nil},
 	} {
 		var names []string
-		for _, ref := range templatesOf(class, cluster, capi.Ref{Name: c.part}, map[string]string{c.label: "a"}) {
+		p := part{capi.Ref{Name: c.part}, map[string]string{c.label: "a"}}
+		for _, ref := range p.templatesIn(class, cluster) {
 			names = append(names, ref.Name)
 		}
 		assert.Equal(t, c.want, names, c.part)

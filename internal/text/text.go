@@ -10,7 +10,8 @@ import (
 )
 
 var (
-	// inlineCommand is obeyed anywhere in a line: "##[" by GitHub Actions and Azure Pipelines, "##vso[" by the latter, "##teamcity[" by TeamCity.
+	// inlineCommand is obeyed anywhere in a line: "##[" by GitHub Actions and Azure Pipelines, "##vso[" by the latter,
+	// "##teamcity[" by TeamCity.
 	inlineCommand = regexp.MustCompile(`##(\w*)\[`)
 	// leadingCommand is obeyed by GitHub Actions, which first trims the line.
 	leadingCommand = regexp.MustCompile(`(?m)^([\s\p{Zs}]*)::`)

@@ -169,6 +169,6 @@ func TestOneLiveLeaseBesideADeadOneIsSaidToHideIt(t *testing.T) {
 	s.given(shop().with(cluster, pausedCluster).templatesFirst())
 	s.given(parse(`{apiVersion: coordination.k8s.io/v1, kind: Lease, metadata: {name: controller-leader-election-capi},
 		spec: {holderIdentity: gone, leaseDurationSeconds: 1, renewTime: "2026-01-01T00:00:00.000000Z"}}`))
-	defer s.remove(id{coordinationv1.SchemeGroupVersion.WithKind("Lease"), convergence.CoreLease})
+	defer s.remove(id{coordinationv1.SchemeGroupVersion.WithKind("Lease"), capi.CoreLease})
 	assert.NotContains(t, s.says("status cluster/shop", "could not see which instance of Cluster API serves each cluster").stdout, "ControllerDown")
 }

@@ -34,7 +34,8 @@ func mayChangeHistory(owners []*kinds.Kind) admissionv1.MatchCondition {
 		// Untracked fields count too: they move the generation on, which the history must keep up with.
 		fmt.Sprintf("object.spec.exists(f, !(f in %s) && object.spec[?f] != oldObject.spec[?f])", celList(scaleFields(owners)...)),
 		"oldObject.spec.exists(f, !(f in object.spec))",
-		celList(history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation)+".exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])",
+		celList(history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation)+
+			".exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])",
 		// There is no history yet, or it is to be migrated.
 		"!"+stored+`.startsWith('{"v":3,')`,
 		// Other annotations may need the history's room.
@@ -51,7 +52,8 @@ func standsAlone(parts []*kinds.Kind) admissionv1.MatchCondition {
 	for _, kind := range parts {
 		wholes.Insert(kind.PartOf.Kind)
 	}
-	return anyOf("is-part-of-no-owner", "!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in "+celList(sets.List(wholes)...)+")")
+	return anyOf("is-part-of-no-owner",
+		"!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in "+celList(sets.List(wholes)...)+")")
 }
 
 var (
@@ -78,7 +80,8 @@ func isOtherControlPlane(owners []*kinds.Kind) string {
 	for _, place := range kinds.InfrastructureRefPaths {
 		places = append(places, "object.?"+strings.Join(place.Names(), ".?")+".hasValue()")
 	}
-	return fmt.Sprintf("request.kind.group == '%s' && !(request.kind.kind in %s) &&\n(%s)", kinds.ControlPlaneGroup, celList(names...), strings.Join(places, " || "))
+	return fmt.Sprintf("request.kind.group == '%s' && !(request.kind.kind in %s) &&\n(%s)",
+		kinds.ControlPlaneGroup, celList(names...), strings.Join(places, " || "))
 }
 
 // scaleFields are the fields, directly in a spec, that hold replicas and that no kind tracks. An autoscaler writes them all day.

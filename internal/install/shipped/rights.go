@@ -17,7 +17,8 @@ const Account = "system:serviceaccount:" + install.Namespace + ":" + install.Nam
 var CIGroups = []string{"system:serviceaccounts:capiguard-ci", "capiguard:ci"}
 
 var (
-	read   = []string{"get", "list", "watch"}
+	// Read are the verbs that a cache needs.
+	Read   = []string{"get", "list", "watch"}
 	follow = []string{"list", "watch"}
 	create = []string{"create"}
 )
@@ -37,20 +38,20 @@ func named(rule rbacv1.PolicyRule, names ...string) rbacv1.PolicyRule {
 func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 	core := clusterv1.GroupVersion.Group
 	rules := []rbacv1.PolicyRule{
-		Allow(read, core, "clusterclasses", "clusters", "machinehealthchecks", "machinepools"),
+		Allow(Read, core, "clusterclasses", "clusters", "machinehealthchecks", "machinepools"),
 		Allow(follow, core, "machines"),
 		// To dry-run what a topology renders.
 		Allow(create, core, "machinehealthchecks"),
 		// Any control plane, and the template for one that a class names.
-		Allow(slices.Concat(create, read), kinds.ControlPlaneGroup, "*"),
+		Allow(slices.Concat(create, Read), kinds.ControlPlaneGroup, "*"),
 		Allow([]string{"patch"}, kinds.ControlPlaneGroup, "*/status"),
-		{Verbs: slices.Concat(create, read), APIGroups: ProviderGroups, Resources: []string{"*"}},
+		{Verbs: slices.Concat(create, Read), APIGroups: ProviderGroups, Resources: []string{"*"}},
 
 		// What can change a verdict.
-		Allow(read, "", "namespaces"),
-		Allow(read, "", "resourcequotas"),
-		Allow(read, "apiextensions.k8s.io", "customresourcedefinitions"),
-		Allow(read, "admissionregistration.k8s.io",
+		Allow(Read, "", "namespaces"),
+		Allow(Read, "", "resourcequotas"),
+		Allow(Read, "apiextensions.k8s.io", "customresourcedefinitions"),
+		Allow(Read, "admissionregistration.k8s.io",
 			"mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings", "validatingwebhookconfigurations"),
 
 		Allow(create, "events.k8s.io", "events"),
@@ -59,7 +60,7 @@ func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 		Allow(create, "authorization.k8s.io", "subjectaccessreviews"),
 	}
 	for _, kind := range owners {
-		rules = append(rules, Allow(read, kind.Group, kind.Resource))
+		rules = append(rules, Allow(Read, kind.Group, kind.Resource))
 		if kind.Topology.NameLabel != "" { // A topology renders its pools.
 			rules = append(rules, Allow(create, kind.Group, kind.Resource))
 		}
@@ -101,15 +102,16 @@ func CIRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 	rules := []rbacv1.PolicyRule{
 		Allow(look, "", "namespaces", "resourcequotas"),
 		Allow([]string{"get"}, "apiextensions.k8s.io", "customresourcedefinitions"),
-		Allow(look, "admissionregistration.k8s.io", "mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingwebhookconfigurations"),
+		Allow(look, "admissionregistration.k8s.io",
+			"mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingwebhookconfigurations"),
 		Allow(try, core, "clusterclasses", "clusters", "machinedrainrules", "machinehealthchecks", "machinepools"),
 		Allow([]string{"create", "list"}, core, "machines"),
 		Allow(try, "addons.cluster.x-k8s.io", "clusterresourcesets"),
 		{Verbs: try, APIGroups: []string{kinds.ControlPlaneGroup, ProviderGroups[1]}, Resources: []string{"*"}},
 		Allow(create, bootstrap, "*"),
 		// Templates only: a KubeadmConfig holds a token that joins a node to its cluster, and even a dry-run patch returns the object.
-		Allow([]string{"get", "list", "patch"}, bootstrap,
-			"eksconfigtemplates", "k0sworkerconfigtemplates", "kthreesconfigtemplates", "kubeadmconfigtemplates", "rke2configtemplates", "talosconfigtemplates"),
+		Allow([]string{"get", "list", "patch"}, bootstrap, "eksconfigtemplates", "k0sworkerconfigtemplates",
+			"kthreesconfigtemplates", "kubeadmconfigtemplates", "rke2configtemplates", "talosconfigtemplates"),
 	}
 	for _, kind := range owners {
 		if kind.Group != kinds.ControlPlaneGroup {

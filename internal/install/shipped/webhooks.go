@@ -26,6 +26,8 @@ const (
 // otherHistoryPath serves two webhooks. No kind matches both.
 const otherHistoryPath = "/history/others"
 
+type conditions = []admissionv1.MatchCondition
+
 // Webhook is what differs between our webhooks. All fail open.
 type Webhook struct {
 	Name, Path string
@@ -36,7 +38,7 @@ type Webhook struct {
 	OnDelete bool
 	Rules    []admissionv1.Rule
 	// Conditions spare the calls whose answer would be to change nothing and say nothing.
-	Conditions []admissionv1.MatchCondition
+	Conditions conditions
 }
 
 // Webhooks returns all of ours. To add one, list it here and give it a handler in the package webhooks.
@@ -46,56 +48,63 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 	return []Webhook{{
 		Name: "history.capiguard.io", Path: "/history", Mutating: true,
 		Rules:      ownerRules(owners, kinds.Tracked),
-		Conditions: []admissionv1.MatchCondition{mayChangeHistory(owners)},
+		Conditions: conditions{mayChangeHistory(owners)},
 	}, {
 		Name: "owners.preflight.capiguard.io", Path: "/preflight/owners",
 		Rules:      ownerRules(owners, kinds.Cloned),
-		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
+		Conditions: conditions{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
 	}, {
 		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
 		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
-		Conditions: []admissionv1.MatchCondition{
+		Conditions: conditions{
 			// This also keeps our own probes from coming back to us.
 			anyOf("is-a-template-for-machines", "request.kind.kind.endsWith('MachineTemplate')", "request.kind.kind.endsWith('ConfigTemplate')"),
 			createsOrChanges("changes-a-clone", "spec.template"),
 		},
 	}, {
 		Name: "clusters.preflight.capiguard.io", Path: "/preflight/clusters",
-		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusters")},
-		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-a-topology-or-a-reference", "spec.topology", "spec.controlPlaneRef", "spec.infrastructureRef")},
+		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusters")},
+		Conditions: conditions{
+			createsOrChanges("changes-a-topology-or-a-reference", "spec.topology", "spec.controlPlaneRef", "spec.infrastructureRef"),
+		},
 	}, {
 		Name: "clusterclasses.preflight.capiguard.io", Path: "/preflight/clusterclasses",
 		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
 	}, {
 		Name: "core.history.capiguard.io", Path: otherHistoryPath, Mutating: true,
 		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, "clusterclasses", "clusters"),
-			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"), ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
-		Conditions: []admissionv1.MatchCondition{
-			standsAlone(parts), isNoCopy, anyOf("has-a-topology-if-a-cluster", "request.kind.kind != 'Cluster'", "object.?spec.?topology.hasValue()"), mayChangeOtherHistory,
+			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"),
+			ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
+		Conditions: conditions{
+			standsAlone(parts), isNoCopy,
+			anyOf("has-a-topology-if-a-cluster", "request.kind.kind != 'Cluster'", "object.?spec.?topology.hasValue()"),
+			mayChangeOtherHistory,
 		},
 	}, {
 		// Each of these is recorded in the version that it is written in.
 		Name: ProviderHistoryWebhook, Path: otherHistoryPath, Mutating: true,
 		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
-		Conditions: []admissionv1.MatchCondition{
+		Conditions: conditions{
 			anyOf("is-a-template-or-a-control-plane",
-				"request.kind.kind.endsWith('Template') && !(request.kind.kind in "+celList("KubeadmConfigTemplate", "KubeadmControlPlaneTemplate")+")", isOtherControlPlane(owners)),
+				"request.kind.kind.endsWith('Template') && !(request.kind.kind in "+celList("KubeadmConfigTemplate", "KubeadmControlPlaneTemplate")+")",
+				isOtherControlPlane(owners)),
 			isNoCopy, mayChangeOtherHistory,
 		},
 	}, {
 		Name: "others.preflight.capiguard.io", Path: "/preflight/others",
 		Rules: append(ownerRules(parts, kinds.Cloned), anyIn(kinds.ControlPlaneGroup)),
-		Conditions: []admissionv1.MatchCondition{
-			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)), standsAlone(parts), createsOrChanges("changes-the-spec", "spec"),
+		Conditions: conditions{
+			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)),
+			standsAlone(parts), createsOrChanges("changes-the-spec", "spec"),
 		},
 	}, {
 		Name: "consistency.capiguard.io", Path: "/consistency",
 		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools")},
-		Conditions: []admissionv1.MatchCondition{createsOrChanges("changes-what-a-rule-reads", "spec.selector", "spec.template", "spec.failureDomains")},
+		Conditions: conditions{createsOrChanges("changes-what-a-rule-reads", "spec.selector", "spec.template", "spec.failureDomains")},
 	}, {
 		Name: DeletionWebhook, Path: "/consistency/deletions", OnDelete: true,
 		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
-		Conditions: []admissionv1.MatchCondition{
+		Conditions: conditions{
 			anyOf("is-a-template", "request.kind.kind.endsWith('Template')"),
 			anyOf("is-not-by-a-controller", "!request.userInfo.?username.orValue('').matches('"+Controllers+"')"),
 		},
