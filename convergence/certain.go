@@ -27,19 +27,19 @@ const (
 
 // stuck finds what will certainly not end by itself, though every clone is admissible.
 func (o *owner) stuck(since time.Time) hindrance {
-	for _, t := range o.problems {
+	for _, p := range o.problems {
 		// A rollout or a scale-down may delete the very Machine.
-		needed := slices.DeleteFunc(slices.Clone(t.machines), func(m *clusterv1.Machine) bool { return slices.Contains(o.outdated, m) })
+		needed := slices.DeleteFunc(slices.Clone(p.machines), func(m *clusterv1.Machine) bool { return slices.Contains(o.outdated, m) })
 		if len(needed) == 0 || int32(len(o.current)) > o.Desired {
 			continue
 		}
 		// A bootstrap config waits for the cluster before it looks for a Secret.
 		waited := o.Now.Sub(latest(needed[0].CreationTimestamp.Time, clusterProgress(o.Cluster)))
 		switch {
-		case t.Obstacle == SecretMissing && waited >= secretPatience:
-			return hindrance{t.Root, t.secretClause() + t.String()}
-		case t.Obstacle == MachineFailed && o.HealthChecksRead && slices.ContainsFunc(needed, o.escapesRemediation):
-			return hindrance{t.Root, withWaitingFor(t.String(), cmp.Or(o.remediation.Words, "no MachineHealthCheck will replace it"))}
+		case p.Obstacle == SecretMissing && waited >= secretPatience:
+			return hindrance{p.Root, p.secretClause() + p.String()}
+		case p.Obstacle == MachineFailed && o.HealthChecksRead && slices.ContainsFunc(needed, o.escapesRemediation):
+			return hindrance{p.Root, withWaitingFor(p.String(), cmp.Or(o.remediation.Words, "no MachineHealthCheck will replace it"))}
 		}
 	}
 	if quota := FullQuota(o.Admissible); quota != "" && o.needsMachine() && !o.RoomMayFree && o.Now.Sub(since) >= quotaPatience {
@@ -49,14 +49,14 @@ func (o *owner) stuck(since time.Time) hindrance {
 	return hindrance{}
 }
 
-func (t problem) secretClause() string {
-	switch len(t.secrets) {
+func (p problem) secretClause() string {
+	switch len(p.secrets) {
 	case 0:
 		return "a Secret is missing: "
 	case 1:
-		return "Secret " + t.secrets[0] + " is missing: "
+		return "Secret " + p.secrets[0] + " is missing: "
 	default:
-		return "one of the Secrets " + text.Few(t.secrets, 5) + " is missing: "
+		return "one of the Secrets " + text.Few(p.secrets, 5) + " is missing: "
 	}
 }
 

@@ -39,7 +39,9 @@ type change func(*world)
 func sound(changes ...change) *world {
 	w := &world{sets: make([]clusterv1.MachineSet, 1)}
 	w.Cluster = &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Name: "shop"}}
-	w.Cluster.Status.Initialization = clusterv1.ClusterInitializationStatus{InfrastructureProvisioned: new(true), ControlPlaneInitialized: new(true)}
+	w.Cluster.Status.Initialization = clusterv1.ClusterInitializationStatus{
+		InfrastructureProvisioned: new(true), ControlPlaneInitialized: new(true),
+	}
 	set(&w.Cluster.Status.Conditions, "RemoteConnectionProbe", "True", "")
 	w.kcp.Status.Initialization.ControlPlaneInitialized = new(true)
 	set(&w.kcp.Status.Conditions, components, "True", "")
@@ -69,7 +71,9 @@ func untyped(kind *kinds.Kind, object runtime.Object) *unstructured.Unstructured
 // set dates every condition an hour after its Machine came up.
 func set(conditions *[]metav1.Condition, conditionType string, status metav1.ConditionStatus, message string) {
 	meta.RemoveStatusCondition(conditions, conditionType)
-	*conditions = append(*conditions, metav1.Condition{Type: conditionType, Status: status, Message: message, LastTransitionTime: metav1.NewTime(noon.Add(time.Hour))})
+	*conditions = append(*conditions, metav1.Condition{
+		Type: conditionType, Status: status, Message: message, LastTransitionTime: metav1.NewTime(noon.Add(time.Hour)),
+	})
 }
 
 func edit(w *world) { w.kcp.Generation, w.md.Generation = w.kcp.Generation+1, w.md.Generation+1 }
@@ -153,7 +157,9 @@ func withoutNode(i int, message string) change {
 func joining(i int) change {
 	return onMachine(i, func(m *clusterv1.Machine) {
 		set(&m.Status.Conditions, "Ready", "False", "")
-		*meta.FindStatusCondition(m.Status.Conditions, "Available") = metav1.Condition{Type: "Available", Status: "False", LastTransitionTime: metav1.NewTime(noon.Add(-time.Minute))}
+		*meta.FindStatusCondition(m.Status.Conditions, "Available") = metav1.Condition{
+			Type: "Available", Status: "False", LastTransitionTime: metav1.NewTime(noon.Add(-time.Minute)),
+		}
 	})
 }
 

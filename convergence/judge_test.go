@@ -49,8 +49,10 @@ var eitherKind = []situation{
 		"False Bootstrapping 0 of 3 desired machines ready: the cluster's infrastructure is not provisioned yet",
 	},
 	{
-		"a first machine that does not come up says why", when(uninitialized, unreachable, machines(1), withoutNode(0, "* InfrastructureReady: no capacity\n* NodeHealthy: waiting"), recount),
-		"False Bootstrapping 0 of 3 desired machines ready: the control plane is not initialized yet; Machine m0 is starting: InfrastructureReady: no capacity",
+		"a first machine that does not come up says why", when(uninitialized, unreachable, machines(1),
+			withoutNode(0, "* InfrastructureReady: no capacity\n* NodeHealthy: waiting"), recount),
+		"False Bootstrapping 0 of 3 desired machines ready: the control plane is not initialized yet; Machine m0 is starting: " +
+			"InfrastructureReady: no capacity",
 	},
 	{"a scale-up shows before Cluster API acts", when(desire(5)), "False Scaling 3 of 5 desired machines ready: going from 3 to 5 machines"},
 	{
@@ -58,11 +60,17 @@ var eitherKind = []situation{
 		"False Scaling 1 of 1 desired machines ready: going from 3 to 1 machine; Machine m2 is being deleted: Deleting: draining",
 	},
 	{"a deleted Machine that still reads ready", when(leave(1)), "False Scaling 3 of 3 desired machines ready: Machine m1 is being deleted"},
-	{"a new Machine has no Node yet", when(withoutNode(2, ""), recount), "False Scaling 2 of 3 desired machines ready: Machine m2 is starting"},
-	{"a new Node that is not ready yet has not failed", when(joining(2), recount), "False Scaling 2 of 3 desired machines ready: Machine m2 is starting"},
+	{
+		"a new Machine has no Node yet", when(withoutNode(2, ""), recount), "False Scaling 2 of 3 desired machines ready: Machine m2 is starting",
+	},
+	{
+		"a new Node that is not ready yet has not failed", when(joining(2), recount),
+		"False Scaling 2 of 3 desired machines ready: Machine m2 is starting",
+	},
 	{
 		"a failed Node gives its gravest complaint on one line", when(fail(1, nodeDown), recount),
-		"False Degraded 2 of 3 desired machines ready: Machine m1 is not ready: NodeHealthy: Node.Ready: kubelet stopped; Node.DiskPressure: disk full",
+		"False Degraded 2 of 3 desired machines ready: Machine m1 is not ready: NodeHealthy: Node.Ready: kubelet stopped; " +
+			"Node.DiskPressure: disk full",
 	},
 	{"a failure shows before the counters do", when(fail(1, "")), "False Degraded 2 of 3 desired machines ready: Machine m1 is not ready"},
 	{"a failure is not hidden by a Machine that is leaving", when(leave(0), fail(1, ""), recount), "False Degraded 2 of 3…"},
@@ -72,9 +80,13 @@ var eitherKind = []situation{
 	},
 	{
 		"a rollout names the Machine that holds it up", when(machines(4), upToDate(0, "False"), fail(3, "broken"), recount),
-		"False RollingOut 3 of 3 desired machines ready: 1 machine to replace (old: 1 of 1 ready at v1.34.3; new: 2 of 3 ready at v1.34.3); Machine m3 is not ready: broken",
+		"False RollingOut 3 of 3 desired machines ready: 1 machine to replace (old: 1 of 1 ready at v1.34.3; new: " +
+			"2 of 3 ready at v1.34.3); Machine m3 is not ready: broken",
 	},
-	{"a change has not been observed", when(edit), "False RollingOut 3 of 3 desired machines ready: Cluster API has not acted on the latest change yet"},
+	{
+		"a change has not been observed", when(edit),
+		"False RollingOut 3 of 3 desired machines ready: Cluster API has not acted on the latest change yet",
+	},
 	{"a Machine is not known to be up to date", when(upToDate(0, "Unknown"), recount), "False Scaling 3 of 3…"},
 
 	{"a denial blocks a scale-up", when(desire(5), denied), "False Blocked 3 of 5 desired machines ready: the key is forbidden"},
@@ -89,7 +101,8 @@ var eitherKind = []situation{
 
 	{
 		"the core manager is down", when(expire(capi.CoreLease)),
-		"Unknown ControllerDown 3 of 3 desired machines ready: the Lease controller-leader-election-capi has expired, so Cluster API is not updating the status",
+		"Unknown ControllerDown 3 of 3 desired machines ready: " +
+			"the Lease controller-leader-election-capi has expired, so Cluster API is not updating the status",
 	},
 	{"the Cluster is paused", when(pauseCluster), "Unknown Paused 3 of 3 desired machines ready: Cluster shop is paused"},
 	{"the owner is paused", when(pauseOwner), "Unknown Paused 3 of 3 desired machines ready: it is paused"},
@@ -101,12 +114,18 @@ var eitherKind = []situation{
 	},
 	{"counters that agree are never stale", when(after(time.Hour)), converged},
 
-	{"deletion outranks stale evidence", when(deleteOwner, pauseCluster, unreachable, expire(capi.CoreLease)), "False Deleting 3 of 3 desired machines ready: it is being deleted"},
+	{
+		"deletion outranks stale evidence", when(deleteOwner, pauseCluster, unreachable, expire(capi.CoreLease)),
+		"False Deleting 3 of 3 desired machines ready: it is being deleted",
+	},
 	{"the Cluster's deletion counts too", when(deleteCluster), "False Deleting 3 of 3…"},
 	{"a pause outranks a denial", when(missing, pauseCluster), "Unknown Paused…"},
 	{"an unreachable cluster outranks a denial", when(missing, unreachable), "Unknown ClusterUnreachable…"},
 	{"a denial outranks the stale counters that it causes", when(missing, fail(0, ""), after(time.Hour)), "False Blocked 2 of 3…"},
-	{"a message stays text", when(fail(0, "100%s \x1b[2J"), recount), `False Degraded 2 of 3 desired machines ready: Machine m0 is not ready: 100%s \x1b[2J`},
+	{
+		"a message stays text", when(fail(0, "100%s \x1b[2J"), recount),
+		`False Degraded 2 of 3 desired machines ready: Machine m0 is not ready: 100%s \x1b[2J`,
+	},
 }
 
 func TestControlPlane(t *testing.T) {
@@ -114,16 +133,26 @@ func TestControlPlane(t *testing.T) {
 	check(t, (*world).controlPlane, []situation{
 		{
 			"1 of 3 is ready, which v1beta1 calls ready", when(machines(1), recount, func(w *world) {
-				w.kcp.Status.Deprecated = &controlplanev1.KubeadmControlPlaneDeprecatedStatus{V1Beta1: &controlplanev1.KubeadmControlPlaneV1Beta1DeprecatedStatus{ReadyReplicas: 1}}
+				w.kcp.Status.Deprecated = &controlplanev1.KubeadmControlPlaneDeprecatedStatus{
+					V1Beta1: &controlplanev1.KubeadmControlPlaneV1Beta1DeprecatedStatus{ReadyReplicas: 1},
+				}
 			}, report("Available", "True", "")),
 			"False Scaling 1 of 3 desired machines ready: going from 1 to 3 machines",
 		},
 		{
-			"the counters agree, but a component is unhealthy", when(report(components, "False", "* Machine m0:\n  * SchedulerPodHealthy: CrashLoopBackOff")),
-			"False Degraded 3 of 3 desired machines ready: ControlPlaneComponentsHealthy is False: Machine m0: SchedulerPodHealthy: CrashLoopBackOff",
+			"the counters agree, but a component is unhealthy",
+			when(report(components, "False", "* Machine m0:\n  * SchedulerPodHealthy: CrashLoopBackOff")),
+			"False Degraded 3 of 3 desired machines ready: ControlPlaneComponentsHealthy is False: Machine m0: SchedulerPodHealthy: " +
+				"CrashLoopBackOff",
 		},
-		{"etcd's health is unknown", when(report(etcd, "Unknown", "")), "False Degraded 3 of 3 desired machines ready: EtcdClusterHealthy is Unknown"},
-		{"etcd's health is not reported", when(unreported(etcd)), "False Degraded 3 of 3 desired machines ready: EtcdClusterHealthy is not reported"},
+		{
+			"etcd's health is unknown", when(report(etcd, "Unknown", "")),
+			"False Degraded 3 of 3 desired machines ready: EtcdClusterHealthy is Unknown",
+		},
+		{
+			"etcd's health is not reported", when(unreported(etcd)),
+			"False Degraded 3 of 3 desired machines ready: EtcdClusterHealthy is not reported",
+		},
 		{"an external etcd needs no report", when(unreported(etcd), externalEtcd), converged},
 		{"its own manager is down", when(expire(kinds.KubeadmControlPlane.Lease)), "Unknown ControllerDown 3 of 3…"},
 		{

@@ -53,7 +53,8 @@ func (w *world) unmet() (failed []string) {
 		need("staying", m.DeletionTimestamp == nil)
 	}
 	need("components", meta.IsStatusConditionTrue(kcp.Status.Conditions, components))
-	need("etcd", meta.IsStatusConditionTrue(kcp.Status.Conditions, etcd) || kcp.Spec.KubeadmConfigSpec.ClusterConfiguration.Etcd.External.Endpoints != nil)
+	need("etcd", meta.IsStatusConditionTrue(kcp.Status.Conditions, etcd) ||
+		kcp.Spec.KubeadmConfigSpec.ClusterConfiguration.Etcd.External.Endpoints != nil)
 	need("template", w.Admissible == nil || w.Admissible.Reason != "TemplateNotFound")
 	need("managers", len(w.ExpiredLeases) == 0)
 	need("active", kcp.DeletionTimestamp == nil && kcp.Annotations == nil)
@@ -83,7 +84,10 @@ func TestTrueMeansThatEveryRequirementHolds(t *testing.T) {
 		}
 	}
 	assert.Len(t, reasons, 11, "the worlds cover every reason")
-	for _, requirement := range []string{"initialized", "observed", "counters", "current", "ready", "up to date", "version", "staying", "components", "etcd", "template", "managers", "active", "cluster"} {
+	for _, requirement := range []string{
+		"initialized", "observed", "counters", "current", "ready", "up to date", "version", "staying", "components", "etcd", "template",
+		"managers", "active", "cluster",
+	} {
 		assert.True(t, decisive[requirement], "no world fails only %q", requirement)
 	}
 }

@@ -27,18 +27,18 @@ type problem struct {
 }
 
 // String names one Machine, counts the rest, and quotes the deepest object.
-func (t problem) String() string {
-	if len(t.machines) == 0 {
+func (p problem) String() string {
+	if len(p.machines) == 0 {
 		return ""
 	}
-	statement := "Machine " + t.Machine + " is " + t.state
-	if more := len(t.machines) - 1; more > 0 {
-		statement = fmt.Sprintf("Machine %s and %d more are %s", t.Machine, more, t.state)
+	statement := "Machine " + p.Machine + " is " + p.state
+	if more := len(p.machines) - 1; more > 0 {
+		statement = fmt.Sprintf("Machine %s and %d more are %s", p.Machine, more, p.state)
 	}
-	if t.Object.Kind != capi.Machine.Kind {
-		statement += ": " + t.Object.Kind + " " + t.Object.Name
+	if p.Object.Kind != capi.Machine.Kind {
+		statement += ": " + p.Object.Kind + " " + p.Object.Name
 	}
-	return explained(statement, t.Words)
+	return explained(statement, p.Words)
 }
 
 var (
@@ -56,12 +56,12 @@ func (c census) problemsOf(e Evidence) (all []problem) {
 	}{{"not ready", c.unhealthy}, {"being deleted", c.leaving}, {"starting", c.starting}} {
 		byCause := map[string]int{}
 		for _, machine := range group.machines {
-			t := rootProblemOf(machine, e)
-			names := strings.NewReplacer(t.Object.Name, "", machine.Name, "", cmp.Or(machine.Status.NodeRef.Name, machine.Name), "")
-			cause := t.Object.Kind + variesByMachine.ReplaceAllString(names.Replace(t.Words), "")
+			p := rootProblemOf(machine, e)
+			names := strings.NewReplacer(p.Object.Name, "", machine.Name, "", cmp.Or(machine.Status.NodeRef.Name, machine.Name), "")
+			cause := p.Object.Kind + variesByMachine.ReplaceAllString(names.Replace(p.Words), "")
 			if _, known := byCause[cause]; !known {
-				t.state, byCause[cause] = group.state, len(all)
-				all = append(all, t)
+				p.state, byCause[cause] = group.state, len(all)
+				all = append(all, p)
 			}
 			all[byCause[cause]].machines = append(all[byCause[cause]].machines, machine)
 		}
@@ -78,21 +78,21 @@ func rootProblemOf(machine *clusterv1.Machine, e Evidence) problem {
 		}
 		return "", false
 	}
-	var t problem
-	t.Machine, t.Object = machine.Name, capi.Ref{APIGroup: capi.Machine.Group, Kind: capi.Machine.Kind, Name: machine.Name}
+	var p problem
+	p.Machine, p.Object = machine.Name, capi.Ref{APIGroup: capi.Machine.Group, Kind: capi.Machine.Kind, Name: machine.Name}
 	// Cluster API puts the gravest item first.
 	summary, _ := message(clusterv1.MachineReadyCondition)
-	t.Words, _, _ = strings.Cut(summary, "\n* ")
+	p.Words, _, _ = strings.Cut(summary, "\n* ")
 	if words, _ := message(clusterv1.MachineDeletingCondition); machine.DeletionTimestamp != nil {
-		t.Words = cmp.Or(words, t.Words)
+		p.Words = cmp.Or(words, p.Words)
 		if strings.Contains(words, "disruption budget") {
-			t.Obstacle = DrainHeld
+			p.Obstacle = DrainHeld
 		}
-		return t
+		return p
 	}
 	//nolint:staticcheck // Providers still set it.
 	if old := machine.Status.Deprecated; old != nil && old.V1Beta1 != nil && old.V1Beta1.FailureMessage != nil {
-		t.Obstacle, t.Words = MachineFailed, *old.V1Beta1.FailureMessage
+		p.Obstacle, p.Words = MachineFailed, *old.V1Beta1.FailureMessage
 	}
 
 	const bootstrap = clusterv1.MachineBootstrapConfigReadyCondition
@@ -105,29 +105,29 @@ func rootProblemOf(machine *clusterv1.Machine, e Evidence) problem {
 		switch words := cmp.Or(said.Words, mirrored); {
 		case !part.ref.IsDefined(), ready && said.Obstacle != MachineFailed:
 		case part.condition == bootstrap && waitsForSecret.MatchString(words):
-			t.Object, t.Words = part.ref, words
-			t.findSecrets(e.object(part.ref), e.ExistingSecrets)
-			return t
-		case said.Obstacle == MachineFailed, said.Words != "" && t.Obstacle == "":
-			t.Object, t.Words, t.Obstacle = part.ref, said.Words, said.Obstacle
-			return t
+			p.Object, p.Words = part.ref, words
+			p.findSecrets(e.object(part.ref), e.ExistingSecrets)
+			return p
+		case said.Obstacle == MachineFailed, said.Words != "" && p.Obstacle == "":
+			p.Object, p.Words, p.Obstacle = part.ref, said.Words, said.Obstacle
+			return p
 		}
 	}
-	return t
+	return p
 }
 
 // findSecrets takes the names from the config, which may be nil. Once all of them exist, the config only has to try again.
-func (t *problem) findSecrets(config *unstructured.Unstructured, existing []string) {
+func (p *problem) findSecrets(config *unstructured.Unstructured, existing []string) {
 	named := rules.SecretNames(config)
 	quoted := slices.DeleteFunc(slices.Clone(named), func(name string) bool {
-		return !regexp.MustCompile(`[/" ]` + regexp.QuoteMeta(name) + `($|[":, ])`).MatchString(t.Words)
+		return !regexp.MustCompile(`[/" ]` + regexp.QuoteMeta(name) + `($|[":, ])`).MatchString(p.Words)
 	})
 	if len(quoted) > 0 {
 		named = quoted
 	}
-	t.secrets = slices.DeleteFunc(slices.Clone(named), func(name string) bool { return slices.Contains(existing, name) })
-	if len(named) == 0 || len(t.secrets) > 0 {
-		t.Obstacle = SecretMissing
+	p.secrets = slices.DeleteFunc(slices.Clone(named), func(name string) bool { return slices.Contains(existing, name) })
+	if len(named) == 0 || len(p.secrets) > 0 {
+		p.Obstacle = SecretMissing
 	}
 }
 

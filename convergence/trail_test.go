@@ -67,39 +67,58 @@ func TestTheTrailLeadsToTheDeepestCause(t *testing.T) {
 			"Scaling Machine m2 is starting: KubeadmConfig m2: Failed to read password", convergence.SecretMissing,
 		},
 		"after 30 s it blocks, by the name in the spec": {
-			[]change{clone(2, "KubeadmConfig", needsSecret), elapsed(30 * time.Second)}, "Blocked Secret ops is missing: Machine m2", convergence.SecretMissing,
+			[]change{clone(2, "KubeadmConfig", needsSecret), elapsed(30 * time.Second)}, "Blocked Secret ops is missing: Machine m2",
+			convergence.SecretMissing,
 		},
 		"a Secret that has come does not": {
-			[]change{clone(2, "KubeadmConfig", needsSecret), elapsed(time.Hour), func(w *world) { w.ExistingSecrets = []string{"ops"} }}, "Scaling", "",
+			[]change{clone(2, "KubeadmConfig", needsSecret), elapsed(time.Hour), func(w *world) { w.ExistingSecrets = []string{"ops"} }},
+			"Scaling", "",
 		},
 		"a provider's error is quoted, and its Machines counted": {
 			[]change{clone(0, "AWSMachine", lacksKey), clone(1, "AWSMachine", lacksKey), clone(2, "AWSMachine", lacksKey)},
 			"Scaling Machine m0 and 2 more are starting: AWSMachine m0: no such key", convergence.ProviderError,
 		},
 		"so is one in the conditions of the newer contract": {
-			[]change{clone(2, "AWSMachine", `status: {v1beta2: {conditions: [{type: Paused, status: "False", reason: NotPaused}, {type: Ready, status: "False", reason: CreateFailed, message: no key}]}}`)},
+			[]change{
+				clone(2, "AWSMachine",
+					`status: {v1beta2: {conditions: [{type: Paused, status: "False", reason: NotPaused},
+						{type: Ready, status: "False", reason: CreateFailed, message: no key}]}}`),
+			},
 			"Scaling Machine m2 is starting: AWSMachine m2: no key", convergence.ProviderError,
 		},
 		"a failed Machine that nothing will replace blocks": {
-			[]change{clone(2, "AWSMachine", hasFailed), noHealthChecks}, "Blocked Machine m2 is starting: AWSMachine m2: no such key; no MachineHealthCheck", convergence.MachineFailed,
+			[]change{clone(2, "AWSMachine", hasFailed), noHealthChecks},
+			"Blocked Machine m2 is starting: AWSMachine m2: no such key; no MachineHealthCheck", convergence.MachineFailed,
 		},
-		"one that a health check will replace does not": {[]change{clone(2, "AWSMachine", hasFailed), healthCheck("True")}, "Scaling", convergence.MachineFailed},
-		"nor one that a rollout will":                   {[]change{clone(2, "AWSMachine", hasFailed), noHealthChecks, upToDate(2, "False"), recount}, "RollingOut", convergence.MachineFailed},
-		"nor one that a scale-down may":                 {[]change{clone(2, "AWSMachine", hasFailed), noHealthChecks, desire(2)}, "Scaling", convergence.MachineFailed},
+		"one that a health check will replace does not": {
+			[]change{clone(2, "AWSMachine", hasFailed), healthCheck("True")}, "Scaling", convergence.MachineFailed,
+		},
+		"nor one that a rollout will": {
+			[]change{clone(2, "AWSMachine", hasFailed), noHealthChecks, upToDate(2, "False"), recount}, "RollingOut", convergence.MachineFailed,
+		},
+		"nor one that a scale-down may": {
+			[]change{clone(2, "AWSMachine", hasFailed), noHealthChecks, desire(2)}, "Scaling", convergence.MachineFailed,
+		},
 		"nor one whose health checks could not be read": {[]change{clone(2, "AWSMachine", hasFailed)}, "Scaling", convergence.MachineFailed},
-		"a full quota blocks":                           {[]change{desire(4), full, elapsed(time.Minute)}, "Blocked the ResourceQuota small has no room", convergence.QuotaFull},
-		"but not while a deletion may make room":        {[]change{desire(4), full, elapsed(time.Minute), func(w *world) { w.RoomMayFree = true }}, "Scaling", ""},
-		"nor right after a step":                        {[]change{desire(4), full, elapsed(time.Second)}, "Scaling", ""},
-		"nor when no Machine is needed":                 {[]change{full, elapsed(time.Minute)}, "Converged", ""},
+		"a full quota blocks": {
+			[]change{desire(4), full, elapsed(time.Minute)}, "Blocked the ResourceQuota small has no room", convergence.QuotaFull,
+		},
+		"but not while a deletion may make room": {
+			[]change{desire(4), full, elapsed(time.Minute), func(w *world) { w.RoomMayFree = true }}, "Scaling", "",
+		},
+		"nor right after a step":        {[]change{desire(4), full, elapsed(time.Second)}, "Scaling", ""},
+		"nor when no Machine is needed": {[]change{full, elapsed(time.Minute)}, "Converged", ""},
 		"remediation that has stopped is told, with why": {
 			[]change{fail(1, "* broken"), recount, healthCheck("False")},
-			"Degraded Machine m1 is not ready: broken; MachineHealthCheck all has stopped remediation: too many are unhealthy", convergence.RemediationStopped,
+			"Degraded Machine m1 is not ready: broken; MachineHealthCheck all has stopped remediation: too many are unhealthy",
+			convergence.RemediationStopped,
 		},
 		"a drain names what holds it": {
 			[]change{desire(2), leave(2), onMachine(2, func(m *clusterv1.Machine) {
 				set(&m.Status.Conditions, "Deleting", "True", "Drain not completed yet:\n* Pod a/b: The disruption budget web needs 1 healthy pods")
 			})},
-			"Scaling going from 3 to 2 machines; Machine m2 is being deleted: Drain not completed yet: Pod a/b: The disruption budget web", convergence.DrainHeld,
+			"Scaling going from 3 to 2 machines; Machine m2 is being deleted: Drain not completed yet: Pod a/b: The disruption budget web",
+			convergence.DrainHeld,
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -134,7 +153,8 @@ func TestAMachinePoolGoesByItsNodesAndTheirVersions(t *testing.T) {
 	pool := func(nodes int, reported string) convergence.Verdict {
 		p := &clusterv1.MachinePool{}
 		p.Spec.Replicas, p.Spec.Template.Spec.Version, p.Status.ReadyReplicas = new(int32(2)), version, new(int32(2))
-		p.Status.NodeRefs, p.Status.Versions = make([]corev1.ObjectReference, nodes), []clusterv1.StatusVersion{{Version: reported, Replicas: int32(nodes)}}
+		p.Status.NodeRefs = make([]corev1.ObjectReference, nodes)
+		p.Status.Versions = []clusterv1.StatusVersion{{Version: reported, Replicas: int32(nodes)}}
 		return convergence.Judge(untyped(kinds.MachinePool, p), convergence.Evidence{Cluster: sound().Cluster})
 	}
 	assert.Equal(t, "0 of 2 desired machines ready: going from 0 to 2 machines", pool(0, version).Message())

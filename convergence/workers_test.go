@@ -41,18 +41,23 @@ func TestWorkers(t *testing.T) {
 		{"an old set that is empty does not matter", when(func(w *world) { w.sets = append(w.sets, clusterv1.MachineSet{}) }), converged},
 		{
 			"OnDelete waits for a person", when(upToDate(0, "False"), recount, func(w *world) { w.md.Spec.Rollout.Strategy.Type = "OnDelete" }),
-			"False RollingOut 3 of 3 desired machines ready: 1 machine to replace (old: 1 of 1 ready at v1.34.3; new: 2 of 2 ready at v1.34.3); the strategy is OnDelete, so each stays until someone deletes it",
+			"False RollingOut 3 of 3 desired machines ready: 1 machine to replace (old: 1 of 1 ready at v1.34.3; new: " +
+				"2 of 2 ready at v1.34.3); the strategy is OnDelete, so each stays until someone deletes it",
 		},
 		{
 			"a set waits for the control plane", when(desire(4), observe, heldBy("ControlPlaneIsStable")),
-			"False Scaling 3 of 4 desired machines ready: going from 3 to 4 machines; MachineSet pool-a is held back: no (ControlPlaneIsStable preflight check failed)",
+			"False Scaling 3 of 4 desired machines ready: going from 3 to 4 machines; MachineSet pool-a is held back: " +
+				"no (ControlPlaneIsStable preflight check failed)",
 		},
 		{
 			"a version skew blocks, and is the one cause", when(desire(4), observe, heldBy("ControlPlaneIsStable", "KubeadmVersionSkew"), skewed),
 			"False Blocked 3 of 4 desired machines ready: MachineSet pool-a is held back: no (KubeadmVersionSkew preflight check failed)",
 		},
 		{"a skew that the control plane's new version ends does not", when(desire(4), observe, heldBy("KubeadmVersionSkew")), "False Scaling…"},
-		{"nor one that the topology's upgrade will end", when(desire(4), observe, heldBy("KubeadmVersionSkew"), skewed, topologyAt(nextVersion)), "False Scaling…"},
+		{
+			"nor one that the topology's upgrade will end",
+			when(desire(4), observe, heldBy("KubeadmVersionSkew"), skewed, topologyAt(nextVersion)), "False Scaling…",
+		},
 		{"nor one on the set of an earlier version", when(heldBy("KubeadmVersionSkew"), skewed, upgrade(nextVersion)), "False RollingOut…"},
 	})
 }

@@ -8,9 +8,10 @@ import (
 )
 
 func TestCompletionThatNeedsNoCluster(t *testing.T) {
+	const owners = "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\n"
 	// The last line is cobra's directive: 4 is no file names, 6 also no space, 8 these extensions, 16 folders, 0 any file.
 	for line, want := range map[string]string{
-		"history ":                       "md/\tMachineDeployment\nkcp/\tKubeadmControlPlane\ncluster/\tCluster\nclusterclass/\tClusterClass\n:6\n",
+		"history ":                       owners + "cluster/\tCluster\nclusterclass/\tClusterClass\n:6\n",
 		"undo k":                         "kcp/\tKubeadmControlPlane\n:6\n",
 		"undo c":                         "cluster/\tCluster\nclusterclass/\tClusterClass\n:6\n",
 		"undo machine/":                  ":4\n",

@@ -18,7 +18,8 @@ func TestAWaitEndsThoughTheAPIServerHangs(t *testing.T) {
 		"/api":  `{"versions": []}`,
 		"/apis": `{"groups": [{"name": "cluster.x-k8s.io", "versions": [{"groupVersion": "cluster.x-k8s.io/v1beta2", "version": "v1beta2"}]}]}`,
 		"/apis/cluster.x-k8s.io/v1beta2": `{"groupVersion": "cluster.x-k8s.io/v1beta2", "resources": [
-			{"name": "clusters", "kind": "Cluster", "namespaced": true}, {"name": "machinedeployments", "kind": "MachineDeployment", "namespaced": true}]}`,
+			{"name": "clusters", "kind": "Cluster", "namespaced": true},
+			{"name": "machinedeployments", "kind": "MachineDeployment", "namespaced": true}]}`,
 	}
 	for name, answers := range map[string]map[string]string{"from the first request": nil, "after discovery": discovery} {
 		t.Run(name, func(t *testing.T) {

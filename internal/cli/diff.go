@@ -3,12 +3,16 @@ package cli
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"strconv"
+	"strings"
 	"time"
 
+	"github.com/aymanbagabas/go-udiff"
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
@@ -142,4 +146,23 @@ func printObjects(w io.Writer, from, to *unstructured.Unstructured) error {
 	}
 	before, errBefore := timeline.Fields(from)
 	return cmp.Or(err, errBefore, printDiff(w, capi.Short(from), capi.Short(to), before, after))
+}
+
+func printDiff(w io.Writer, fromLabel, toLabel string, from, to json.RawMessage) error {
+	before, errBefore := asYAML(masked(nil, from))
+	after, errAfter := asYAML(masked(from, to))
+	if err := errors.Join(errBefore, errAfter); err != nil {
+		return err
+	}
+	colours := map[byte]string{'-': "31", '+': "32", '@': "36"}
+	if !isTerminal(w) || os.Getenv("NO_COLOR") != "" {
+		colours = nil
+	}
+	for line := range strings.Lines(udiff.Unified(fromLabel, toLabel, before, after)) {
+		if colour := colours[line[0]]; colour != "" {
+			line = "\x1b[" + colour + "m" + strings.TrimSuffix(line, "\n") + "\x1b[0m\n"
+		}
+		fmt.Fprint(w, line)
+	}
+	return nil
 }

@@ -13,7 +13,9 @@ import (
 func TestDoctorPrintsItsChecksAndExitsByTheWorst(t *testing.T) {
 	ok := doctor.Check{Name: "leader", Result: doctor.OK, Detail: "held"}
 	unchecked := doctor.Check{Name: "rights", Result: doctor.Unchecked, Detail: "a \x1b[2J b"}
-	failed := doctor.Check{Name: "provider a", Result: doctor.Failed, Detail: "lacks", Grant: "---\nkind: ClusterRole\n", Command: "kubectl patch"}
+	failed := doctor.Check{
+		Name: "provider a", Result: doctor.Failed, Detail: "lacks", Grant: "---\nkind: ClusterRole\n", Command: "kubectl patch",
+	}
 	for _, test := range []struct {
 		name   string
 		checks []doctor.Check

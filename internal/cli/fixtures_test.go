@@ -29,9 +29,11 @@ func runOffline(t *testing.T, args ...string) printed {
 	defer server.Close()
 	kubeconfig := filepath.Join(t.TempDir(), "kubeconfig")
 	require.NoError(t, clientcmd.WriteToFile(clientcmdapi.Config{
-		Clusters:       map[string]*clientcmdapi.Cluster{"management": {Server: server.URL}},
-		AuthInfos:      map[string]*clientcmdapi.AuthInfo{"admin": {}},
-		Contexts:       map[string]*clientcmdapi.Context{"prod": {Cluster: "management"}, "staging": {Cluster: "management"}, "bell\a": {Cluster: "management"}},
+		Clusters:  map[string]*clientcmdapi.Cluster{"management": {Server: server.URL}},
+		AuthInfos: map[string]*clientcmdapi.AuthInfo{"admin": {}},
+		Contexts: map[string]*clientcmdapi.Context{
+			"prod": {Cluster: "management"}, "staging": {Cluster: "management"}, "bell\a": {Cluster: "management"},
+		},
 		CurrentContext: "prod",
 	}, kubeconfig))
 	t.Setenv("KUBECONFIG", kubeconfig)

@@ -37,7 +37,8 @@ func editedShop(t *testing.T) *ownerAPI {
 	api.edit(shopControlPlane, `spec: {kubeadmConfigSpec: {files: [{path: /a, content: hunter2}]}}`)
 	api.daysAgo(10)
 	api.edit(shopWorkers, withAnnotation(history.CauseAnnotation, "a newer kubelet, with the drain and readiness settings that go with it"),
-		`spec: {template: {metadata: {labels: {team: data}}, spec: {version: v1.34.4, minReadySeconds: 5, deletion: {nodeDrainTimeoutSeconds: 60}}}}`)
+		`spec: {template: {metadata: {labels: {team: data}},
+			spec: {version: v1.34.4, minReadySeconds: 5, deletion: {nodeDrainTimeoutSeconds: 60}}}}`)
 	return api
 }
 
@@ -120,7 +121,8 @@ func TestTextFromAHistoryCannotControlTheTerminal(t *testing.T) {
 		stdout, stderr, code := api.run(line)
 		require.Zero(t, code, stderr)
 		assert.Contains(t, stdout, "title")
-		assert.False(t, strings.ContainsFunc(stdout+stderr, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }), "%s printed %q", line, stdout+stderr)
+		assert.False(t, strings.ContainsFunc(stdout+stderr, func(r rune) bool { return r != '\n' && !unicode.IsGraphic(r) }), "%s printed %q",
+			line, stdout+stderr)
 		stdouts[line] = []byte(stdout)
 	}
 	var fromJSON, fromYAML struct{ Revisions []struct{ Cause string } }

@@ -15,6 +15,7 @@ import (
 	"k8s.io/cli-runtime/pkg/printers"
 	"sigs.k8s.io/yaml"
 
+	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -102,4 +103,25 @@ func jsonToYAML(encoded []byte) ([]byte, error) {
 		}
 	}
 	return yaml.JSONToYAML(escaped)
+}
+
+// asYAML is for people: what cannot be printed is spelt out.
+func asYAML(fields json.RawMessage) (string, error) {
+	if fields == nil {
+		return "", nil
+	}
+	encoded, err := jsonToYAML(fields)
+	var lines strings.Builder
+	for line := range strings.Lines(string(encoded)) {
+		lines.WriteString(text.Escape(strings.TrimSuffix(line, "\n")) + "\n")
+	}
+	return lines.String(), err
+}
+
+// masked makes fields from a history fit to print. It marks each secret that the earlier ones, which may be nil, do not have.
+func masked(earlier, fields json.RawMessage) json.RawMessage {
+	if fields == nil {
+		return nil
+	}
+	return json.RawMessage(secrets.Mask(string(earlier), string(fields)))
 }

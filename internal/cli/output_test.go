@@ -49,14 +49,20 @@ workers   \x1b[2J
 func blockedCluster() status.Cluster {
 	blocked := status.State{Reason: convergence.Blocked, Cause: "the key is denied", Next: "mend the template"}
 	pool := func(name string, ready int32, state status.State) status.Owner {
-		return status.Owner{Kind: "MachineDeployment", Role: kinds.Workers, Short: "md/" + name, Counts: convergence.Counts{Desired: 2, Ready: ready, UpToDate: ready}, State: state}
+		return status.Owner{
+			Kind: "MachineDeployment", Role: kinds.Workers, Short: "md/" + name,
+			Counts: convergence.Counts{Desired: 2, Ready: ready, UpToDate: ready}, State: state,
+		}
 	}
 	converged := status.State{Reason: convergence.Converged}
 	blocked.Since = noon.Add(-12 * time.Minute)
 	whole := blocked
 	whole.Cause = "md/batch: " + blocked.Cause
 	return status.Cluster{Namespace: "prod", Name: "shop", State: whole, Owners: []status.Owner{
-		{Kind: "KubeadmControlPlane", Role: kinds.ControlPlane, Short: "kcp/cp", Revision: 4, Counts: convergence.Counts{Desired: 3, Ready: 3, UpToDate: 3}, State: converged},
+		{
+			Kind: "KubeadmControlPlane", Role: kinds.ControlPlane, Short: "kcp/cp", Revision: 4,
+			Counts: convergence.Counts{Desired: 3, Ready: 3, UpToDate: 3}, State: converged,
+		},
 		pool("batch", 0, blocked), pool("web", 2, converged),
 	}}
 }

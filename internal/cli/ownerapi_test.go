@@ -67,18 +67,23 @@ type ownerAPI struct {
 // newOwnerAPI holds examples/cluster.yaml as Cluster API would default it, 40 days old.
 // Changes are pairs of an object and a merge patch that it starts with.
 func newOwnerAPI(t *testing.T, changes ...string) *ownerAPI {
-	api := &ownerAPI{t: t, now: time.Now().AddDate(0, 0, -40), unrecorded: true, objects: map[string]*unstructured.Unstructured{}, kinds: map[string]schema.GroupVersionKind{}}
+	api := &ownerAPI{
+		t: t, now: time.Now().AddDate(0, 0, -40), unrecorded: true, objects: map[string]*unstructured.Unstructured{},
+		kinds: map[string]schema.GroupVersionKind{},
+	}
 	server := httptest.NewServer(api)
 	t.Cleanup(server.Close)
 	api.url = server.URL
 
 	example, err := os.ReadFile("../../examples/cluster.yaml")
 	require.NoError(t, err)
-	for _, document := range append(strings.Split(string(example), "\n---\n"), `{apiVersion: v1, kind: Namespace, metadata: {name: NAMESPACE}}`) {
+	for _, document := range append(strings.Split(string(example), "\n---\n"),
+		`{apiVersion: v1, kind: Namespace, metadata: {name: NAMESPACE}}`) {
 		object := mergedWith(&unstructured.Unstructured{Object: map[string]any{}}, document)
 		api.add(object)
 		if kind := object.GroupVersionKind(); kind.Group != "" {
-			api.add(mergedWith(capi.New(capi.CRD), `metadata: {labels: {cluster.x-k8s.io/v1beta2: v1beta2}, name: `+capi.GroupResource(kind.GroupKind()).String()+`}`))
+			api.add(mergedWith(capi.New(capi.CRD),
+				`metadata: {labels: {cluster.x-k8s.io/v1beta2: v1beta2}, name: `+capi.GroupResource(kind.GroupKind()).String()+`}`))
 			clone := kind.GroupVersion().WithKind(strings.TrimSuffix(kind.Kind, "Template"))
 			api.kinds[capi.Resource(clone.Kind)] = clone
 		}
@@ -86,7 +91,8 @@ func newOwnerAPI(t *testing.T, changes ...string) *ownerAPI {
 	api.kinds["machines"] = capi.Machine
 	const inShop = `{cluster.x-k8s.io/cluster-name: shop}`
 	api.edit(shopControlPlane, `spec: {rollout: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}}`)
-	api.edit(shopWorkers, `{metadata: {labels: `+inShop+`}, spec: {selector: {matchLabels: `+inShop+`}, template: {metadata: {labels: `+inShop+`}},
+	api.edit(shopWorkers,
+		`{metadata: {labels: `+inShop+`}, spec: {selector: {matchLabels: `+inShop+`}, template: {metadata: {labels: `+inShop+`}},
 		rollout: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1, maxUnavailable: 0}}}}}`)
 	for change := range slices.Chunk(changes, 2) {
 		api.edit(change[0], change[1])
@@ -217,11 +223,15 @@ func (a *ownerAPI) discovery(path string) any {
 	for resource, kind := range a.kinds {
 		version := metav1.GroupVersionForDiscovery{GroupVersion: kind.GroupVersion().String(), Version: kind.Version}
 		if kind.Group != "" && !slices.ContainsFunc(groups.Groups, func(g metav1.APIGroup) bool { return g.Name == kind.Group }) {
-			groups.Groups = append(groups.Groups, metav1.APIGroup{Name: kind.Group, Versions: []metav1.GroupVersionForDiscovery{version}, PreferredVersion: version})
+			groups.Groups = append(groups.Groups, metav1.APIGroup{
+				Name: kind.Group, Versions: []metav1.GroupVersionForDiscovery{version}, PreferredVersion: version,
+			})
 		}
 		if strings.HasSuffix(path, "/"+version.GroupVersion) {
 			resources.GroupVersion = version.GroupVersion
-			resources.APIResources = append(resources.APIResources, metav1.APIResource{Name: resource, Kind: kind.Kind, Namespaced: kind != capi.CRD && kind != capi.Namespace})
+			resources.APIResources = append(resources.APIResources, metav1.APIResource{
+				Name: resource, Kind: kind.Kind, Namespaced: kind != capi.CRD && kind != capi.Namespace,
+			})
 		}
 	}
 	switch {
@@ -239,7 +249,8 @@ func (a *ownerAPI) discovery(path string) any {
 // run runs a command line that needs no quotes, and adds it to the transcript. There, lines of standard error start with "! ".
 func (a *ownerAPI) run(line string) (stdout, stderr string, code int) {
 	var out, errOut strings.Builder
-	code = Main(append(strings.Fields(line), "--kubeconfig", os.DevNull, "--server", a.url, "--namespace", "NAMESPACE"), strings.NewReader(""), &out, &errOut)
+	code = Main(append(strings.Fields(line), "--kubeconfig", os.DevNull, "--server", a.url, "--namespace", "NAMESPACE"),
+		strings.NewReader(""), &out, &errOut)
 	fmt.Fprintf(&a.transcript, "$ kubectl capiguard %s\n%s", line, &out)
 	for line := range strings.Lines(errOut.String()) {
 		a.transcript.WriteString("! " + line)
@@ -253,7 +264,8 @@ var update = flag.Bool("update", false, "rewrite the golden files in testdata")
 // matches compares the transcript with testdata/NAME.golden.
 func (a *ownerAPI) matches(name string) {
 	a.t.Helper()
-	path, got := filepath.Join("testdata", name+".golden"), regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`).ReplaceAllString(a.transcript.String(), "YYYY-MM-DDThh:mm:ssZ")
+	path := filepath.Join("testdata", name+".golden")
+	got := regexp.MustCompile(`\d{4}-\d\d-\d\dT\d\d:\d\d:\d\dZ`).ReplaceAllString(a.transcript.String(), "YYYY-MM-DDThh:mm:ssZ")
 	if *update {
 		require.NoError(a.t, os.WriteFile(path, []byte(got), 0o644))
 	}

@@ -16,7 +16,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/text"
-	"github.com/capiguard/capiguard/internal/undo"
+	"github.com/capiguard/capiguard/internal/timeline"
 )
 
 // The exit codes, beyond 0.
@@ -65,7 +65,7 @@ func Main(args []string, stdin io.Reader, stdout, stderr io.Writer) int {
 	for line := range strings.SplitSeq("error: "+strings.TrimSpace(err.Error()), "\n") {
 		fmt.Fprintln(stderr, text.Escape(strings.ReplaceAll(line, "\t", "  ")))
 	}
-	if errors.As(err, new(undo.Refusal)) {
+	if errors.As(err, new(timeline.Refusal)) {
 		return exitRefused
 	}
 	return exitUnusable

@@ -1,13 +1,21 @@
 package cli
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
+	"fmt"
+	"math"
 	"slices"
+	"strings"
 	"time"
 
+	"k8s.io/apimachinery/pkg/util/duration"
+
 	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/secrets"
+	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/timeline"
 )
 
@@ -67,4 +75,114 @@ func revisionOf(e *timeline.Revision, cluster string) revision {
 		r.CausedBy, r.Cause = &cause{by.Object.GetKind(), by.Object.GetName(), by.Revision, by.User}, cmp.Or(r.Cause, by.Cause)
 	}
 	return r
+}
+
+// breadth is how much a list of revisions takes in. Its value is the first column that the list needs.
+type breadth int
+
+const (
+	manyClusters breadth = 0
+	oneCluster   breadth = 2
+	oneObject    breadth = 3
+)
+
+func revisionTable(revisions []revision, of breadth, wide bool) [][]string {
+	const maxCause = 60
+	rows := [][]string{{"NAMESPACE", "CLUSTER", "OBJECT", "REVISION", "AGE", "TIME", "USER", "MANAGER", "EFFECT", "CAUSE", "CHANGED"}}
+	for _, r := range revisions {
+		age, object, user := "<unknown>", r.source.Object.Short(), r.who()
+		if !r.Time.IsZero() {
+			age = duration.HumanDuration(time.Since(r.Time))
+		}
+		if r.CausedBy != nil {
+			object, user = "└─"+object, "topology, for "+cmp.Or(r.CausedBy.User, "<unknown>")
+		}
+		if !wide {
+			r.Cause = text.Clip(r.Cause, maxCause)
+		}
+		rows = append(rows, []string{
+			r.Namespace, orNone(r.Cluster), object, fmt.Sprint(r.Revision), age, r.when(), user,
+			orNone(r.Manager), string(r.Effect), orNone(r.Cause), orNone(r.changed(wide, of != oneObject)),
+		})
+	}
+	for i, row := range rows {
+		if !wide {
+			row = slices.Concat(row[:5], row[6:7], row[8:]) // TIME and MANAGER go.
+		}
+		rows[i] = row[of:]
+	}
+	return rows
+}
+
+func (r revision) when() string {
+	if r.Time.IsZero() {
+		return "<unknown>"
+	}
+	return r.Time.Format(time.RFC3339)
+}
+
+func (r revision) who() string {
+	if r.Unobserved {
+		return "<unobserved>"
+	}
+	return cmp.Or(r.User, "<unknown>")
+}
+
+// shortField leaves out the part of a field's path that says nothing in a table.
+func (r revision) shortField(field string) string {
+	kind := r.source.Object.Kind()
+	template := cmp.Or(kind.MachineTemplate, kind.Content.Path)
+	for _, prefix := range []kinds.Path{template.Child("spec"), template.Child("metadata"), kind.Content.Path, "spec"} {
+		if short, found := strings.CutPrefix(field, string(prefix)+"."); found {
+			return short
+		}
+	}
+	return field
+}
+
+// changed names what a revision changed: all of it if wide, or else the
+// first few. What replaces Machines comes first, so that it is never cut off.
+func (r revision) changed(wide, withValues bool) string {
+	const few, maxValue = 3, 80
+	var fields, inPlace []string
+	if r.ValuesLost || r.source.PriorLost {
+		fields = append(fields, "<values lost>")
+	}
+	for _, field := range r.source.Unkept {
+		fields = append(fields, r.shortField(field))
+	}
+	for _, c := range r.Changes {
+		field := r.shortField(c.Field)
+		if wide {
+			field += ": " + c.values(math.MaxInt)
+		} else if withValues {
+			field += ": " + c.values(maxValue)
+		}
+		if c.Effect == history.Rollout {
+			fields = append(fields, field)
+		} else {
+			inPlace = append(inPlace, field)
+		}
+	}
+	fields = append(fields, inPlace...)
+	if !wide && len(fields) > few {
+		fields = append(fields[:few], fmt.Sprintf("+%d more", len(fields)-few))
+	}
+	return strings.Join(fields, ", ")
+}
+
+func (c change) values(limit int) string {
+	show := func(value json.RawMessage) string {
+		var plain string
+		if json.Unmarshal(value, &plain) == nil && plain != "" {
+			return text.Clip(plain, limit)
+		}
+		// The field has the name of an argument or a variable already.
+		var item map[string]json.RawMessage
+		if json.Unmarshal(value, &item) == nil && len(item) == 2 && item["name"] != nil && item["value"] != nil {
+			value = bytes.Trim(item["value"], `"`)
+		}
+		return text.Clip(orNone(string(value)), limit)
+	}
+	return show(c.From) + " -> " + show(c.To)
 }

@@ -95,7 +95,8 @@ func parseTarget(args []string, accepted []schema.GroupVersionKind) (t target, r
 	isShortName := slices.ContainsFunc(kinds.KnownControlPlanes(), func(kind *kinds.Kind) bool {
 		return kind.ShortName != "" && kind.ShortName == typed.Resource
 	})
-	if name != "" && (isShortName || strings.HasSuffix(singular, "controlplane") || takesTemplates && strings.HasSuffix(singular, "template")) {
+	isTemplate := takesTemplates && strings.HasSuffix(singular, "template")
+	if name != "" && (isShortName || isTemplate || strings.HasSuffix(singular, "controlplane")) {
 		return target{name: name, resource: typed}, rest, nil
 	}
 	return t, nil, fmt.Errorf("cannot use %q: %s", args[0], usage)

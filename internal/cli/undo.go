@@ -185,7 +185,7 @@ func (s *session) writeWith(ctx context.Context, warnings rest.WarningHandlerWit
 		s.warn("%v", err)
 		return nil
 	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsConflict(err):
-		return undo.Refusal(err.Error())
+		return timeline.Refusal(err.Error())
 	default:
 		return err
 	}

@@ -45,7 +45,8 @@ func TestAnUndoThatCannotWorkIsRefusedWithItsCause(t *testing.T) {
 func TestAnUndoDoesNotCrossAChangeOfFieldsBetweenAPIVersions(t *testing.T) {
 	api := newOwnerAPI(t)
 	api.unrecorded = true
-	older := strings.NewReplacer("/v1beta2", "/v1alpha9", `"version":`, `"kubernetes":`).Replace(api.objects[shopWorkers].GetAnnotations()[history.Annotation])
+	stored := api.objects[shopWorkers].GetAnnotations()[history.Annotation]
+	older := strings.NewReplacer("/v1beta2", "/v1alpha9", `"version":`, `"kubernetes":`).Replace(stored)
 	api.edit(shopWorkers, withAnnotation(history.Annotation, older))
 	api.unrecorded = false
 	api.edit(shopWorkers, machineLabel(tierKey, "batch"))
@@ -65,7 +66,10 @@ func TestAnUndoIsRefusedOnlyWhereTheWebhookWouldRefuseIt(t *testing.T) {
 		want  string
 	}{
 		{"nothing excuses a denial", func(*ownerAPI) {}, refused},
-		{"the server ignores the denier", func(api *ownerAPI) { api.settings.IgnoreDenialsFrom = []string{"billing.example.com"} }, "refusals are ignored"},
+		{
+			"the server ignores the denier", func(api *ownerAPI) { api.settings.IgnoreDenialsFrom = []string{"billing.example.com"} },
+			"refusals are ignored",
+		},
 		{"the server ignores another", func(api *ownerAPI) { api.settings.IgnoreDenialsFrom = []string{"other.example.com"} }, refused},
 		{"the owner's spec pauses it", editing(shopWorkers, pausedSpec), "Allowed because MachineDeployment shop-workers is paused"},
 		{"an annotation pauses the owner", editing(shopWorkers, pausedAnnotation), "Allowed because MachineDeployment shop-workers is paused"},
@@ -77,9 +81,18 @@ func TestAnUndoIsRefusedOnlyWhereTheWebhookWouldRefuseIt(t *testing.T) {
 			api.settings.Mode = "warn"
 			api.edit(shopWorkers, withAnnotation(policy.ModeKey, "enforce"))
 		}, refused},
-		{"the present machines are denied too", editing(shopWorkers, machineLabel("cost-center", "none")), "not admitted before this change either"},
-		{"the caller cannot read the namespace, and a dry run passes", func(api *ownerAPI) { api.forbidden = []string{"GET namespaces"} }, "a dry run of this undo is admitted"},
-		{"the caller cannot read the Cluster, and a dry run fails", func(api *ownerAPI) { api.forbidden = []string{"GET clusters", "PATCH machinedeployments"} }, refused},
+		{
+			"the present machines are denied too", editing(shopWorkers, machineLabel("cost-center", "none")),
+			"not admitted before this change either",
+		},
+		{
+			"the caller cannot read the namespace, and a dry run passes", func(api *ownerAPI) { api.forbidden = []string{"GET namespaces"} },
+			"a dry run of this undo is admitted",
+		},
+		{
+			"the caller cannot read the Cluster, and a dry run fails",
+			func(api *ownerAPI) { api.forbidden = []string{"GET clusters", "PATCH machinedeployments"} }, refused,
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			api := newOwnerAPI(t, shopWorkers, machineLabel("cost-center", "none"))
@@ -111,15 +124,22 @@ func TestAnUndoDoesNotPromiseToKeepMachinesThatOnlyCheckCanCount(t *testing.T) {
 
 func TestAnUndoSaysWhatAPauseHoldsBack(t *testing.T) {
 	rollout, inPlace := workerVersion("v1.34.2"), machineLabel(tierKey, "batch")
-	const ownerIsPaused, clusterIsPaused = "Nothing happens while MachineDeployment shop-workers is paused.", "Nothing happens while Cluster shop is paused."
+	const ownerIsPaused = "Nothing happens while MachineDeployment shop-workers is paused."
+	const clusterIsPaused = "Nothing happens while Cluster shop is paused."
 	for _, test := range []struct {
 		name, change string
 		pause        func(*ownerAPI)
 		want         string
 	}{
-		{"the owner's spec holds back a rollout", rollout, editing(shopWorkers, pausedSpec), ownerIsPaused + " After that, machines will be replaced"},
+		{
+			"the owner's spec holds back a rollout", rollout, editing(shopWorkers, pausedSpec),
+			ownerIsPaused + " After that, machines will be replaced",
+		},
 		{"the owner's spec lets a change in place through", inPlace, editing(shopWorkers, pausedSpec), "spec.paused holds back only rollouts"},
-		{"the owner's annotation holds back everything", inPlace, editing(shopWorkers, pausedSpec, pausedAnnotation), ownerIsPaused + " After that, no machine"},
+		{
+			"the owner's annotation holds back everything", inPlace, editing(shopWorkers, pausedSpec, pausedAnnotation),
+			ownerIsPaused + " After that, no machine",
+		},
 		{"the Cluster's spec holds back everything", inPlace, editing(shopCluster, pausedSpec), clusterIsPaused},
 		{"the Cluster's annotation holds back everything", rollout, editing(shopCluster, pausedAnnotation), clusterIsPaused},
 		{"the owner's condition tells of a Cluster that the caller cannot read", rollout, func(api *ownerAPI) {
@@ -146,7 +166,8 @@ func TestAnUndoWarnsOfATemplateThatIsNotAsItWas(t *testing.T) {
 	day := func(ago int) string { return time.Now().AddDate(0, 0, -ago).UTC().Format(time.RFC3339) }
 	created := func(ago int) string { return fmt.Sprintf(`metadata: {creationTimestamp: %q}`, day(ago)) }
 	written := func(field string, ago int) string {
-		return fmt.Sprintf(`metadata: {generation: 2, managedFields: [{manager: m, time: %q, fieldsV1: {"f:spec": {"f:a": {}}}}, {manager: o, time: %q, fieldsV1: {"f:%s": {"f:b": {}}}}]}`, day(45), day(ago), field)
+		return fmt.Sprintf(`metadata: {generation: 2, managedFields: [{manager: m, time: %q, fieldsV1: {"f:spec": {"f:a": {}}}},
+			{manager: o, time: %q, fieldsV1: {"f:%s": {"f:b": {}}}}]}`, day(45), day(ago), field)
 	}
 	for _, test := range []struct {
 		name, template string
@@ -159,7 +180,10 @@ func TestAnUndoWarnsOfATemplateThatIsNotAsItWas(t *testing.T) {
 		{name: "an edit after the revision draws one", template: written("spec", 20), want: "was edited after revision 1"},
 		{name: "an edit that left no time draws one", template: `metadata: {generation: 2}`, want: "was edited after revision 1"},
 		{name: "a newer template draws one", template: created(20), want: "was recreated after revision 1"},
-		{name: "an edit before the adoption draws one", adopted: true, template: written("spec", 20), want: "was edited, perhaps after revision 1"},
+		{
+			name: "an edit before the adoption draws one", adopted: true, template: written("spec", 20),
+			want: "was edited, perhaps after revision 1",
+		},
 		{name: "an edit before an adopted pool was created draws none", adopted: true, template: written("spec", 41)},
 		{name: "a template that was there at the adoption draws none", adopted: true, template: created(20)},
 		{name: "a template that came after the adoption draws one", adopted: true, template: created(5), want: "was recreated after revision 1"},
@@ -178,15 +202,18 @@ func TestAnUndoWarnsOfATemplateThatIsNotAsItWas(t *testing.T) {
 			if test.want == "" {
 				assert.Empty(t, stderr)
 			} else {
-				assert.Equal(t, "Warning: KubeadmConfigTemplate shop-workers "+test.want+", so new machines may differ from those of that time\n", stderr)
+				assert.Equal(t, "Warning: KubeadmConfigTemplate shop-workers "+test.want+", so new machines may differ from those of that time\n",
+					stderr)
 			}
 		})
 	}
 }
 
 func TestAnUndoWarnsOfWhatWillHoldItBackOrRevertIt(t *testing.T) {
-	api := newOwnerAPI(t, shopCluster, pausedSpec, shopWorkers, workerVersion("v1.30.1"), shopWorkers, `spec: {rollout: {strategy: {type: OnDelete, rollingUpdate: null}}}`)
-	api.edit(shopWorkers, `spec: {rollout: {after: "2026-01-01T00:00:00Z"}}`, workerVersion("v1.34.3"), `metadata: {managedFields: [{manager: argocd-controller, operation: Update}]}`)
+	api := newOwnerAPI(t, shopCluster, pausedSpec, shopWorkers, workerVersion("v1.30.1"), shopWorkers,
+		`spec: {rollout: {strategy: {type: OnDelete, rollingUpdate: null}}}`)
+	api.edit(shopWorkers, `spec: {rollout: {after: "2026-01-01T00:00:00Z"}}`, workerVersion("v1.34.3"),
+		`metadata: {managedFields: [{manager: argocd-controller, operation: Update}]}`)
 	api.run("undo md/shop-workers --partial")
 	api.matches("undo-warnings")
 }

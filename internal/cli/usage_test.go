@@ -24,12 +24,13 @@ func TestBadUsageExitsWith2AndSaysWhatToTypeBeforeAnyRequest(t *testing.T) {
 		"diff md/a 0":      `unexpected argument "0": give at most two revision numbers`,
 		"diff md/a latest": `unexpected argument "latest": give at most two revision numbers`,
 
-		"undo cluster/a":                                "a cluster needs --to-time",
-		"undo md/a --to-time=1h --to-revision=1":        "give --to-revision or --to-time, not both",
-		"undo cluster/a --to-time=2999-01-01T00:00:00Z": `invalid argument "2999-01-01T00:00:00Z" for "--to-time" flag: 2999-01-01T00:00:00Z is in the future`,
-		"undo md/a md/b":                                `unexpected argument "md/b": name one object`,
-		"undo md/a --to-revision=-1":                    "--to-revision must be positive",
-		"undo md/a --dry-run=maybe":                     `invalid argument "maybe" for "--dry-run" flag: use one of none, client, server`,
+		"undo cluster/a":                         "a cluster needs --to-time",
+		"undo md/a --to-time=1h --to-revision=1": "give --to-revision or --to-time, not both",
+		"undo cluster/a --to-time=2999-01-01T00:00:00Z": `invalid argument "2999-01-01T00:00:00Z" for "--to-time" flag: ` +
+			`2999-01-01T00:00:00Z is in the future`,
+		"undo md/a md/b":             `unexpected argument "md/b": name one object`,
+		"undo md/a --to-revision=-1": "--to-revision must be positive",
+		"undo md/a --dry-run=maybe":  `invalid argument "maybe" for "--dry-run" flag: use one of none, client, server`,
 
 		"status machine/a":            `cannot use "machine/a": name an object as md/NAME or kcp/NAME or cluster/NAME`,
 		"status md/a md/b":            `unexpected argument "md/b": name one object`,

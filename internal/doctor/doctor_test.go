@@ -84,17 +84,44 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 		result Result
 		detail string
 	}{
-		{"a configuration is gone", skipped(removed(admission, "ValidatingWebhookConfiguration", "capiguard")), ownersCheck, Failed, "there is no ValidatingWebhookConfiguration capiguard"},
-		{"a webhook is gone", configured(`{op: remove, path: /webhooks/0}`), ownersCheck, Failed, "it is not in the ValidatingWebhookConfiguration"},
+		{
+			"a configuration is gone", skipped(removed(admission, "ValidatingWebhookConfiguration", "capiguard")), ownersCheck, Failed,
+			"there is no ValidatingWebhookConfiguration capiguard",
+		},
+		{
+			"a webhook is gone", configured(`{op: remove, path: /webhooks/0}`), ownersCheck, Failed,
+			"it is not in the ValidatingWebhookConfiguration",
+		},
 		{"no CA was injected", configured(`{op: remove, path: /webhooks/0/clientConfig/caBundle}`), ownersCheck, Failed, "it has no caBundle"},
-		{"its rules miss creations", configured(`{op: replace, path: /webhooks/0/rules/0/operations, value: [UPDATE]}`), ownersCheck, Failed, "none of its rules matches"},
-		{"it leaves out the namespace", configured(`{op: add, path: /webhooks/0/namespaceSelector, value: {matchLabels: {a: b}}}`), ownersCheck, Unchecked, "leaves out the namespace shop"},
-		{"the Service is gone", skipped(removed("v1", "Service", "capiguard")), ownersCheck, Failed, "there is no Service capiguard-system/capiguard"},
-		{"no pod is ready", skipped(patched("discovery.k8s.io/v1", "EndpointSlice", "capiguard", `{op: replace, path: /endpoints/0/conditions/ready, value: false}`)), ownersCheck, Failed, "has no ready pod"},
+		{
+			"its rules miss creations", configured(`{op: replace, path: /webhooks/0/rules/0/operations, value: [UPDATE]}`), ownersCheck, Failed,
+			"none of its rules matches",
+		},
+		{
+			"it leaves out the namespace", configured(`{op: add, path: /webhooks/0/namespaceSelector, value: {matchLabels: {a: b}}}`),
+			ownersCheck, Unchecked, "leaves out the namespace shop",
+		},
+		{
+			"the Service is gone", skipped(removed("v1", "Service", "capiguard")), ownersCheck, Failed,
+			"there is no Service capiguard-system/capiguard",
+		},
+		{
+			"no pod is ready", skipped(patched("discovery.k8s.io/v1", "EndpointSlice", "capiguard",
+				`{op: replace, path: /endpoints/0/conditions/ready, value: false}`)), ownersCheck, Failed, "has no ready pod",
+		},
 		{"nothing explains its silence", skipped(func(*fakeCluster) {}), ownersCheck, Failed, "the server is down, out of reach or not trusted"},
-		{"its silence counts though the caller cannot see why", skipped(func(f *fakeCluster) { f.hidden = []string{"capiguard"} }), ownersCheck, Failed, "could not be read to say why"},
-		{"a webhook answers but cannot judge", func(f *fakeCluster) { f.failure = "the cache is cold" }, ownersCheck, Failed, "could not judge it: the cache is cold"},
-		{"something stops a canary", func(f *fakeCluster) { f.refusals["MachineDeployment"] = errors.New("frozen") }, ownersCheck, Unchecked, "MachineDeployment was stopped: frozen"},
+		{
+			"its silence counts though the caller cannot see why", skipped(func(f *fakeCluster) { f.hidden = []string{"capiguard"} }),
+			ownersCheck, Failed, "could not be read to say why",
+		},
+		{
+			"a webhook answers but cannot judge", func(f *fakeCluster) { f.failure = "the cache is cold" }, ownersCheck, Failed,
+			"could not judge it: the cache is cold",
+		},
+		{
+			"something stops a canary", func(f *fakeCluster) { f.refusals["MachineDeployment"] = errors.New("frozen") }, ownersCheck, Unchecked,
+			"MachineDeployment was stopped: frozen",
+		},
 		{"a kind is not installed", func(f *fakeCluster) {
 			f.refusals["KubeadmControlPlane"] = &meta.NoKindMatchError{}
 		}, ownersCheck, OK, "answered for MachineDeployment"},
@@ -130,14 +157,35 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 			policyCheck, Failed, "has a selector",
 		},
 
-		{"the Lease has run out", patched("coordination.k8s.io/v1", "Lease", "capiguard", `{op: replace, path: /spec/renewTime, value: "2030-01-01T11:00:00.000000Z"}`), "leader", Failed, "conditions are frozen"},
-		{"the server has no role", removed("rbac.authorization.k8s.io/v1", "ClusterRole", "capiguard"), "rights", Failed, "create on machines; patch on clusters/status"},
+		{
+			"the Lease has run out", patched("coordination.k8s.io/v1", "Lease", "capiguard",
+				`{op: replace, path: /spec/renewTime, value: "2030-01-01T11:00:00.000000Z"}`), "leader", Failed, "conditions are frozen",
+		},
+		{
+			"the server has no role", removed("rbac.authorization.k8s.io/v1", "ClusterRole", "capiguard"), "rights", Failed,
+			"create on machines; patch on clusters/status",
+		},
 
-		{"the policy is gone", removed(admission, "ValidatingAdmissionPolicy", shipped.Policy), policyCheck, Failed, "there is no such ValidatingAdmissionPolicy,"},
-		{"its binding is gone", removed(admission, "ValidatingAdmissionPolicyBinding", shipped.Policy), policyCheck, Failed, "there is no such ValidatingAdmissionPolicyBinding"},
-		{"its binding only audits", patched(admission, "ValidatingAdmissionPolicyBinding", shipped.Policy, `{op: replace, path: /spec/validationActions, value: [Audit]}`), policyCheck, Failed, "its binding does not deny"},
-		{"the caller may not read it", func(f *fakeCluster) { f.hidden = []string{shipped.Policy} }, policyCheck, Unchecked, "grant me get on things"},
-		{"it has lost a shipped group", patched(admission, "ValidatingAdmissionPolicy", shipped.Policy, `{op: remove, path: /spec/matchConstraints/resourceRules/0}`), policyCheck, Failed, "create on machines in cluster.x-k8s.io"},
+		{
+			"the policy is gone", removed(admission, "ValidatingAdmissionPolicy", shipped.Policy), policyCheck, Failed,
+			"there is no such ValidatingAdmissionPolicy,",
+		},
+		{
+			"its binding is gone", removed(admission, "ValidatingAdmissionPolicyBinding", shipped.Policy), policyCheck, Failed,
+			"there is no such ValidatingAdmissionPolicyBinding",
+		},
+		{
+			"its binding only audits", patched(admission, "ValidatingAdmissionPolicyBinding", shipped.Policy,
+				`{op: replace, path: /spec/validationActions, value: [Audit]}`), policyCheck, Failed, "its binding does not deny",
+		},
+		{
+			"the caller may not read it", func(f *fakeCluster) { f.hidden = []string{shipped.Policy} }, policyCheck, Unchecked,
+			"grant me get on things",
+		},
+		{
+			"it has lost a shipped group", patched(admission, "ValidatingAdmissionPolicy", shipped.Policy,
+				`{op: remove, path: /spec/matchConstraints/resourceRules/0}`), policyCheck, Failed, "create on machines in cluster.x-k8s.io",
+		},
 		{"the chart's policy holds another group", func(f *fakeCluster) {
 			f.serve(metal, "Rack")
 			f.grant("create", metal, `"*"`)
@@ -194,7 +242,10 @@ func TestARightThatNoPolicyMatchesIsFoundAndItsCureWorks(t *testing.T) {
 		want             string
 	}{
 		{"a whole group that has no templates", []string{"Rack"}, "create", `"*"`, ": create on * in " + metal},
-		{"one resource of a provider", []string{"MetalMachine", "MetalMachineTemplate"}, "create", "metalmachines", ": create on metalmachines in " + metal},
+		{
+			"one resource of a provider", []string{"MetalMachine", "MetalMachineTemplate"}, "create", "metalmachines",
+			": create on metalmachines in " + metal,
+		},
 		{"patches as well as creations", []string{"MetalMachineTemplate"}, "create, patch", `"*"`, ": create on * and patch on * in " + metal},
 	} {
 		t.Run(test.name, func(t *testing.T) {
@@ -215,7 +266,8 @@ func TestTheRightsThatAProviderNeedsComeWithAPolicyIfNoneMatchesThem(t *testing.
 	f := newFakeCluster(t)
 	f.serve(metal, "MetalMachine", "MetalMachineTemplate")
 	check := find(t, f.examine(), "provider "+metal)
-	assert.Equal(t, "the server lacks get, list, watch on metalmachinetemplates; create on metalmachines; the template webhook does not match MetalMachineTemplate", check.Detail)
+	assert.Equal(t, "the server lacks get, list, watch on metalmachinetemplates; create on metalmachines; "+
+		"the template webhook does not match MetalMachineTemplate", check.Detail)
 	assert.Contains(t, check.Command, `"path":"/webhooks/1/rules/-"`)
 
 	f.apply(check.Grant)

@@ -163,7 +163,8 @@ func (f *fakeCluster) create(ctx context.Context, _ client.WithWatch, o client.O
 		self.Status.UserInfo.Username = f.caller
 		return nil
 	}
-	if asked := new(client.CreateOptions).ApplyOptions(options); !slices.Equal(asked.DryRun, []string{metav1.DryRunAll}) || asked.FieldManager != ping.Manager {
+	asked := new(client.CreateOptions).ApplyOptions(options)
+	if !slices.Equal(asked.DryRun, []string{metav1.DryRunAll}) || asked.FieldManager != ping.Manager {
 		f.t.Errorf("not a canary's dry run: %+v", asked)
 	}
 	return f.admit(ctx, o, false)
@@ -201,7 +202,8 @@ func (f *fakeCluster) review(ctx context.Context, review *authorizationv1.Subjec
 	err := f.stored.List(ctx, &roles)
 	for _, role := range roles.Items {
 		for _, rule := range role.Rules {
-			review.Status.Allowed = review.Status.Allowed || has(rule.Verbs, asked.Verb) && has(rule.APIGroups, asked.Group) && has(rule.Resources, resource)
+			allows := has(rule.Verbs, asked.Verb) && has(rule.APIGroups, asked.Group) && has(rule.Resources, resource)
+			review.Status.Allowed = review.Status.Allowed || allows
 		}
 	}
 	return err

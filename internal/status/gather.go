@@ -88,7 +88,7 @@ func (s *Surveyor) read(ctx context.Context, c client.Client, scope Scope) (*rea
 	return r, errors.Join(r.readPools(ctx, within), r.readHealthChecks(ctx, within), r.readLeases(ctx))
 }
 
-// add puts owners under their Cluster, which may be nil. They then go under the name that the first one gives.
+// add puts owners under their Cluster. If that is nil, they go under the name of the Cluster that the first owner claims.
 func (r *reading) add(cluster *clusterv1.Cluster, owners ...*unstructured.Unstructured) (key client.ObjectKey) {
 	if cluster != nil {
 		key = client.ObjectKeyFromObject(cluster)

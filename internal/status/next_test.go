@@ -25,7 +25,11 @@ func TestEveryNextStepIsACommandAndNoneWaitsForWhatHasStalled(t *testing.T) {
 			assert.Equal(t, isOnItsWay(reason) && !stalled, strings.Contains(next.advice+next.command, "wait"), "%s, stalled: %t", reason, stalled)
 		}
 	}
-	failing := convergence.Verdict{Reason: convergence.Scaling, Root: convergence.Root{Obstacle: convergence.ProviderError, Object: capi.Ref{Kind: "AWSMachine", Name: "a-1"}}}
+	failing := convergence.Verdict{
+		Reason: convergence.Scaling, Root: convergence.Root{
+			Obstacle: convergence.ProviderError, Object: capi.Ref{Kind: "AWSMachine", Name: "a-1"},
+		},
+	}
 	assert.Equal(t, step{"correct what the provider reports", "kubectl describe -n prod awsmachine/a-1"}, j.nextStep(failing, false, owner))
 }
 

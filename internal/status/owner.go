@@ -20,24 +20,25 @@ import (
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/timeline"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // judgeOwner judges an owner or a MachinePool.
 func (j *clusterJudge) judgeOwner(ctx context.Context, owner *unstructured.Unstructured) Owner {
 	kind, e := graph.OwnerKind(owner), j.evidence(owner)
-	clones := capi.KindOf(owner) != nil
+	makesClones := capi.KindOf(owner) != nil
 	templates, _ := fleet.ReadAll(ctx, j.client, j.Namespace, capi.TemplateRefs(owner)) // The probe explains one that cannot be read.
 	hasTemplates := len(templates) == len(capi.TemplateRefs(owner))
 	// Probes are sent only where they can change the verdict.
 	ifDenied := e
 	ifDenied.Admissible = &metav1.Condition{Status: metav1.ConditionFalse}
-	if !hasTemplates || clones && convergence.Judge(owner, ifDenied).Root.Obstacle == convergence.CloneDenied {
+	if !hasTemplates || makesClones && convergence.Judge(owner, ifDenied).Root.Obstacle == convergence.CloneDenied {
 		owner, e.Admissible = j.admissible(ctx, owner, hasTemplates)
 	}
 	v := convergence.Judge(owner, e)
 	if v.Reason.Status() == metav1.ConditionFalse {
 		trail := fleet.TrailOf(j.cluster, e.Machines, maxTrailed)
-		if !clones {
+		if !makesClones {
 			trail = append(trail, capi.RefAt(owner, kind.BootstrapRef), capi.RefAt(owner, kind.InfrastructureRef))
 		}
 		j.followTrail(ctx, trail, &e)
@@ -59,7 +60,7 @@ func (j *clusterJudge) judgeOwner(ctx context.Context, owner *unstructured.Unstr
 	if j.hasTopology() && capi.TopologyOwned(owner) && j.awaitsUpgrade(owner) && plan.IsDeferred(j.cluster, owner) {
 		o.Notes = append(o.Notes, "its upgrade to "+j.cluster.Spec.Topology.Version+" is deferred, with every other change from its topology")
 	}
-	if clones {
+	if makesClones {
 		o.Revision = revisionOf(owner)
 	} else if len(e.Machines) == 0 && v.Desired > 0 {
 		j.cannotSee("whether the Nodes of a MachinePool with no Machines of its own are healthy, only that they have joined")
@@ -121,4 +122,51 @@ func revisionOf(owner *unstructured.Unstructured) int64 {
 	}
 	number, _ := strconv.ParseInt(owner.GetAnnotations()[history.RevisionAnnotation], 10, 64)
 	return number
+}
+
+// recentResult is a result with no bad news, and when and for which spec it was had.
+type recentResult struct {
+	preflight.Result
+	generation int64
+	at         time.Time
+}
+
+const resultLifetime = 3 * time.Second
+
+// admissible probes as the caller. Where that gives no answer, it takes our
+// server's, unless that is about an earlier spec or a template that has come since.
+// It returns the owner that the condition is about, which may be a newer one.
+func (j *clusterJudge) admissible(ctx context.Context, owner *unstructured.Unstructured, hasTemplates bool) (
+	*unstructured.Unstructured, *metav1.Condition,
+) {
+	stored, _ := j.recent.Load(owner.GetUID())
+	last, _ := stored.(recentResult)
+	result := last.Result
+	if !hasTemplates || last.generation != owner.GetGeneration() || time.Since(last.at) > resultLifetime {
+		var newer *unstructured.Unstructured
+		if newer, result = j.Prober.CheckStored(ctx, preflight.Subject{Owner: owner, Cluster: j.cluster}); newer == nil {
+			owner = owner.DeepCopy()
+			owner.SetDeletionTimestamp(new(metav1.Now()))
+			return owner, nil
+		}
+		owner = newer
+		if !slices.ContainsFunc(result, policy.Broken) {
+			j.recent.Store(owner.GetUID(), recentResult{result, owner.GetGeneration(), time.Now()})
+		}
+	}
+
+	condition, _ := policy.Admissible(result, owner, j.cluster, j.ServerTime())
+	if condition.Status != metav1.ConditionUnknown || slices.ContainsFunc(result, func(f preflight.Finding) bool {
+		return f.Cause == preflight.TemplateNotFound || f.Cause == preflight.Quota
+	}) {
+		return owner, &condition
+	}
+	why := result.With(preflight.Unchecked)[0].Detail
+	published := capi.Current(owner, preflight.ConditionType)
+	if published == nil || hasTemplates && convergence.LacksTemplate(published) {
+		j.cannotSee("whether machines can be created: " + why)
+		return owner, nil
+	}
+	j.cannotSee("whether machines can be created, so the last word of capiguard's server stands: " + why)
+	return owner, published
 }

@@ -40,7 +40,8 @@ func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
 		},
 		{
 			name: "its topology is held up", reason: convergence.RollingOut, cause: "a hook blocks",
-			cluster: topology + `, status: {conditions: [{type: TopologyReconciled, status: "False", observedGeneration: 2, message: a hook blocks}]}`,
+			cluster: topology + `, status: {conditions: [{type: TopologyReconciled, status: "False", observedGeneration: 2,
+				message: a hook blocks}]}`,
 		},
 		{name: "another provider's control plane is starting", cluster: foreign, reason: convergence.Bootstrapping},
 		{name: "it is unavailable", cluster: foreign + `, status: {` + initialized + `}`, reason: convergence.Degraded},
@@ -53,7 +54,10 @@ func TestWhatShowsOnlyOnTheCluster(t *testing.T) {
 			name: "the caller may not read a kind that it does not use", cluster: available, reason: convergence.Converged,
 			unlisted: map[schema.GroupKind]string{{Group: "example.com", Kind: "Other"}: "grant me"},
 		},
-		{name: "it was available when the manager stopped", cluster: available, expired: []string{capi.CoreLease}, reason: convergence.ControllerDown},
+		{
+			name: "it was available when the manager stopped", cluster: available, expired: []string{capi.CoreLease},
+			reason: convergence.ControllerDown,
+		},
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			j := &clusterJudge{reading: &reading{expiredLeases: c.expired, unlisted: c.unlisted}, cluster: &clusterv1.Cluster{}}

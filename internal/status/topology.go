@@ -27,7 +27,7 @@ type classEdit struct {
 	isOfTemplate bool
 	// mayBeLater is for a template whose history has missed a change. Managed fields have no time for the removal of a field.
 	mayBeLater bool
-	// reconciled is the result of reconciledFrom.
+	// reconciled is when the topology controller was first asked to look at the Cluster after the edit.
 	reconciled time.Time
 }
 

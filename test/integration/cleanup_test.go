@@ -88,7 +88,9 @@ func TestCleanupLeavesObjectsAsClusterAPIAloneWouldHaveThem(t *testing.T) {
 	odd.create(oldStyleMD()).allowed()
 	for _, each := range []*sandbox{s, odd} {
 		each.await(cluster, admissible, "True", "Admitted")
-		each.eventually("the control plane is judged", func(c *assert.CollectT) { assert.Contains(c, each.text(kcp), "type: ControlPlaneConverged") })
+		each.eventually("the control plane is judged", func(c *assert.CollectT) {
+			assert.Contains(c, each.text(kcp), "type: ControlPlaneConverged")
+		})
 	}
 	set, oddSet := s.awaitHistoryOnMachineSet("2"), odd.awaitHistoryOnMachineSet("1")
 	// Paused, Cluster API does not take the copies off its MachineSets.

@@ -212,7 +212,8 @@ func (j journal) machinesAt(revision int) (machines []string) {
 	}
 	for _, machine := range latest {
 		if m := machine.Unstructured; !machine.gone {
-			machines = append(machines, fmt.Sprint(conditionOf(m, "Ready").Status, " ", conditionOf(m, "UpToDate").Status, " ", capi.String(m, "spec", "version")))
+			machines = append(machines,
+				fmt.Sprint(conditionOf(m, "Ready").Status, " ", conditionOf(m, "UpToDate").Status, " ", capi.String(m, "spec", "version")))
 		}
 	}
 	return machines

@@ -73,7 +73,8 @@ func TestDoctorPassesASoundInstallWithNoOwnersAndStoresNothing(t *testing.T) {
 
 	s.golden("doctor", version, "VERSION").plugin("doctor").exits(0)
 
-	assert.Empty(t, s.kubectl(nil, "get", "cluster,clusterclass,kcp,md,machine,kubeadmconfig,kubeadmconfigtemplate,events", "-o=name").exits(0).stdout)
+	assert.Empty(t, s.kubectl(nil, "get", "cluster,clusterclass,kcp,md,machine,kubeadmconfig,kubeadmconfigtemplate,events",
+		"-o=name").exits(0).stdout)
 	assert.InDelta(t, revisions, s.metric("capiguard_revisions_total"), 0)
 }
 
@@ -135,9 +136,13 @@ func TestDoctorNamesAProviderThatWeCannotProbeAndItsAdviceMendsThat(t *testing.T
 	}
 	awaitRefusal()
 	s.kubectl(nil, "delete", "validatingadmissionpolicy,validatingadmissionpolicybinding", shipped.Policy+"-"+m.group).exits(0)
-	s.eventually("the server can create for real", func(c *assert.CollectT) { assert.Zero(c, s.kubectl(machine, "create", "--as", ourAccount).code) })
+	s.eventually("the server can create for real", func(c *assert.CollectT) {
+		assert.Zero(c, s.kubectl(machine, "create", "--as", ourAccount).code)
+	})
 	cure := s.doctor("").finds("policy", doctor.Failed, "metalmachines in "+m.group).Grant
-	s.clusterWide(slices.DeleteFunc(parse(cure), func(o *unstructured.Unstructured) bool { return !strings.HasSuffix(o.GetName(), "-"+m.group) }))
+	s.clusterWide(slices.DeleteFunc(parse(cure), func(o *unstructured.Unstructured) bool {
+		return !strings.HasSuffix(o.GetName(), "-"+m.group)
+	}))
 	awaitRefusal()
 }
 

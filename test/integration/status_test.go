@@ -18,9 +18,11 @@ import (
 // mayReadClusters lets a user read Cluster API's own kinds in the sandbox, and nothing else.
 func (s *sandbox) mayReadClusters(user string) {
 	s.given(parse(fmt.Sprintf(`
-{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %[1]s}, rules: [{verbs: [get, list], apiGroups: [cluster.x-k8s.io], resources: ["*"]}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: Role, metadata: {name: %[1]s},
+  rules: [{verbs: [get, list], apiGroups: [cluster.x-k8s.io], resources: ["*"]}]}
 ---
-{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %[1]s}, roleRef: {kind: Role, name: %[1]s}, subjects: [{kind: User, name: %[1]s}]}
+{apiVersion: rbac.authorization.k8s.io/v1, kind: RoleBinding, metadata: {name: %[1]s}, roleRef: {kind: Role, name: %[1]s},
+  subjects: [{kind: User, name: %[1]s}]}
 `, user)))
 	s.grant(user, "get", kcp.kind.Group, "kubeadmcontrolplanes")
 }
@@ -53,7 +55,10 @@ func TestStatusOfALivingCluster(t *testing.T) {
 		s.awaitVerdict("True", "Converged", "")
 		s.mayReadClusters("viewer")
 		out := s.golden("status-converged")
-		for _, line := range []string{"cluster/shop", "kcp/shop-cp", "md shop-workers", "", "cluster/shop -o json", "md/shop-workers -o yaml", "cluster/shop --wait", "cluster/shop --as viewer"} {
+		for _, line := range []string{
+			"cluster/shop", "kcp/shop-cp", "md shop-workers", "", "cluster/shop -o json", "md/shop-workers -o yaml", "cluster/shop --wait",
+			"cluster/shop --as viewer",
+		} {
 			out.plugin(strings.TrimSpace("status " + line)).exits(0)
 		}
 	})
@@ -138,7 +143,9 @@ func TestStatusOfABlockedCluster(t *testing.T) {
 	s.mayReadClusters("viewer")
 
 	out := s.golden("status-blocked")
-	for _, line := range []string{"cluster/shop", "", "kcp/shop-cp --wait --timeout=0", "md/shop-workers --wait -o json", "kcp/shop-cp --as viewer"} {
+	for _, line := range []string{
+		"cluster/shop", "", "kcp/shop-cp --wait --timeout=0", "md/shop-workers --wait -o json", "kcp/shop-cp --as viewer",
+	} {
 		out.plugin(strings.TrimSpace("status " + line)).exits(1)
 	}
 }

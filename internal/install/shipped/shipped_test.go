@@ -21,7 +21,8 @@ func holds(t *testing.T, condition admissionv1.MatchCondition, variables string)
 	t.Helper()
 	var values map[string]any
 	require.NoError(t, yaml.Unmarshal([]byte(variables), &values))
-	env, err := cel.NewEnv(cel.OptionalTypes(), cel.Variable("object", cel.DynType), cel.Variable("oldObject", cel.DynType), cel.Variable("request", cel.DynType))
+	env, err := cel.NewEnv(cel.OptionalTypes(), cel.Variable("object", cel.DynType), cel.Variable("oldObject", cel.DynType),
+		cel.Variable("request", cel.DynType))
 	require.NoError(t, err)
 	ast, issues := env.Compile(condition.Expression)
 	require.NoError(t, issues.Err())
@@ -37,7 +38,9 @@ func TestANewKindGetsItsRulesFieldsAndRights(t *testing.T) {
 		GroupVersionKind: schema.GroupVersionKind{Group: "example.com", Version: "v1", Kind: "Herd"},
 		Resource:         "herds",
 		Lease:            "herder",
-		Fields:           []kinds.Field{{Path: "spec.animal.breed", Traits: kinds.Tracked | kinds.Cloned}, {Path: "spec.animal.name", Traits: kinds.Tracked}},
+		Fields: []kinds.Field{
+			{Path: "spec.animal.breed", Traits: kinds.Tracked | kinds.Cloned}, {Path: "spec.animal.name", Traits: kinds.Tracked},
+		},
 	})
 	webhooks := shipped.Webhooks(owners)
 	history, preflight := webhooks[0], webhooks[1]
