@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
-	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/test/lab/cloud"
 )
