@@ -1,20 +1,22 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"maps"
 	"reflect"
 	"slices"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/manifest"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/report"
@@ -40,55 +42,43 @@ func (r *Run) baseOf(file *unstructured.Unstructured) *unstructured.Unstructured
 	return nil
 }
 
-// narrow returns the part of the input that its change from the base reaches,
-// with what the change deletes, and sets r.Reach. It tells leftOut of the rest.
+// reaches reports whether the change bears on an object. Without a base, all of the input is the change.
+func (r *Run) reaches(key graph.Key) bool { return r.reach == nil || r.reach.Has(key) }
+
+// narrow returns the part of the input that its change from the base reaches, with what the change deletes. It tells leftOut of the rest.
 func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOut *report.Report) *manifest.Input {
 	now, before := r.byKey(in.Documents), r.byKey(in.Base.Documents)
-	if !anyOf(now, inClusterAPI) && !anyOf(before, inClusterAPI) {
+	if !anyKey(now, inClusterAPI) && !anyKey(before, inClusterAPI) {
 		return in // The paths are wrong, which must not pass for a change that reaches nothing.
 	}
-	r.base = before
-	narrowed := &manifest.Input{}
-	changed := sets.New[graph.Key]()
-	for key, written := range now {
-		if !slices.EqualFunc(written, before[key], func(a, b *manifest.Document) bool { return reflect.DeepEqual(a.Object, b.Object) }) {
-			changed.Insert(key)
-		}
+	for _, problem := range in.Base.Problems {
+		leftOut.Findings = append(leftOut.Findings, warningAt(&problem.Location, "BaseUnreadable",
+			"this part of the base cannot be read, so its objects count as new, and none of them as deleted: "+problem.Message))
 	}
-	for _, d := range in.Base.Documents {
-		switch key := r.keyOf(d.Object); {
-		case now[key] != nil || before[key][0] != d:
-		case prune && !r.isKeptFromPruning(ctx, key, d.Object):
-			narrowed.Deleted = append(narrowed.Deleted, d)
+	narrowed, changed := &manifest.Input{}, sets.New[graph.Key]()
+	for key, old := range before {
+		switch {
+		case now[key] != nil:
+		case prune && !r.isKeptFromPruning(ctx, key, old[0].Object):
+			narrowed.Deleted = append(narrowed.Deleted, old[0])
 			changed.Insert(key)
 		default:
 			leftOut.Skip(report.SkippedRemoval, key.Kind+" "+key.Namespace+"/"+key.Name)
 		}
 	}
-	for _, problem := range in.Base.Problems {
-		leftOut.Findings = append(leftOut.Findings, finding.Finding{
-			Severity: finding.Warning, Reason: "BaseUnreadable", Location: &problem.Location,
-			Message: "this part of the base cannot be read, so its objects count as new, and none of them as deleted: " + problem.Message,
-		})
-	}
-
-	// The base's references count for the reach, since a Cluster that loses a pool is changed too.
-	current, all := newDependencies(), newDependencies()
+	current := newDependencies()
 	for key, written := range now {
+		if !slices.EqualFunc(written, before[key], func(a, b *manifest.Document) bool { return reflect.DeepEqual(a.Object, b.Object) }) {
+			changed.Insert(key)
+		}
 		for _, d := range written {
 			current.add(key, d.Object)
-			all.add(key, d.Object)
 		}
 	}
-	for key := range changed {
-		for _, d := range before[key] {
-			all.add(key, d.Object)
-		}
-	}
-	reached := r.reachedBy(ctx, changed, all)
-	r.Reach = Reach(reached)
+	r.base = before
+	r.reach = r.reachOf(ctx, changed, current)
 
-	needed := closure(reached, current.uses)
+	needed := closure(r.reach, current.uses)
 	for _, d := range in.Documents {
 		key := r.keyOf(d.Object)
 		// A Secret, or what makes one, is referred to by name alone. So all of its like in the namespace stay.
@@ -98,58 +88,102 @@ func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOu
 		}
 	}
 	for key := range current.uses {
-		if key.GroupKind == capi.Cluster.GroupKind() && !reached.Has(key) {
+		if key.GroupKind == graph.ClusterKind && !r.reach.Has(key) {
 			leftOut.Skip(report.SkippedCluster, key.Namespace+"/"+key.Name)
 		}
 	}
 	return narrowed
 }
 
-func anyOf[V any](objects map[graph.Key]V, matches func(graph.Key) bool) bool {
-	return slices.ContainsFunc(slices.Collect(maps.Keys(objects)), matches)
+// isKeptFromPruning looks at the live object too, as Flux and Argo CD do.
+func (r *Run) isKeptFromPruning(ctx context.Context, key graph.Key, written *unstructured.Unstructured) bool {
+	live := capi.Metadata(written.GroupVersionKind())
+	return policy.KeptFromPruning(written) || (inClusterAPI(key) || isNamespace(key)) &&
+		r.Client.Get(ctx, client.ObjectKey{Namespace: key.Namespace, Name: key.Name}, live) == nil && policy.KeptFromPruning(live)
 }
 
-// reachedBy adds to g the live objects through which a change can reach a Cluster, and returns all that it reaches.
-func (r *Run) reachedBy(ctx context.Context, changed sets.Set[graph.Key], g dependencies) sets.Set[graph.Key] {
-	addLive := func(kind schema.GroupVersionKind, options ...client.ListOption) error {
-		list := capi.NewList(kind)
-		err := r.Client.List(ctx, list, options...)
-		for i := range list.Items {
-			g.add(r.keyOf(&list.Items[i]), &list.Items[i])
-		}
-		return err
-	}
-	namespaces := sets.New[string]()
+// reachOf is all that depends on the changed objects: in the input, in the base or live.
+// The base counts since a Cluster that loses a pool is changed too.
+func (r *Run) reachOf(ctx context.Context, changed sets.Set[graph.Key], current dependencies) sets.Set[graph.Key] {
+	others, namespaces := newDependencies(), sets.New[string]()
 	for key := range changed {
-		if inClusterAPI(key) || isShared(key) || key == namespaceKey(key.Namespace) {
+		for _, d := range r.base[key] {
+			others.add(key, d.Object)
+		}
+		if inClusterAPI(key) || isShared(key) || isNamespace(key) {
 			namespaces.Insert(key.Namespace)
 		}
 	}
-	for namespace := range namespaces {
-		owners, err := fleet.Live{Reader: r.Client}.Owners(ctx, client.InNamespace(namespace))
-		for _, owner := range owners {
-			g.add(r.keyOf(owner), owner)
+	addLive := func(objects []*unstructured.Unstructured, err error) error {
+		for _, object := range objects {
+			others.add(graph.KeyOf(object), object)
 		}
-		if err != nil || addLive(capi.Cluster, client.InNamespace(namespace)) != nil || addLive(capi.ClusterClass, client.InNamespace(namespace)) != nil {
+		return err
+	}
+	for namespace := range namespaces {
+		if addLive(fleet.Live{Reader: r.Client}.Owners(ctx, client.InNamespace(namespace))) != nil ||
+			addLive(r.list(ctx, capi.Cluster, namespace)) != nil || addLive(r.list(ctx, capi.ClusterClass, namespace)) != nil {
 			changed.Insert(namespaceKey(namespace)) // Nothing in it can be ruled out.
 		}
 	}
-	reached := closure(changed, g.usedBy)
-	if anyOf(reached, func(key graph.Key) bool { return key.GroupKind == capi.ClusterClass.GroupKind() }) {
-		_ = addLive(capi.Cluster) // The check of the class sends the same list, and reports its failure.
-		reached = closure(changed, g.usedBy)
+	if anyKey(closure(changed, current.usedBy, others.usedBy), func(key graph.Key) bool { return key.GroupKind == graph.ClassKind }) {
+		_ = addLive(r.list(ctx, capi.Cluster, metav1.NamespaceAll)) // The check of the class sends the same list, and reports its failure.
 	}
-	return reached
+	return closure(changed, current.usedBy, others.usedBy)
 }
 
-// isKeptFromPruning looks at the live object too, as Flux and Argo CD do.
-func (r *Run) isKeptFromPruning(ctx context.Context, key graph.Key, written *unstructured.Unstructured) bool {
-	if policy.KeptFromPruning(written) {
-		return true
+// dependencies say which objects depend on which. A Cluster and its parts depend on each other, so a change to one part
+// reaches them all. A template or a class depends on none of its users, so a change to one user reaches no other.
+type dependencies struct{ uses, usedBy edges }
+
+type edges map[graph.Key][]graph.Key
+
+func newDependencies() dependencies { return dependencies{edges{}, edges{}} }
+
+// add takes an object in any API version, valid or not. Unlike [graph.Targets], it reads
+// references by their shape, so that it follows those of kinds that we do not know too.
+func (d dependencies) add(key graph.Key, object *unstructured.Unstructured) {
+	link := func(user, used graph.Key) {
+		d.uses[user], d.usedBy[used] = append(d.uses[user], used), append(d.usedBy[used], user)
 	}
-	if !inClusterAPI(key) && key != namespaceKey(key.Namespace) {
-		return false
+	link(key, namespaceKey(key.Namespace))
+	isCluster := key.GroupKind == graph.ClusterKind
+	for _, f := range fieldsUnder(object, "spec") {
+		if ref := capi.RefIn(f.members); ref.APIGroup != "" && ref.Kind != "" && ref.Name != "" {
+			used := graph.KeyAt(key.Namespace, ref)
+			link(key, used)
+			if isCluster && (f.name() == "controlPlaneRef" || f.name() == "infrastructureRef") {
+				link(used, key)
+			}
+		}
 	}
-	live := capi.Metadata(written.GroupVersionKind())
-	return r.Client.Get(ctx, client.ObjectKey{Namespace: key.Namespace, Name: key.Name}, live) == nil && policy.KeptFromPruning(live)
+	inTopology := func(path kinds.Path) string { return capi.StringAt(object, graph.Topology.Child(path)) }
+	if class := cmp.Or(inTopology("classRef.name"), inTopology("class")); isCluster && class != "" {
+		namespace := cmp.Or(inTopology("classRef.namespace"), inTopology("classNamespace"), key.Namespace)
+		link(key, graph.Key{GroupKind: graph.ClassKind, Namespace: namespace, Name: class})
+	}
+	claimed := cmp.Or(capi.String(object, "spec", "clusterName"), capi.String(object, "metadata", "labels", clusterv1.ClusterNameLabel))
+	if claimed != "" && !isCluster && inClusterAPI(key) && !isShared(key) {
+		cluster := graph.KeyAt(key.Namespace, capi.ClusterRef(claimed))
+		link(key, cluster)
+		link(cluster, key)
+	}
+}
+
+// closure is start, and all that some edges lead to from there.
+func closure(start sets.Set[graph.Key], along ...edges) sets.Set[graph.Key] {
+	found := sets.New[graph.Key]()
+	for queue := start.UnsortedList(); len(queue) > 0; queue = queue[1:] {
+		if key := queue[0]; !found.Has(key) {
+			found.Insert(key)
+			for _, next := range along {
+				queue = append(queue, next[key]...)
+			}
+		}
+	}
+	return found
+}
+
+func anyKey[V any](objects map[graph.Key]V, matches func(graph.Key) bool) bool {
+	return slices.ContainsFunc(slices.Collect(maps.Keys(objects)), matches)
 }

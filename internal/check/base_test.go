@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/manifest"
 	"github.com/capiguard/capiguard/internal/report"
 )
@@ -154,7 +155,7 @@ func TestOnlyAChangedClassReachesALiveClusterInAnotherNamespace(t *testing.T) {
 	far := strings.NewReplacer("name: c,", "name: e, namespace: far,", "name: class", "name: class, namespace: home").Replace(smallFleet["c"])
 	for edited, want := range map[string]bool{"class-template": true, "c": false} {
 		r, _, _ := narrowed(t, smallFleet, fleetWith(nil, edited, annotated...), true, map[string]string{"e": far}, interceptor.Funcs{})
-		assert.Equal(t, want, r.Reach.Has("far", keyOfKind(capi.Cluster, "far", "e").Ref()), edited)
+		assert.Equal(t, want, r.reaches(graph.KeyAt("far", capi.ClusterRef("e"))), edited)
 	}
 }
 
@@ -200,5 +201,5 @@ func TestARemovedObjectIsDeletedUnlessItIsNotPruned(t *testing.T) {
 func TestPathsWithNothingOfClusterAPIAreNotNarrowedToAPass(t *testing.T) {
 	unrelated := map[string]string{"secret": smallFleet["secret"]}
 	r, _, _ := narrowed(t, unrelated, unrelated, true, nil, interceptor.Funcs{})
-	assert.Nil(t, r.Reach)
+	assert.Nil(t, r.reach)
 }

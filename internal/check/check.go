@@ -1,6 +1,8 @@
-// Package check says what a change to a cluster's manifests will do, and what is
-// wrong with it. The objects of the input see each other as they will once applied.
-// It also judges what is live.
+// Package check says what a change to a cluster's manifests will do, and what is wrong with it. The objects of
+// the input see each other as they will once applied. It also judges what is live.
+//
+// [Run.Files] shows the steps: the input, the graph before, what would be stored, the graph after, and then
+// a row of the report for each object, with its plan and its findings.
 package check
 
 import (
@@ -9,19 +11,22 @@ import (
 	"sync"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/manifest"
 	"github.com/capiguard/capiguard/internal/probe"
 	"github.com/capiguard/capiguard/internal/report"
-	"github.com/capiguard/capiguard/preflight"
 )
 
 // workers is how many objects are checked at once. Each sends three or four probes.
 const workers = 12
 
-// Run is one check.
+// Run is one check. Client and Prober are its only ways to the API server.
 type Run struct {
 	// Client reads, best through package memo, and Prober sends the dry runs.
 	Client client.Client
@@ -36,70 +41,74 @@ type Run struct {
 	Replace bool
 	// Ignore are the reasons that are silenced for every object.
 	Ignore []string
-	// Reach limits which live objects the input draws into the check.
-	Reach Reach
-	// base is the input before the change, if that is known.
-	base documents
 	// Progress is told when a stage starts, and of each step in it.
 	Progress func(stage string, done, total int)
+
+	// base is the input before the change, and reach are the objects on which the change bears. Both are nil without a base.
+	base  documents
+	reach sets.Set[graph.Key]
 }
 
-// job checks one thing.
-type job func(context.Context) []*row
+// checker holds what the steps of a run find out.
+type checker struct {
+	*Run
 
-// Unreadable is the report on input that has problems. It needs no cluster.
-func Unreadable(input *manifest.Input) *report.Report {
-	w := &world{}
-	for _, problem := range input.Problems {
-		if tool := manifest.ToolOf(problem.File); tool != manifest.UnknownTool {
-			problem.Message += ". " + howToRender(tool)
-		}
-		w.invalid(&problem.Location, "Unreadable", problem.Message)
+	// input is what is applied, and deleted is what is pruned. Neither has Namespaces.
+	input, deleted     map[graph.Key]*inputObject
+	namespaceManifests map[string]*inputObject
+	deletedNamespaces  sets.Set[string]
+	// encrypted are the objects that were left out of input, since they cannot be read.
+	encrypted sets.Set[graph.Key]
+
+	// topologies are the Clusters to render, each with the input that bears on it.
+	topologies map[graph.Key]*inputObject
+	// placeholders are the templates of the input that each class completes.
+	placeholders map[graph.Key][]*inputObject
+
+	// live has every live object. Before has just the Clusters and the owners in namespaces, which after has as they will be.
+	live, before, after graph.Reader
+	namespaces          map[string]*namespace
+	clusters, owners    []*unstructured.Unstructured
+	// members are the live owners of each live Cluster.
+	members map[graph.Key][]*unstructured.Unstructured
+
+	mu  sync.Mutex
+	out report.Report
+}
+
+func newChecker(r *Run) *checker {
+	return &checker{
+		Run: r, input: map[graph.Key]*inputObject{}, deleted: map[graph.Key]*inputObject{},
+		namespaceManifests: map[string]*inputObject{}, deletedNamespaces: sets.New[string](), encrypted: sets.New[graph.Key](),
+		topologies: map[graph.Key]*inputObject{}, placeholders: map[graph.Key][]*inputObject{},
+		live: fleet.Objects(r.Client), namespaces: map[string]*namespace{}, members: map[graph.Key][]*unstructured.Unstructured{},
 	}
-	return &report.Report{Findings: w.findings, Objects: []report.Object{}, Sources: decoded(input.Documents)}
 }
 
-func decoded(documents []*manifest.Document) (objects []map[string]any) {
-	for _, d := range documents {
-		objects = append(objects, d.Object.Object)
-	}
-	return objects
-}
-
-// Unread is the report on live owners that could not be read.
-func Unread(err error) *report.Report {
-	return &report.Report{Findings: []finding.Finding{uncheckedBy(err, "nothing could be read")}, Objects: []report.Object{}}
-}
-
-// uncheckedBy words a read that failed. For a missing right, it gives the rule to grant.
-func uncheckedBy(err error, consequence string) finding.Finding {
-	cause, why := preflight.Explain(err)
-	return finding.Finding{Severity: finding.Unchecked, Reason: finding.Reason(cause), Message: consequence + ": " + why}
-}
-
-// Files checks input that has no problems against the cluster.
+// Files checks all of an input that has no problems against the cluster.
 func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
-	w := newWorld(r)
+	c := newChecker(r)
 	for i, document := range input.Documents {
 		r.Progress("converting", i, len(input.Documents))
-		w.add(ctx, document)
+		c.add(ctx, document)
 	}
-	if out := (&report.Report{Findings: w.findings, Objects: []report.Object{}}); out.Count(finding.Invalid) > 0 {
-		return out // Without the objects that are broken, the rest would only give false alarms.
+	if c.out.Count(finding.Invalid) > 0 {
+		return c.report(nil) // Without the objects that are broken, the rest would only give false alarms.
 	}
 	for _, document := range input.Deleted {
-		w.addDeleted(document)
+		c.addDeleted(document)
 	}
-	w.findTopologies(ctx)
-	w.load(ctx)
-	w.dryRunInput(ctx)
-	rows := w.check(ctx, (*namespace).inputJobs)
-	w.planRecreations(rows)
-	rows = w.reviewChange(ctx, rows)
+	unusedClasses := c.findTopologies(ctx)
+	c.loadAroundInput(ctx)
+	c.dryRunInput(ctx)
+	rows := append(unusedClasses, c.inputRows(ctx)...)
+	c.planRecreations(rows)
+	rows = c.applyRules(ctx, rows)
 
-	out := w.report(rows)
-	if len(rows) == 0 && r.Reach == nil && out.Count(finding.Unchecked) == 0 {
-		out.Findings = []finding.Finding{nothingToCheck("the input holds " + noOwnerKind() + ", and no other object of Cluster API or its providers")}
+	out := c.report(rows)
+	if len(rows) == 0 && r.reach == nil && out.Count(finding.Unchecked) == 0 {
+		why := "the input holds " + noOwnerKind + ", and no other object of Cluster API or its providers"
+		out.Findings = []finding.Finding{invalidAt(nil, ReasonNothingToCheck, why)}
 		return out
 	}
 	out.Plan = &report.Totals{}
@@ -109,87 +118,116 @@ func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 	return out
 }
 
-// ReasonNothingToCheck is that of a run that was pointed at nothing that it can judge.
-const ReasonNothingToCheck = "NothingToCheck"
-
-func nothingToCheck(why string) finding.Finding {
-	return finding.Finding{Severity: finding.Invalid, Reason: ReasonNothingToCheck, Message: why}
-}
-
-// noOwnerKind names what a check looks for.
-func noOwnerKind() string { return "no control plane with machines, MachineDeployment or MachineSet" }
-
-// load reads what is live in each namespace that has something to check.
-func (w *world) load(ctx context.Context) {
-	w.busy = slices.DeleteFunc(w.sorted(), func(n *namespace) bool { return !n.hasWork() })
-	w.each("reading namespaces", len(w.busy), func(i int) { w.busy[i].load(ctx) })
-}
-
-// dryRunInput works out what each object of the input becomes, and whether the API server would take it.
-func (w *world) dryRunInput(ctx context.Context) {
-	var judged []*inputObject
-	for _, n := range w.sorted() {
-		for _, in := range n.input {
-			if n.judges(in) {
-				judged = append(judged, in)
-			} else {
-				w.skip(report.SkippedKind, in.GetKind())
-			}
+// Input checks input that has no problems: all of it or, if it has a base, what
+// the change reaches. With prune, an object that only the base has counts as deleted.
+func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *report.Report {
+	var leftOut report.Report
+	var notRendered []finding.Finding
+	in := whole
+	if whole.Base != nil {
+		in, notRendered = r.narrow(ctx, whole, prune, &leftOut), r.notRendered(ctx, whole, prune)
+	}
+	out := r.Files(ctx, in)
+	out.Sources = slices.Concat(out.Sources, decoded(in.Documents), decoded(in.Deleted))
+	r.warnOfVariables(out, in.Documents)
+	if len(out.Findings) > 0 && out.Findings[0].Reason == ReasonNothingToCheck {
+		if notRendered != nil {
+			out.Findings = out.Findings[1:] // The paths are right, and the findings below say what is missing.
+		} else if tool := toolOfInput(whole); tool != manifest.UnknownTool {
+			out.Findings[0].Message += ". " + howToRender(tool)
 		}
 	}
-	each := func(stage string, do func(*namespace, *inputObject)) {
-		w.each(stage, len(judged), func(i int) { do(w.namespace(judged[i].GetNamespace()), judged[i]) })
-		for _, n := range w.busy {
-			n.indexClusters()
+	out.Findings = slices.Concat(out.Findings, notRendered, leftOut.Findings)
+	for _, skipped := range leftOut.Skipped {
+		if skipped.Reason == report.SkippedCluster && len(notRendered)+len(whole.Unrendered)+len(whole.Outside) > 0 {
+			skipped.Reason = report.SkippedUnchanged
 		}
-	}
-	each("reading live objects", func(n *namespace, in *inputObject) {
-		n.prepare(ctx, in)
-		in.estimate = in.after
-	})
-	each("dry-running the input", func(n *namespace, in *inputObject) {
-		n.dryRun(ctx, in)
-		n.tryRecreation(ctx, in)
-	})
-}
-
-// check runs the jobs of every namespace.
-func (w *world) check(ctx context.Context, jobsOf func(*namespace) []job) []*row {
-	var jobs []job
-	for _, n := range w.busy {
-		jobs = append(jobs, jobsOf(n)...)
-	}
-	rows := make([][]*row, len(jobs))
-	w.each("checking", len(jobs), func(i int) { rows[i] = jobs[i](ctx) })
-	return slices.Concat(rows...)
-}
-
-func (w *world) report(rows []*row) *report.Report {
-	out := &report.Report{Findings: w.findings, Objects: objectsOf(rows), Skipped: w.skipped.Skipped, Sources: w.sources}
-	for _, n := range w.sorted() {
-		out.Findings = append(out.Findings, n.findings...)
+		out.Skip(skipped.Reason, skipped.Name)
 	}
 	return out
 }
 
-func (w *world) each(stage string, n int, do func(i int)) {
-	var mu sync.Mutex
-	done := 0
-	advance := func(steps int) {
-		mu.Lock()
-		defer mu.Unlock()
-		done += steps
-		w.Progress(stage, done, n)
+// Unreadable is the report on input that has problems. It needs no cluster.
+func Unreadable(input *manifest.Input) *report.Report {
+	out := &report.Report{Objects: []report.Object{}, Sources: decoded(input.Documents)}
+	for _, problem := range input.Problems {
+		if tool := manifest.ToolOf(problem.File); tool != manifest.UnknownTool {
+			problem.Message += ". " + howToRender(tool)
+		}
+		out.Findings = append(out.Findings, invalidAt(&problem.Location, reasonUnreadable, problem.Message))
 	}
-	advance(0)
+	return out
+}
+
+// Unread is the report on live owners that could not be read.
+func Unread(err error) *report.Report {
+	return &report.Report{Findings: []finding.Finding{uncheckedBy(nil, err, "nothing could be read")}, Objects: []report.Object{}}
+}
+
+func decoded(documents []*manifest.Document) (objects []map[string]any) {
+	for _, d := range documents {
+		objects = append(objects, d.Object.Object)
+	}
+	return objects
+}
+
+func (c *checker) report(rows []*row) *report.Report {
+	c.out.Objects = objectsOf(rows)
+	return &c.out
+}
+
+// note adds findings about the input as a whole, each once.
+func (c *checker) note(findings ...finding.Finding) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, f := range findings {
+		if !slices.Contains(c.out.Findings, f) {
+			c.out.Findings = append(c.out.Findings, f)
+		}
+	}
+}
+
+func (c *checker) skip(reason report.SkipReason, name string) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.out.Skip(reason, name)
+}
+
+// addSources notes live and rendered objects, or nil, whose values the report may quote.
+func (c *checker) addSources(objects ...*unstructured.Unstructured) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, object := range objects {
+		if object != nil {
+			c.out.Sources = append(c.out.Sources, object.Object)
+		}
+	}
+}
+
+// inParallel calls do with each index below n, and shows the progress.
+func (c *checker) inParallel(stage string, n int, do func(i int)) {
+	done := 0
+	c.Progress(stage, done, n)
 	var group errgroup.Group
 	group.SetLimit(workers)
 	for i := range n {
 		group.Go(func() error {
 			do(i)
-			advance(1)
+			c.mu.Lock()
+			defer c.mu.Unlock()
+			done++
+			c.Progress(stage, done, n)
 			return nil
 		})
 	}
 	_ = group.Wait() // None fails.
+}
+
+// job checks one thing.
+type job func() []*row
+
+func (c *checker) runJobs(jobs []job) []*row {
+	rows := make([][]*row, len(jobs))
+	c.inParallel("checking", len(jobs), func(i int) { rows[i] = jobs[i]() })
+	return slices.Concat(rows...)
 }

@@ -28,45 +28,33 @@ type helmObjects []*unstructured.Unstructured
 
 // liveHelmObjects searches every namespace: the Clusters, classes, health checks and owners, and the templates and infrastructure of those.
 func (r *Run) liveHelmObjects(ctx context.Context) (applied helmObjects, _ error) {
-	queue := []schema.GroupKind{capi.Cluster.GroupKind(), capi.ClusterClass.GroupKind(), capi.HealthCheck.GroupKind()}
-	for _, kind := range append(kinds.All(), kinds.MachinePool) {
+	queue := []schema.GroupKind{graph.ClusterKind, graph.ClassKind, graph.HealthCheckKind}
+	for _, kind := range graph.OwnerKinds() {
 		queue = append(queue, kind.GroupKind())
 	}
-	for listed := sets.New[schema.GroupKind](); len(queue) > 0; queue = queue[1:] {
-		if listed.Has(queue[0]) {
+	for i := 0; i < len(queue); i++ {
+		mapping, err := r.Client.RESTMapper().RESTMapping(queue[i])
+		if meta.IsNoMatchError(err) {
 			continue
+		} else if err != nil {
+			return nil, err
 		}
-		listed.Insert(queue[0])
-		objects, err := r.listEverywhere(ctx, queue[0])
+		objects, err := r.list(ctx, mapping.GroupVersionKind, metav1.NamespaceAll)
 		if err != nil {
 			return nil, err
 		}
-		for i := range objects {
-			object := &objects[i]
+		for _, object := range objects {
 			if isAppliedByHelm(object) {
 				applied = append(applied, object)
 			}
 			for _, target := range graph.Targets(object) {
-				if kinds.IsTemplate(target.Kind) || object.GetKind() == capi.Cluster.Kind {
+				if (kinds.IsTemplate(target.Kind) || queue[i] == graph.ClusterKind) && !slices.Contains(queue, target.GroupKind) {
 					queue = append(queue, target.GroupKind)
 				}
 			}
 		}
 	}
 	return applied, nil
-}
-
-// listEverywhere returns no objects for a kind that is not installed.
-func (r *Run) listEverywhere(ctx context.Context, kind schema.GroupKind) ([]unstructured.Unstructured, error) {
-	mapping, err := r.Client.RESTMapper().RESTMapping(kind)
-	if meta.IsNoMatchError(err) {
-		return nil, nil
-	} else if err != nil {
-		return nil, err
-	}
-	list := capi.NewList(mapping.GroupVersionKind)
-	err = r.Client.List(ctx, list)
-	return list.Items, err
 }
 
 func isAppliedByHelm(object *unstructured.Unstructured) bool {
@@ -81,8 +69,9 @@ func isAppliedByHelm(object *unstructured.Unstructured) bool {
 func (h helmObjects) mayBeOf(key graph.Key, release *unstructured.Unstructured) bool {
 	target := cmp.Or(capi.String(release, "spec", "targetNamespace"), key.Namespace)
 	return slices.ContainsFunc(h, func(object *unstructured.Unstructured) bool {
-		places := sets.New(object.GetNamespace(), object.GetAnnotations()[helmNamespaceAnnotation], object.GetLabels()[helmReleaseNamespaceLabel])
-		return object.GetLabels()[helmReleaseNameLabel] == key.Name || places.HasAny(key.Namespace, target)
+		labels := object.GetLabels()
+		places := sets.New(object.GetNamespace(), object.GetAnnotations()[helmNamespaceAnnotation], labels[helmReleaseNamespaceLabel])
+		return labels[helmReleaseNameLabel] == key.Name || places.HasAny(key.Namespace, target)
 	})
 }
 

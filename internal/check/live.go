@@ -4,13 +4,11 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
@@ -23,120 +21,118 @@ import (
 
 // LiveIn checks all that is stored in a namespace, or in all of them if that is "".
 func (r *Run) LiveIn(ctx context.Context, namespace string) (*report.Report, error) {
-	w, clusters := newWorld(r), capi.NewList(capi.Cluster)
-	objects, err := w.fleet().Owners(ctx, client.InNamespace(namespace))
+	c := newChecker(r)
+	owners, err := c.listOwners(ctx, namespace)
 	if err != nil {
 		return nil, err
 	}
-	if err := r.Client.List(ctx, clusters, client.InNamespace(namespace)); apierrors.IsForbidden(err) {
-		w.skip(report.SkippedRight, uncheckedBy(err, "the Clusters themselves").Message)
+	clusters, err := c.list(ctx, capi.Cluster, namespace)
+	if apierrors.IsForbidden(err) {
+		c.skipForRight(err, "the Clusters themselves")
 	} else if err != nil {
 		return nil, err
 	}
-	for i := range clusters.Items {
-		objects = append(objects, &clusters.Items[i])
-	}
-	return w.checkLive(ctx, objects), nil
+	return c.checkLive(ctx, append(owners, clusters...)), nil
 }
 
 // Live checks owners and Clusters as they are stored. With a Cluster, give its members too.
 func (r *Run) Live(ctx context.Context, objects []*unstructured.Unstructured) *report.Report {
-	return newWorld(r).checkLive(ctx, objects)
+	return newChecker(r).checkLive(ctx, slices.Clone(objects))
 }
 
-func (w *world) checkLive(ctx context.Context, objects []*unstructured.Unstructured) *report.Report {
+func (c *checker) checkLive(ctx context.Context, objects []*unstructured.Unstructured) *report.Report {
+	var clusters []*unstructured.Unstructured
+	var jobs []job
+	namespaces, owners := sets.New[string](), map[string][]*unstructured.Unstructured{}
+	objects = slices.DeleteFunc(objects, isBeingDeleted)
 	for _, object := range objects {
-		if object.GetDeletionTimestamp() == nil {
-			n := w.namespace(object.GetNamespace())
-			n.requested = append(n.requested, object)
+		namespace := object.GetNamespace()
+		namespaces.Insert(namespace)
+		if isOwner(object) {
+			owners[namespace] = append(owners[namespace], object)
+			jobs = append(jobs, func() []*row { return c.ownerRows(ctx, nil, object) })
+		} else {
+			clusters = append(clusters, object)
+			jobs = append(jobs, func() []*row { return c.liveClusterRows(ctx, graph.KeyOf(object)) })
 		}
 	}
-	w.load(ctx)
-	rows := w.reviewLive(ctx, w.check(ctx, (*namespace).liveJobs))
-	rows = append(rows, w.failedTopologies(objects, rows)...)
-	out := w.report(rows)
-	if !slices.ContainsFunc(rows, func(r *row) bool { return r.key.GroupKind != capi.Cluster.GroupKind() }) && out.Count(finding.Error)+out.Count(finding.Unchecked) == 0 {
-		out.Findings = append(out.Findings, nothingToCheck(noOwnerKind()+" was found"))
+	c.load(namespaces, func(n *namespace) {
+		n.owners = owners[n.name]
+		n.clusters, n.clustersErr = c.list(ctx, capi.Cluster, n.name)
+	})
+	rows := c.applyRulesToLive(ctx, objects, c.runJobs(jobs))
+	rows = append(rows, c.failedTopologies(clusters, rows)...)
+	out := c.report(rows)
+	hasOwner := slices.ContainsFunc(rows, func(r *row) bool { return r.key.GroupKind != graph.ClusterKind })
+	if !hasOwner && out.Count(finding.Error)+out.Count(finding.Unchecked) == 0 {
+		c.note(invalidAt(nil, ReasonNothingToCheck, noOwnerKind+" was found"))
 	}
 	return out
 }
 
-const reasonReconcileFailed = "ReconcileFailed"
-
-// failedTopologies has a row for each Cluster whose topology Cluster API cannot apply, unless rows have an error that says why.
-// The condition's message is not quoted: a failed patch puts the values of variables there.
-func (w *world) failedTopologies(objects []*unstructured.Unstructured, rows []*row) (failed []*row) {
-	for _, cluster := range objects {
-		reconciled := capi.Current(cluster, clusterv1.ClusterTopologyReconciledCondition)
-		if reconciled == nil || reconciled.Reason != clusterv1.ClusterTopologyReconciledFailedReason ||
-			cluster.GetDeletionTimestamp() != nil || w.ignores(cluster, rules.Rejected) {
-			continue
+// liveClusterRows says of a Cluster what the rows of its owners do not.
+func (c *checker) liveClusterRows(ctx context.Context, key graph.Key) []*row {
+	switch cluster := objectIn(c.before, key); {
+	case cluster == nil:
+		return nil
+	case len(c.members[key]) > 0:
+		controlPlane := graph.ReferenceAt(cluster, graph.ControlPlaneRef).Target
+		if controlPlane.Name != "" && !kinds.IsBuiltin(controlPlane.GroupKind) && objectIn(c.before, controlPlane) == nil {
+			c.skip(report.SkippedClones, controlPlane.String())
 		}
-		isExplained := slices.ContainsFunc(rows, func(r *row) bool {
-			return r.Namespace == cluster.GetNamespace() && r.Cluster == cluster.GetName() &&
-				slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Severity == finding.Error })
-		})
-		if !isExplained {
-			r := newRow(cluster, nil)
-			r.Cluster = cluster.GetName()
-			r.add(finding.Finding{
-				Severity: finding.Error, Reason: reasonReconcileFailed,
-				Message: "Cluster API cannot apply its topology. Its condition TopologyReconciled says why, in words that may hold secrets",
-			})
-			failed = append(failed, r)
-		}
+		return nil
+	case classOf(cluster).Name != "":
+		return c.topologyRows(ctx, cluster, nil) // What its controller has not made yet, or cannot make, is rendered.
 	}
-	return failed
+	r := newRow(key, nil)
+	r.Cluster, r.Verdict = key.Name, string(preflight.Unchecked)
+	r.add(warningAt(nil, "NoOwners", "it has "+noOwnerKind+", so no Machine was tried"))
+	return []*row{r}
 }
 
-func (n *namespace) liveJobs() (jobs []job) {
-	for _, object := range n.requested {
-		cluster := n.clusters[object.GetName()]
-		switch {
-		case isOwner(object):
-			jobs = append(jobs, n.ownerJob(nil, object))
-		case cluster == nil:
-		case len(n.before.Members(cluster)) > 0:
-			if ref := cluster.Spec.ControlPlaneRef; ref.IsDefined() && !kinds.IsBuiltin(ref.GroupKind()) && n.liveOwners[ref] == nil {
-				n.skip(report.SkippedClones, ref.Kind+" "+ref.Name)
-			}
-		case cluster.Spec.Topology.IsDefined():
-			// What its controller has not made yet, or cannot make, is rendered.
-			jobs = append(jobs, n.topologyJob(cluster, nil))
-		default:
-			r := newRow(object, nil)
-			r.Cluster = cluster.Name
-			r.Verdict = string(preflight.Unchecked)
-			r.add(finding.Finding{Severity: finding.Warning, Reason: reasonNoOwners, Message: "it has " + noOwnerKind() + ", so no Machine was tried"})
-			jobs = append(jobs, func(context.Context) []*row { return []*row{r} })
-		}
-	}
-	return jobs
-}
-
-// reviewLive runs the consistency rules on the requested objects. An owner is judged with the rest of its Cluster.
-func (w *world) reviewLive(ctx context.Context, rows []*row) []*row {
-	requested, clusters := sets.New[graph.Key](), map[client.ObjectKey]bool{}
+// applyRulesToLive runs the consistency rules on some owners and Clusters. An owner is judged with the rest of its Cluster.
+func (c *checker) applyRulesToLive(ctx context.Context, objects []*unstructured.Unstructured, rows []*row) []*row {
+	requested, clusters := sets.New[graph.Key](), sets.New[graph.Key]()
 	var alone []*unstructured.Unstructured
-	for _, n := range w.sorted() {
-		for _, object := range n.requested {
-			requested.Insert(graph.KeyOf(object))
-			if !isOwner(object) {
-				clusters[client.ObjectKeyFromObject(object)] = true
-			} else if cluster := n.before.ClusterOf(object); cluster == nil {
-				alone = append(alone, object)
-			} else if key := client.ObjectKeyFromObject(cluster); !clusters[key] {
-				clusters[key] = false
-			}
+	for _, object := range objects {
+		requested.Insert(graph.KeyOf(object))
+		if !isOwner(object) {
+			clusters.Insert(graph.KeyOf(object))
+		} else if cluster := clusterOf(c.before, object); cluster != nil {
+			clusters.Insert(graph.KeyOf(cluster))
+		} else {
+			alone = append(alone, object)
 		}
 	}
-	keys := slices.SortedFunc(maps.Keys(clusters), func(a, b client.ObjectKey) int { return strings.Compare(a.String(), b.String()) })
+	keys := slices.SortedFunc(maps.Keys(clusters), graph.Compare)
 	reports := make([]rules.Report, len(keys))
-	w.each("applying rules", len(keys), func(i int) {
-		reports[i] = rules.Cluster(ctx, w.live, keys[i].Namespace, keys[i].Name)
-		if isRequested := clusters[keys[i]]; !isRequested {
+	c.inParallel("applying rules", len(keys), func(i int) {
+		reports[i] = rules.Cluster(ctx, c.live, keys[i].Namespace, keys[i].Name)
+		if !requested.Has(keys[i]) {
 			reports[i].Findings = slices.DeleteFunc(reports[i].Findings, func(f finding.Finding) bool { return !requested.Has(f.Object) })
 		}
 	})
-	return w.addFindings(rows, append(reports, rules.Review(ctx, rules.Change{Live: w.live, Applied: alone}))...)
+	return c.addFindings(rows, append(reports, rules.Review(ctx, rules.Change{Live: c.live, Applied: alone}))...)
+}
+
+// failedTopologies has a row for each Cluster whose topology Cluster API cannot apply, unless rows have an error that says why.
+// The condition's message is not quoted: a failed patch puts the values of variables there.
+func (c *checker) failedTopologies(clusters []*unstructured.Unstructured, rows []*row) (failed []*row) {
+	for _, cluster := range clusters {
+		key, reconciled := graph.KeyOf(cluster), capi.Current(cluster, clusterv1.ClusterTopologyReconciledCondition)
+		explainsIt := func(r *row) bool {
+			return r.Namespace == key.Namespace && r.Cluster == key.Name &&
+				slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Severity == finding.Error })
+		}
+		if reconciled == nil || reconciled.Reason != clusterv1.ClusterTopologyReconciledFailedReason ||
+			c.ignores(cluster, rules.Rejected) || slices.ContainsFunc(rows, explainsIt) {
+			continue
+		}
+		r := newRow(key, nil)
+		r.Cluster = key.Name
+		r.add(errorAt(nil, "ReconcileFailed",
+			"Cluster API cannot apply its topology. Its condition TopologyReconciled says why, in words that may hold secrets"))
+		failed = append(failed, r)
+	}
+	return failed
 }

@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -16,29 +17,39 @@ import (
 	"github.com/capiguard/capiguard/internal/rules"
 )
 
-const reasonNotRendered = "NotRendered"
-
-// notRendered has a finding for each changed file or object that may make clusters, and that was not turned into their objects.
+// notRendered has a finding for each changed file or object that may make or delete clusters, and that was not turned into their objects.
 func (r *Run) notRendered(ctx context.Context, in *manifest.Input, prune bool) (findings []finding.Finding) {
-	if slices.Contains(r.Ignore, reasonNotRendered) {
-		return nil
+	// The objects of the changed files outside the paths count too.
+	old, current := slices.Clone(in.Base.Documents), slices.Clone(in.Documents)
+	for _, file := range in.Outside {
+		old, current = append(old, file.Before...), append(current, file.Now...)
 	}
+	if !slices.Contains(r.Ignore, reasonNotRendered) {
+		findings = r.unrenderedChanges(ctx, in, old, current, prune)
+	}
+	if prune {
+		findings = append(findings, r.deletedDefinitions(old, current)...)
+	}
+	return findings
+}
+
+func (r *Run) unrenderedChanges(ctx context.Context, in *manifest.Input, old, current []*manifest.Document, prune bool) []finding.Finding {
+	var findings []finding.Finding
 	for _, file := range in.Unrendered {
-		if len(file.Documents) == 0 || !all(file.Documents, silencesNotRendered) {
+		if len(file.Documents) == 0 || slices.ContainsFunc(file.Documents, isHeeded) {
 			findings = append(findings, notRenderedAt(file.Location, fileNotRendered(file)))
 		}
 	}
 	appliedByHelm := sync.OnceValues(func() (helmObjects, error) { return r.liveHelmObjects(ctx) })
 	var searchErr error
-	wide := withOutside(in)
-	before, inside := r.byKey(wide.Base.Documents), sets.New(slices.Concat(in.Documents, in.Base.Documents)...)
+	before, inside := r.byKey(old), sets.New(slices.Concat(in.Documents, in.Base.Documents)...)
 	mayMakeClusters := func(renderer *manifest.Document) bool {
 		key := r.keyOf(renderer.Object)
-		switch isRelease := key.GroupKind == helmRelease; {
+		switch isRelease := key.Kind == "HelmRelease" && toolOf(renderer) == manifest.Helm; {
 		case inside.Has(renderer) && (!isRelease || before[key] == nil):
 			return true
 		case !isRelease:
-			return r.appliesInput(renderer, in) || before[key] != nil && r.appliesInput(before[key][0], in)
+			return appliesInput(renderer, in) || before[key] != nil && appliesInput(before[key][0], in)
 		}
 		applied, err := appliedByHelm()
 		searchErr = err
@@ -47,7 +58,7 @@ func (r *Run) notRendered(ctx context.Context, in *manifest.Input, prune bool) (
 		}
 		return err != nil || applied.mayBeOf(key, renderer.Object) || applied.mayBeOf(key, before[key][0].Object)
 	}
-	for _, change := range r.renderChanges(wide) {
+	for _, change := range r.renderChanges(old, current) {
 		if change.isDeletion && (!prune || policy.KeptFromPruning(change.changed.Object)) {
 			continue
 		}
@@ -55,52 +66,43 @@ func (r *Run) notRendered(ctx context.Context, in *manifest.Input, prune bool) (
 			findings = append(findings, notRenderedAt(change.changed.Location(), objectNotRendered(change, change.renderers[i])))
 		}
 	}
-	for _, renderer := range activeRenderers(in) {
+	for _, renderer := range activeRenderers(in.Documents) {
 		for _, file := range in.Outside {
 			if namesFile(renderer, in.PathInRepository(file.File)) && mayMakeClusters(renderer) {
-				named := manifest.Unrendered{Location: file.Location, Tool: rendererKinds[renderer.Object.GroupVersionKind().GroupKind()]}
+				named := manifest.Unrendered{Location: file.Location, Tool: toolOf(renderer)}
 				findings = append(findings, notRenderedAt(file.Location, capi.Title(renderer.Object)+" names it: "+fileNotRendered(named)))
 			}
 		}
 	}
 	if searchErr != nil {
-		findings = append(findings, uncheckedBy(searchErr, "it is not known whether Helm has applied any live cluster"))
+		findings = append(findings, uncheckedBy(nil, searchErr, "it is not known whether Helm has applied any live cluster"))
 	}
 	return findings
 }
 
 // deletedDefinitions has a finding for each CRD of Cluster API or a provider that is pruned, since all objects of its kind go with it.
-func (r *Run) deletedDefinitions(in *manifest.Input) (findings []finding.Finding) {
-	wide := withOutside(in)
-	now := r.byKey(wide.Documents)
-	for _, d := range wide.Base.Documents {
+func (r *Run) deletedDefinitions(old, current []*manifest.Document) (findings []finding.Finding) {
+	now := r.byKey(current)
+	for _, d := range old {
 		key := r.keyOf(d.Object)
-		if key.Kind != "CustomResourceDefinition" || !strings.HasSuffix(key.Name, "."+capi.Cluster.Group) ||
-			now[key] != nil || policy.KeptFromPruning(d.Object) {
+		if key.Kind != capi.CRD.Kind || !strings.HasSuffix(key.Name, "."+capi.Cluster.Group) || now[key] != nil {
 			continue
 		}
 		f := notRenderedAt(d.Location(), "this change deletes the CRD "+key.Name+", and with it every live object of that kind")
 		if key.Name == "clusters."+capi.Cluster.Group {
 			f.Severity, f.Reason = finding.Error, rules.ClusterDeleted
 		}
-		if f.Message += ". If that is meant, run check with --ignore " + string(f.Reason); !r.ignores(d.Object, f.Reason) {
+		f.Message += ". If that is meant, run check with --ignore " + string(f.Reason)
+		if !r.ignores(d.Object, f.Reason) && !policy.KeptFromPruning(d.Object) {
 			findings = append(findings, f)
 		}
 	}
 	return findings
 }
 
-func all[T any](items []T, holds func(T) bool) bool {
-	return !slices.ContainsFunc(items, func(item T) bool { return !holds(item) })
-}
-
-func silencesNotRendered(d *manifest.Document) bool {
-	return d.Excluded || rules.Ignores(d.Object, reasonNotRendered)
-}
-
 func notRenderedAt(at finding.Location, message string) finding.Finding {
 	at.Text = "" // Values are where secrets are.
-	return finding.Finding{Severity: finding.Unchecked, Reason: reasonNotRendered, Location: &at, Message: message}
+	return uncheckedAt(&at, reasonNotRendered, message)
 }
 
 func changedOrDeleted(isDeletion bool) string {
@@ -132,7 +134,7 @@ func objectNotRendered(change renderChange, renderer *manifest.Document) string 
 	} else {
 		fault += ", and " + capi.Title(renderer.Object) + ", which reads it, was not rendered"
 	}
-	how := howToRender(rendererKinds[renderer.Object.GroupVersionKind().GroupKind()])
+	how := howToRender(toolOf(renderer))
 	silence := fmt.Sprintf("add --exclude %s, or annotate it with %s: %s",
 		change.changed.Location().File, rules.IgnoreAnnotation, reasonNotRendered)
 	return fmt.Sprintf("%s, so what that does to clusters is not known. %s. If it makes no cluster, %s", fault, how, silence)
@@ -157,19 +159,12 @@ func howToRender(tool manifest.Tool) string {
 
 // toolOfInput is the tool that input with no object of Cluster API looks to be for.
 func toolOfInput(in *manifest.Input) manifest.Tool {
+	var byKind, bySkippedFile, byFile manifest.Tool
 	for _, d := range in.Documents {
-		if tool := rendererKinds[d.Object.GroupVersionKind().GroupKind()]; tool != manifest.UnknownTool {
-			return tool
-		}
+		byKind, byFile = cmp.Or(byKind, toolOf(d)), cmp.Or(byFile, manifest.ToolOf(d.Location().File))
 	}
-	files := slices.Clone(in.Skipped)
-	for _, d := range in.Documents {
-		files = append(files, d.Location().File)
+	for _, file := range in.Skipped {
+		bySkippedFile = cmp.Or(bySkippedFile, manifest.ToolOf(file))
 	}
-	for _, file := range files {
-		if tool := manifest.ToolOf(file); tool != manifest.UnknownTool {
-			return tool
-		}
-	}
-	return manifest.UnknownTool
+	return cmp.Or(byKind, bySkippedFile, byFile)
 }

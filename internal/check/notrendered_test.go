@@ -42,9 +42,7 @@ func TestWhichObjectsChangeWhatIsRendered(t *testing.T) {
 		for name, text := range repository {
 			now[name] = edit(name, text)
 		}
-		in := inputOf(t, now)
-		in.Base = inputOf(t, repository)
-		for _, change := range (&Run{Namespace: "home"}).renderChanges(in) {
+		for _, change := range (&Run{Namespace: "home"}).renderChanges(inputOf(t, repository).Documents, inputOf(t, now).Documents) {
 			found = append(found, change.changed.Object.GetName()+">"+change.renderers[0].Object.GetName())
 		}
 		return found

@@ -8,25 +8,28 @@ import (
 	"slices"
 	"strings"
 
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/manifest"
+	"github.com/capiguard/capiguard/internal/rules"
 )
 
-var helmRelease = schema.GroupKind{Group: "helm.toolkit.fluxcd.io", Kind: "HelmRelease"}
+// rendererKinds are those of the objects that have a controller render and apply other objects, as KIND.GROUP.
+var rendererKinds = map[string]manifest.Tool{
+	"HelmRelease.helm.toolkit.fluxcd.io":        manifest.Helm,
+	"HelmChart.helm.cattle.io":                  manifest.Helm,
+	"Kustomization.kustomize.toolkit.fluxcd.io": manifest.Flux,
+	"ResourceSet.fluxcd.controlplane.io":        manifest.UnknownTool,
+	"GitRepo.fleet.cattle.io":                   manifest.UnknownTool,
+	"Application.argoproj.io":                   manifest.ArgoCD,
+	"ApplicationSet.argoproj.io":                manifest.ArgoCD,
+}
 
-// rendererKinds are those of the objects that have a controller render and apply other objects.
-var rendererKinds = map[schema.GroupKind]manifest.Tool{
-	helmRelease: manifest.Helm,
-	{Group: "helm.cattle.io", Kind: "HelmChart"}:                  manifest.Helm,
-	{Group: "kustomize.toolkit.fluxcd.io", Kind: "Kustomization"}: manifest.Flux,
-	{Group: "fluxcd.controlplane.io", Kind: "ResourceSet"}:        manifest.UnknownTool,
-	{Group: "fleet.cattle.io", Kind: "GitRepo"}:                   manifest.UnknownTool,
-	{Group: "argoproj.io", Kind: "Application"}:                   manifest.ArgoCD,
-	{Group: "argoproj.io", Kind: "ApplicationSet"}:                manifest.ArgoCD,
+func toolOf(d *manifest.Document) manifest.Tool {
+	return rendererKinds[graph.KeyOf(d.Object).GroupKind.String()]
 }
 
 var (
@@ -36,31 +39,28 @@ var (
 	addOnGroup = regexp.MustCompile(`^[^.]*$|(^|\.)(k8s\.io|cnpg\.io|rook\.io|rabbitmq\.com|percona\.com|crunchydata\.com|oracle\.com|` +
 		`ray\.io|karpenter\.sh|opstreelabs\.in|redislabs\.com|opster\.io|victoriametrics\.com|coreos\.com|istio\.io|maistra\.io)$`)
 	kubernetesVersion = regexp.MustCompile(`^v1\.[3-9]\d\.\d+$`)
+	placeholder       = regexp.MustCompile(`\{\{.*?\}\}`)
 )
 
 // isRenderer also holds for an object of an unknown kind that shows a sign of making clusters, as a claim of Crossplane or kro does.
 func isRenderer(d *manifest.Document) bool {
-	kind, in := d.Object.GroupVersionKind().GroupKind(), &inputObject{Unstructured: d.Object, document: d}
-	if _, is := rendererKinds[kind]; is {
+	key := graph.KeyOf(d.Object)
+	if _, is := rendererKinds[key.GroupKind.String()]; is {
 		return true
-	} else if isForClusterAPI(in) || kinds.IsTemplate(kind.Kind) || addOnGroup.MatchString(kind.Group) {
+	} else if inClusterAPI(key) || kinds.IsTemplate(key.Kind) || addOnGroup.MatchString(key.Group) {
 		return false
 	}
-	return clusterMaker.MatchString(kind.String()) || slices.ContainsFunc(in.fieldsUnder("spec"), func(f field) bool {
-		name := f.path[len(f.path)-1]
-		value, _ := f.value.(string)
-		return name == "kubernetesVersion" || name == "k8sVersion" || name == "version" && kubernetesVersion.MatchString(value)
+	return clusterMaker.MatchString(key.GroupKind.String()) || slices.ContainsFunc(fieldsUnder(d.Object, "spec"), func(f field) bool {
+		return f.name() == "kubernetesVersion" || f.name() == "k8sVersion" || f.name() == "version" && kubernetesVersion.MatchString(f.text)
 	})
 }
-
-var placeholder = regexp.MustCompile(`\{\{.*?\}\}`)
 
 // namesFile reports whether a renderer takes values or parameters from a file, whose path starts at the top of the repository.
 func namesFile(renderer *manifest.Document, file string) bool {
 	folders := append(sourceFolders(renderer), ".")
-	return slices.ContainsFunc((&inputObject{document: renderer}).fieldsUnder("spec"), func(f field) bool {
-		name, isText := f.value.(string)
-		if !isText || !sets.New(f.path...).HasAny("valueFiles", "valuesFiles", "files") {
+	return slices.ContainsFunc(fieldsUnder(renderer.Object, "spec"), func(f field) bool {
+		name := f.text
+		if name == "" || !sets.New(f.path...).HasAny("valueFiles", "valuesFiles", "files") {
 			return false
 		}
 		if strings.HasPrefix(name, "$") { // Argo CD's $SOURCE stands for the top of a repository.
@@ -75,36 +75,30 @@ func namesFile(renderer *manifest.Document, file string) bool {
 
 // sourceFolders are those that a Flux Kustomization, or an Argo CD Application or its template, applies.
 func sourceFolders(renderer *manifest.Document) (folders []string) {
-	for _, f := range (&inputObject{document: renderer}).fieldsUnder("spec") {
-		folder, isText := f.value.(string)
-		if isText && f.path[len(f.path)-1] == "path" {
-			folders = append(folders, path.Join(".", folder))
+	for _, f := range fieldsUnder(renderer.Object, "spec") {
+		if f.name() == "path" {
+			folders = append(folders, path.Join(".", f.text))
 		}
 	}
 	return folders
 }
 
 // appliesInput reports whether a renderer's folder has objects of Cluster API that were read. The top folder may be any repository's.
-func (r *Run) appliesInput(renderer *manifest.Document, in *manifest.Input) bool {
+func appliesInput(renderer *manifest.Document, in *manifest.Input) bool {
 	return slices.ContainsFunc(sourceFolders(renderer), func(folder string) bool {
 		return slices.ContainsFunc(in.Base.Documents, func(d *manifest.Document) bool {
-			return inClusterAPI(r.keyOf(d.Object)) && strings.HasPrefix(in.PathInRepository(d.Location().File), folder+"/")
+			return inClusterAPI(graph.KeyOf(d.Object)) && strings.HasPrefix(in.PathInRepository(d.Location().File), folder+"/")
 		})
 	})
 }
 
-// withOutside is the objects of the input and of its base, with those of the changed files outside the paths.
-func withOutside(in *manifest.Input) *manifest.Input {
-	wide := &manifest.Input{Documents: slices.Clone(in.Documents), Base: &manifest.Input{Documents: slices.Clone(in.Base.Documents)}}
-	for _, file := range in.Outside {
-		wide.Documents, wide.Base.Documents = append(wide.Documents, file.Now...), append(wide.Base.Documents, file.Before...)
-	}
-	return wide
+func activeRenderers(documents []*manifest.Document) []*manifest.Document {
+	return slices.DeleteFunc(slices.Clone(documents), func(d *manifest.Document) bool { return !isRenderer(d) || !isHeeded(d) })
 }
 
-// activeRenderers are those of the input that are not silenced.
-func activeRenderers(in *manifest.Input) []*manifest.Document {
-	return slices.DeleteFunc(slices.Clone(in.Documents), func(d *manifest.Document) bool { return !isRenderer(d) || silencesNotRendered(d) })
+// isHeeded is false for an object on which NotRendered is silenced.
+func isHeeded(d *manifest.Document) bool {
+	return !d.Excluded && !rules.Ignores(d.Object, reasonNotRendered)
 }
 
 // renderChange is a new, changed or deleted object that decides what some renderers apply.
@@ -115,30 +109,28 @@ type renderChange struct {
 	renderers []*manifest.Document
 }
 
-// renderChanges finds those of an input that has a base, less what is silenced.
-func (r *Run) renderChanges(in *manifest.Input) (changes []renderChange) {
-	now, before := r.byKey(in.Documents), r.byKey(in.Base.Documents)
-	renderers := activeRenderers(in)
-	add := func(d *manifest.Document, isDeletion bool) {
+// renderChanges finds those between two sets of manifests, less what is silenced.
+func (r *Run) renderChanges(old, current []*manifest.Document) (changes []renderChange) {
+	before, now, renderers := r.byKey(old), r.byKey(current), activeRenderers(current)
+	addUnlessAmong := func(others []*manifest.Document, d *manifest.Document, isDeletion bool) {
+		if !isHeeded(d) || slices.ContainsFunc(others, func(other *manifest.Document) bool { return rendersAlike(d, other) }) {
+			return
+		}
 		change := renderChange{d, isDeletion, []*manifest.Document{d}}
 		if !isRenderer(d) {
 			change.renderers = slices.DeleteFunc(slices.Clone(renderers), func(renderer *manifest.Document) bool { return !reads(renderer, d) })
 		}
-		if len(change.renderers) > 0 && !silencesNotRendered(d) {
+		if len(change.renderers) > 0 {
 			changes = append(changes, change)
 		}
 	}
-	for _, d := range in.Documents {
-		if !slices.ContainsFunc(before[r.keyOf(d.Object)], func(old *manifest.Document) bool { return rendersAlike(old, d) }) {
-			add(d, false)
-		}
+	for _, d := range current {
+		addUnlessAmong(before[r.keyOf(d.Object)], d, false)
 	}
-	for _, d := range in.Base.Documents {
+	for _, d := range old {
 		// An object and a patch for it have one key, and either may go.
-		key := r.keyOf(d.Object)
-		isKept := slices.ContainsFunc(now[key], func(other *manifest.Document) bool { return rendersAlike(d, other) })
-		if len(now[key]) < len(before[key]) && !isKept {
-			add(d, true)
+		if key := r.keyOf(d.Object); len(now[key]) < len(before[key]) {
+			addUnlessAmong(now[key], d, true)
 		}
 	}
 	return changes
@@ -153,16 +145,15 @@ func rendersAlike(a, b *manifest.Document) bool {
 
 // reads reports whether a renderer names an object, as valuesFrom, substituteFrom, sourceRef and chartRef do.
 func reads(renderer, d *manifest.Document) bool {
-	kind, name := d.Object.GetKind(), d.Object.GetName()
-	if kind == "SealedSecret" || kind == "ExternalSecret" {
-		kind, name = "Secret", cmp.Or(capi.String(d.Object, "spec", "target", "name"), name)
+	key := graph.KeyOf(d.Object)
+	if key.Kind == "SealedSecret" || key.Kind == "ExternalSecret" {
+		key.Kind, key.Name = "Secret", cmp.Or(capi.StringAt(d.Object, "spec.target.name"), key.Name)
 	}
-	return slices.ContainsFunc((&inputObject{document: renderer}).fieldsUnder("spec"), func(f field) bool {
-		ref, _ := f.value.(map[string]any)
-		namespace, _ := ref["namespace"].(string)
+	return slices.ContainsFunc(fieldsUnder(renderer.Object, "spec"), func(f field) bool {
+		namespace, _ := f.members["namespace"].(string)
 		namespace = cmp.Or(namespace, renderer.Object.GetNamespace())
 		// A manifest with no namespace gets one from its applier, which may be any.
-		sameNamespace := namespace == d.Object.GetNamespace() || namespace == "" || d.Object.GetNamespace() == ""
-		return ref["kind"] == kind && ref["name"] == name && sameNamespace
+		sameNamespace := namespace == key.Namespace || namespace == "" || key.Namespace == ""
+		return f.members["kind"] == key.Kind && f.members["name"] == key.Name && sameNamespace
 	})
 }

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -18,27 +16,25 @@ type row struct {
 	report.Object
 	// key is the object's own. For one that a topology renders, the title is that of its Cluster.
 	key graph.Key
-	// after is the object as the input leaves it. It is nil if the input does not write it.
-	after *unstructured.Unstructured
+	// versions are zero unless the input writes the object, or has a topology write it.
+	versions
 	// source is where in the input findings point, or nil.
 	source *inputObject
-	// rendered is set if a topology makes the object, and entry is then its place in source, if it has one.
-	rendered *preflight.Rendered
-	entry    kinds.Path
+	// isRendered is set if a topology makes the object, and entry is then its place in source, if it has one.
+	isRendered bool
+	entry      kinds.Path
 	// minor rows are left out of the report unless they have a finding.
 	minor bool
 }
 
-// newRow starts the row of an object. Source is nil unless the object is in the input.
-func newRow(object *unstructured.Unstructured, source *inputObject) *row {
-	r := rowAt(graph.KeyOf(object))
-	r.source, r.Location = source, source.location()
-	return r
+func newRow(key graph.Key, source *inputObject) *row {
+	return &row{key: key, source: source, Object: report.Object{
+		Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Location: source.locate(), Verdict: string(preflight.Admitted),
+	}}
 }
 
-func rowAt(key graph.Key) *row {
-	return &row{key: key, Object: report.Object{Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Verdict: string(preflight.Admitted)}}
-}
+// isOfInput reports whether the row is that of an object of the input itself, and not of something that the object bears on.
+func (r *row) isOfInput() bool { return r.after != nil && !r.isRendered }
 
 // add appends findings that the row does not have yet, and lets them worsen its verdict.
 func (r *row) add(findings ...finding.Finding) {
@@ -46,12 +42,10 @@ func (r *row) add(findings ...finding.Finding) {
 		if !slices.ContainsFunc(r.Findings, func(known finding.Finding) bool { return known.Message == f.Message }) {
 			r.Findings = append(r.Findings, f)
 		}
-		switch f.Severity {
-		case finding.Error:
+		if f.Severity == finding.Error {
 			r.worsen(preflight.Denied)
-		case finding.Invalid, finding.Unchecked:
+		} else if f.Severity != finding.Warning {
 			r.worsen(preflight.Unchecked)
-		case finding.Warning:
 		}
 	}
 }
@@ -70,7 +64,7 @@ func objectsOf(rows []*row) []report.Object {
 		shown = slices.Clone(rows)
 	}
 	slices.SortStableFunc(shown, func(a, b *row) int {
-		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Kind, b.Kind), cmp.Compare(a.Name, b.Name), cmp.Compare(a.Part, b.Part))
+		return slices.Compare([]string{a.Namespace, a.Kind, a.Name, a.Part}, []string{b.Namespace, b.Kind, b.Name, b.Part})
 	})
 	objects := []report.Object{}
 	for _, r := range shown {

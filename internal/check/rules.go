@@ -19,9 +19,9 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// reviewChange runs the consistency rules on all that the input writes and deletes.
-func (w *world) reviewChange(ctx context.Context, rows []*row) []*row {
-	change := rules.Change{Live: withHoles{w.live, w.encrypted}}
+// applyRules runs the consistency rules on all that the input writes and deletes.
+func (c *checker) applyRules(ctx context.Context, rows []*row) []*row {
+	change := rules.Change{Live: withHoles{c.live, c.encrypted}}
 	for _, r := range rows {
 		if r.after != nil {
 			change.Applied = append(change.Applied, r.after)
@@ -32,21 +32,22 @@ func (w *world) reviewChange(ctx context.Context, rows []*row) []*row {
 			change.Recreated = append(change.Recreated, r.key)
 		}
 	}
-	for _, n := range w.sorted() {
-		for _, in := range n.input {
-			if !n.judges(in) {
-				change.Applied = append(change.Applied, in.Unstructured)
-			}
-		}
-		for _, in := range n.deleted {
-			if !isForClusterAPI(in) {
-				change.Deleted = append(change.Deleted, graph.KeyOf(in.Unstructured))
-			}
+	for _, in := range c.input {
+		if !in.isJudged() {
+			change.Applied = append(change.Applied, in.Unstructured)
 		}
 	}
-	rows = w.addFindings(rows, rules.Review(ctx, change))
+	for key, in := range c.deleted {
+		if !in.isJudged() {
+			change.Deleted = append(change.Deleted, key)
+		}
+	}
+	rows = c.addFindings(rows, rules.Review(ctx, change))
 	for _, r := range rows {
-		w.namespace(r.Namespace).noteExcuseOfRunaway(ctx, r)
+		// This is the one rule that refuses the write of an owner.
+		if r.isOfInput() && slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Reason == rules.SelectorRunaway }) {
+			r.noteExcuse(c.excuseOfWrite(ctx, r.source, c.namespaces[r.Namespace].nearby), rules.SelectorRunaway)
+		}
 	}
 	return rows
 }
@@ -66,38 +67,35 @@ func (g withHoles) Get(ctx context.Context, key graph.Key) (*unstructured.Unstru
 }
 
 // addFindings puts each finding on the row of its object, and adds a row for a live object that has none.
-func (w *world) addFindings(rows []*row, reports ...rules.Report) []*row {
+func (c *checker) addFindings(rows []*row, reports ...rules.Report) []*row {
 	byKey := map[graph.Key]*row{}
-	for _, r := range rows {
-		byKey[r.key] = cmp.Or(byKey[r.key], r)
+	for _, r := range slices.Backward(rows) {
+		byKey[r.key] = r
 	}
 	for _, found := range reports {
 		for _, f := range found.Findings {
-			if slices.Contains(w.Ignore, string(f.Reason)) {
+			if slices.Contains(c.Ignore, string(f.Reason)) {
 				continue
 			}
-			if w.Replace && f.Reason == rules.Downgrade {
+			if c.Replace && f.Reason == rules.Downgrade {
 				f.Severity = finding.Warning // An undo lowers a version only if it was told to.
 			}
 			if byKey[f.Object] == nil {
-				byKey[f.Object] = rowAt(f.Object)
-				byKey[f.Object].Cluster = f.Cluster
-				rows = append(rows, byKey[f.Object])
+				r := newRow(f.Object, nil)
+				r.Cluster, byKey[f.Object], rows = f.Cluster, r, append(rows, r)
 			}
 			byKey[f.Object].addRule(f)
 		}
 		for _, f := range found.Silenced {
-			w.skip(report.SkippedSilenced, fmt.Sprintf("%s on %s %s/%s", f.Reason, f.Object.Kind, f.Object.Namespace, f.Object.Name))
+			c.skip(report.SkippedSilenced, fmt.Sprintf("%s on %s %s/%s", f.Reason, f.Object.Kind, f.Object.Namespace, f.Object.Name))
 		}
 		for _, skipped := range found.Skipped {
-			if slices.Contains(w.Ignore, string(skipped.Reason)) {
-				continue
-			}
-			found := uncheckedBy(skipped.Err, "the rule "+string(skipped.Reason))
-			if apierrors.IsForbidden(skipped.Err) {
-				w.skip(report.SkippedRight, found.Message)
-			} else {
-				w.note(uncheckedBy(skipped.Err, "the rule "+string(skipped.Reason)+" was not applied"))
+			switch rule := string(skipped.Reason); {
+			case slices.Contains(c.Ignore, rule):
+			case apierrors.IsForbidden(skipped.Err):
+				c.skipForRight(skipped.Err, "the rule "+rule)
+			default:
+				c.note(uncheckedBy(nil, skipped.Err, "the rule "+rule+" was not applied"))
 			}
 		}
 	}
@@ -105,23 +103,19 @@ func (w *world) addFindings(rows []*row, reports ...rules.Report) []*row {
 }
 
 func (r *row) addRule(f finding.Finding) {
-	found := f
-	found.Location = r.Location
-	switch {
-	case r.rendered != nil:
-		// The name of a new one is random.
-		found.Message = strings.ReplaceAll(f.Message, r.key.String(), "its "+r.key.Kind)
-		if r.entry != "" {
-			named := preflight.Finding{Fields: []string{string(f.Field)}}
-			found.Location = cmp.Or(locateDenied([]cloneSource{{r.source, r.entry, "spec"}}, named), r.source.locate(r.entry.Names()...))
-		}
-	case r.source != nil && f.Field != "":
-		found.Location = r.source.locateDotted(string(f.Field))
-	}
 	// A reference or a version that is still a variable is the cause, and not a fault of the cluster.
-	if variables := unsubstituted(r.source, f.Message, nil); variables != nil && found.Severity == finding.Error {
+	if variables := unsubstituted(r.source, f.Message); variables != nil && f.Severity == finding.Error {
 		r.add(variables...)
-	} else {
-		r.add(found)
+		return
 	}
+	f.Location = r.Location
+	if r.isRendered {
+		f.Message = strings.ReplaceAll(f.Message, r.key.String(), "its "+r.key.Kind) // The name of a new one is random.
+	} else {
+		f.Location = r.source.locate(splitPath(string(f.Field))...)
+	}
+	if r.entry != "" {
+		f.Location = cmp.Or(r.locateInEntry(preflight.Finding{Fields: []string{string(f.Field)}}), r.source.locate(r.entry.Names()...))
+	}
+	r.add(f)
 }

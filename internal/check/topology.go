@@ -1,10 +1,13 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"slices"
+	"fmt"
+	"reflect"
 	"strconv"
+	"strings"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -21,144 +24,210 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
-const reasonNoOwners = "NoOwners"
-
-// topologyJob checks all that a Cluster's topology renders. Source is what the input says
-// about it: the Cluster itself, or else what changes its class. It is nil in a live check.
-func (n *namespace) topologyJob(cluster *clusterv1.Cluster, source *inputObject) job {
-	return func(ctx context.Context) []*row {
-		t := &topology{namespace: n, cluster: cluster, source: source, input: n.input[capi.ClusterRef(cluster.Name)]}
-		t.untyped, _ = capi.Untyped(capi.Cluster, cluster) // Cluster API's own types always convert.
-		n.addSources(t.untyped, n.liveClusters[cluster.Name])
-		for _, pool := range cluster.Spec.Topology.Workers.MachinePools {
-			n.skip(report.SkippedClones, "the MachinePool "+pool.Name+" of Cluster "+cluster.Name)
-		}
-		// What leaves a topology goes whether or not the rest can be rendered.
-		rows := append(t.removedPools(), t.machinePoolRows(ctx)...)
-		if whole := t.row(""); t.noteMisfit(whole) {
-			return append(rows, whole)
-		}
-		rendering, err := n.render(ctx, cluster)
-		if err != nil {
-			return append(rows, t.unrendered(ctx, err))
-		}
-		rows = append(t.renderedRows(ctx, rendering), rows...)
-		if len(rendering.Parts) == 0 {
-			whole := t.row("")
-			n.skip(report.SkippedClones, "the control plane of Cluster "+cluster.Name)
-			rows = append(rows, whole)
-		}
-		return rows
-	}
-}
+// rotatedName stands for the random name of a template that the topology controller will make.
+const rotatedName = "capiguard-rotated"
 
 // topology is the check of one Cluster that has one.
 type topology struct {
-	*namespace
-	// cluster and untyped are as it will be, and input is its manifest, or nil.
-	cluster       *clusterv1.Cluster
-	untyped       *unstructured.Unstructured
-	input, source *inputObject
+	*checker
+	namespace *namespace
+	key       graph.Key
+	// cluster and untyped are the Cluster as it will be, and old is the live one, or nil.
+	cluster, old *clusterv1.Cluster
+	untyped      *unstructured.Unstructured
+	// written and class are the manifests of the Cluster and of its class. Source is the first, or else what changes the class.
+	// Each is nil if the input lacks it.
+	written, class, source *inputObject
 	// withoutInput is nil until a denial needs it.
 	withoutInput *policy.StoredTopology
 }
 
+// topologyRows checks all that a Cluster's topology renders.
+func (c *checker) topologyRows(ctx context.Context, cluster *unstructured.Unstructured, source *inputObject) []*row {
+	key := graph.KeyOf(cluster)
+	live := objectIn(c.before, key)
+	t := &topology{
+		checker: c, namespace: c.namespaces[key.Namespace], key: key, cluster: typedCluster(cluster), old: typedCluster(live),
+		untyped: cluster, written: c.input[key], class: c.input[classOf(cluster)], source: source,
+	}
+	c.addSources(cluster, live)
+	for _, pool := range t.cluster.Spec.Topology.Workers.MachinePools {
+		c.skip(report.SkippedClones, "the MachinePool "+pool.Name+" of "+key.String())
+	}
+	// What leaves a topology goes whether or not the rest can be rendered.
+	rows := append(t.removedPools(), t.machinePoolRows(ctx)...)
+	if misfit := t.misfit(); misfit != nil {
+		return append(rows, misfit)
+	}
+	rendering, err := c.render(ctx, cluster)
+	if err != nil {
+		return append(rows, t.unrendered(ctx, err))
+	}
+	if len(rendering.Parts) == 0 {
+		c.skip(report.SkippedClones, "the control plane of "+key.String())
+		rows = append(rows, t.row(""))
+	}
+	return append(t.renderedRows(ctx, rendering), rows...)
+}
+
 // row starts one under the Cluster's title.
 func (t *topology) row(part string) *row {
-	r := rowAt(graph.Key{GroupKind: capi.Cluster.GroupKind(), Namespace: t.name, Name: t.cluster.Name})
-	r.Part, r.Cluster, r.source, r.Location = part, t.cluster.Name, t.source, t.source.location()
+	r := newRow(t.key, t.source)
+	r.Part, r.Cluster = part, t.key.Name
 	return r
 }
 
-func (n *namespace) render(ctx context.Context, cluster *clusterv1.Cluster) (_ preflight.Rendering, err error) {
-	t := preflight.Topology{Cluster: cluster, Owners: n.before.Members(cluster)}
-	if class := n.inputClass(cluster); class != nil {
-		if t.Class, err = capi.Typed[clusterv1.ClusterClass](class.after); err != nil {
+func (c *checker) render(ctx context.Context, cluster *unstructured.Unstructured) (_ preflight.Rendering, err error) {
+	t, class := preflight.Topology{Cluster: typedCluster(cluster), Owners: c.members[graph.KeyOf(cluster)]}, classOf(cluster)
+	if in := c.input[class]; in != nil {
+		if t.Class, err = capi.Typed[clusterv1.ClusterClass](in.after); err != nil {
 			return preflight.Rendering{}, err
 		}
 	}
-	for _, in := range n.namespace(cluster.GetClassKey().Namespace).placeholders {
+	for _, in := range c.placeholders[class] {
 		t.Templates = append(t.Templates, in.after)
 	}
-	return n.Prober.Render(ctx, t)
+	return c.Prober.Render(ctx, t)
 }
 
-// hasInvalidVariables reports whether the rendering of a Cluster of the input stops at its variables.
-func (n *namespace) hasInvalidVariables(ctx context.Context, cluster *inputObject) bool {
-	_, err := n.render(ctx, n.clusters[cluster.GetName()])
+// isRefusedForVariables holds for a Cluster whose refusal its rendering reports too, under a reason of its own.
+func (c *checker) isRefusedForVariables(ctx context.Context, in *inputObject) bool {
+	if !strings.Contains(in.answer.Detail, "(webhook default.cluster.cluster.x-k8s.io)") {
+		return false
+	}
+	_, err := c.render(ctx, objectIn(c.after, in.key))
 	return errors.Is(err, preflight.ErrInvalidVariables)
 }
 
-// noteMisfit finds a Cluster that uses what the input takes out of its class. The dry run, which sees the live class, admits it.
-func (t *topology) noteMisfit(r *row) (misfits bool) {
-	in := t.inputClass(t.cluster)
-	if in == nil {
-		return false
+// misfit is the row of a Cluster that uses what the input takes out of its class, or nil. The dry run sees the live class, and admits it.
+func (t *topology) misfit() *row {
+	if t.class == nil || t.ignores(t.cluster, rules.Rejected) {
+		return nil
 	}
-	class, err := capi.Typed[clusterv1.ClusterClass](in.after)
+	class, err := capi.Typed[clusterv1.ClusterClass](t.class.after)
 	if err != nil {
-		return false // The rendering says so.
+		return nil // The rendering says so.
 	}
 	errs := coreadmission.ValidateClusterForClusterClass(t.cluster, class)
-	if len(errs) == 0 || t.ignores(t.cluster, rules.Rejected) {
-		return false
+	if len(errs) == 0 {
+		return nil
 	}
-	if r.worsen(preflight.Denied); t.input != nil && t.input.answer.Verdict == preflight.Denied {
-		return true // Its own row has the finding.
+	r := t.row("")
+	r.worsen(preflight.Denied)
+	if t.written == nil || t.written.answer.Verdict != preflight.Denied { // Otherwise its own row has the finding.
+		at := cmp.Or(t.written.locate(splitPath(errs[0].Field)...), r.Location)
+		r.add(errorAt(at, rules.Rejected, fmt.Sprintf("it does not fit %s of the input: %v", t.class.key, errs.ToAggregate())))
 	}
-	at := r.Location
-	if t.input != nil {
-		at = t.input.locateDotted(errs[0].Field)
-	}
-	r.add(finding.Finding{Severity: finding.Error, Reason: rules.Rejected, Location: at, Message: "it does not fit " + capi.Title(in.after) + " of the input: " + errs.ToAggregate().Error()})
-	return true
+	return r
 }
 
 // unrendered says why a Cluster has no parts to check.
 func (t *topology) unrendered(ctx context.Context, err error) *row {
 	r := t.row("")
-	f := finding.Finding{Severity: finding.Error, Message: err.Error(), Location: r.Location}
-	switch {
-	case errors.Is(err, preflight.ErrClassIncomplete) && anyOf(t.encrypted, isShared):
-		f.Severity, f.Reason = finding.Unchecked, reasonEncrypted
-	case errors.Is(err, preflight.ErrClassIncomplete) && t.lacksClass(ctx):
+	var f finding.Finding
+	switch isIncomplete := errors.Is(err, preflight.ErrClassIncomplete); {
+	case isIncomplete && anyKey(t.encrypted, isShared):
+		f = uncheckedAt(r.Location, reasonEncrypted, err.Error())
+	case isIncomplete && t.lacksClass(ctx):
 		r.worsen(preflight.Unchecked) // The rule ReferenceNotFound says why.
 		return r
-	case errors.Is(err, preflight.ErrClassIncomplete):
-		f.Reason, f.Message = preflight.ReasonTemplateNotFound, f.Message+", neither in the input nor in the cluster"
+	case isIncomplete:
+		f = errorAt(r.Location, preflight.ReasonTemplateNotFound, err.Error()+", neither in the input nor in the cluster")
 	case errors.Is(err, preflight.ErrInvalidVariables):
-		f.Reason = "InvalidVariables"
+		f = errorAt(r.Location, "InvalidVariables", err.Error())
 	case errors.Is(err, preflight.ErrPatchFailed):
-		f.Reason = "PatchFailed"
+		f = errorAt(r.Location, "PatchFailed", err.Error())
 	case errors.Is(err, preflight.ErrRunaway):
-		f.Severity, f.Reason = finding.Unchecked, "Runaway"
+		f = uncheckedAt(r.Location, "Runaway", err.Error())
 	case errors.Is(err, preflight.ErrExternalPatches):
-		f.Severity, f.Reason = finding.Unchecked, "ExternalPatches"
-		f.Message += "; once the Cluster is applied, kubectl capiguard check cluster/" + r.Name + " checks what was rendered"
+		f = uncheckedAt(r.Location, "ExternalPatches",
+			err.Error()+"; once the Cluster is applied, kubectl capiguard check cluster/"+r.Name+" checks what was rendered")
 	default:
-		f = uncheckedBy(err, "its topology was not rendered")
-		f.Location = r.Location
+		f = uncheckedBy(r.Location, err, "its topology was not rendered")
 	}
-	if variables := unsubstituted(t.source, f.Message, nil); variables != nil {
-		r.add(variables...)
-	} else {
-		r.add(f)
-	}
+	r.add(variablesOr(unsubstituted(t.source, f.Message), f)...)
 	return r
 }
 
 func (t *topology) lacksClass(ctx context.Context) bool {
-	key := t.cluster.GetClassKey()
-	class, err := t.live.Get(ctx, graph.Key{GroupKind: capi.ClusterClass.GroupKind(), Namespace: key.Namespace, Name: key.Name})
-	return class == nil && err == nil && t.inputClass(t.cluster) == nil
+	live, err := t.live.Get(ctx, classOf(t.untyped))
+	return t.class == nil && live == nil && err == nil
+}
+
+// renderedRows has a row for each object that a topology renders. That of an owner comes first, and tells of its whole part.
+func (t *topology) renderedRows(ctx context.Context, rendering preflight.Rendering) (rows []*row) {
+	byRef := map[capi.Ref]*row{}
+	for _, rendered := range rendering.Objects {
+		r := t.row(rendered.Part)
+		r.key, r.versions = graph.KeyOf(rendered.Unstructured), t.dryRun(ctx, rendered.Unstructured)
+		r.isRendered, r.minor, byRef[r.key.Ref()] = true, true, r
+	}
+	for _, part := range rendering.Parts {
+		r := byRef[capi.RefTo(part.Owner)]
+		if t.written != nil {
+			r.entry = t.entryOf(capi.KindOf(part.Owner), part.Pool)
+		}
+		result := part.InClassTerms(t.probe(ctx, t.namespace, part.Subject))
+		r.Verdict, r.minor, rows = string(result.Verdict()), false, append(rows, r)
+		for _, f := range result.Distinct() {
+			r.add(cloneFindings(f, t.source, nil, r.Location)...)
+		}
+		r.noteExcuse(t.excuseOfPart(ctx, part, result), cloneDenials...)
+	}
+	for _, rendered := range rendering.Objects {
+		r := byRef[capi.RefTo(rendered.Unstructured)]
+		t.noteAnswer(ctx, r, t.cluster)
+		r.noteExcuse(t.excuseOfRendered(ctx, rendered, r.answer), rules.Rejected)
+		if r.minor {
+			rows = append(rows, r)
+		}
+	}
+	if r := byRef[t.cluster.Spec.InfrastructureRef]; r != nil && r.before != nil {
+		r.Change = r.plainChange()
+		r.minor = r.Change == nil
+	}
+	if t.source != nil {
+		for _, part := range rendering.Parts {
+			t.planPart(ctx, part.Owner, byRef)
+		}
+	}
+	return rows
+}
+
+// planPart says what the topology controller will do to an owner. It never
+// edits a template's spec: it makes a new template, which is a rollout.
+func (t *topology) planPart(ctx context.Context, owner *unstructured.Unstructured, rendered map[capi.Ref]*row) {
+	r, kind := rendered[capi.RefTo(owner)], capi.KindOf(owner)
+	if r.before != nil && plan.IsDeferred(t.cluster, r.before) {
+		r.after, r.skippedBecause = r.before, "its upgrade is deferred, which holds back every other change too"
+	}
+	after := r.after.DeepCopy()
+	var values []report.Value
+	for _, path := range []kinds.Path{kind.InfrastructureRefIn(after.Object), kind.BootstrapRef} {
+		switch template := rendered[capi.RefAt(after, path)]; {
+		case r.before == nil || r.skippedBecause != "" || template == nil:
+		case template.readErr != nil:
+			r.noteUnplanned(template.readErr, notPreviewed)
+			return
+		case template.before == nil || !reflect.DeepEqual(template.before.Object["spec"], template.after.Object["spec"]):
+			values = append(values, templateValues(template.before, template.after)...)
+			r.estimatedBecause = cmp.Or(r.estimatedBecause, template.estimatedBecause)
+			setField(after, path.Child("name"), rotatedName)
+		}
+	}
+	r.after = after
+	t.planOwner(ctx, r, owner, t.cluster)
+	if r.Change.Rolls() {
+		r.Change.Values = append(r.Change.Values, values...)
+	}
 }
 
 // removedPools has a row for each live pool that the topology no longer lists.
 func (t *topology) removedPools() (rows []*row) {
-	for _, owner := range t.before.Members(t.cluster) {
-		label := capi.KindOf(owner).Topology.NameLabel
-		pool := owner.GetLabels()[label]
-		if pool == "" || !capi.TopologyOwned(owner) || owner.GetDeletionTimestamp() != nil || t.entryOf(capi.KindOf(owner), pool) != "" {
+	for _, owner := range t.members[t.key] {
+		kind := capi.KindOf(owner)
+		pool := owner.GetLabels()[kind.Topology.NameLabel]
+		if pool == "" || !capi.TopologyOwned(owner) || isBeingDeleted(owner) || t.entryOf(kind, pool) != "" {
 			continue
 		}
 		r := t.row(preflight.Part{Pool: pool}.String())
@@ -169,15 +238,42 @@ func (t *topology) removedPools() (rows []*row) {
 	return rows
 }
 
+// machinePoolRows has a row for each MachinePool that the input takes out of a topology, or scales there.
+func (t *topology) machinePoolRows(ctx context.Context) (rows []*row) {
+	if t.old == nil {
+		return nil
+	}
+	for _, entry := range t.old.Spec.Topology.Workers.MachinePools {
+		r := t.row("MachinePool " + entry.Name)
+		r.key.GroupKind, r.key.Name = kinds.MachinePool.GroupKind(), entry.Name
+		var live *unstructured.Unstructured
+		for _, pool := range t.liveMachinePools(ctx, t.key.Namespace) {
+			if graph.ClusterName(pool) == t.key.Name && pool.GetLabels()[clusterv1.ClusterTopologyMachinePoolNameLabel] == entry.Name {
+				live, r.key = pool, graph.KeyOf(pool)
+			}
+		}
+		r.Change = plan.MachinePoolOfTopology(entry, t.cluster.Spec.Topology.Workers.MachinePools, live)
+		if r.Change == nil || live != nil && plan.IsDeferred(t.cluster, live) {
+			continue
+		}
+		if capi.ClusterPaused(t.cluster) {
+			r.Change.PausedBy = t.key.String()
+		}
+		rows = append(rows, r)
+	}
+	return rows
+}
+
 // entryOf is where the Cluster describes its control plane or one of its pools. It is "" for a pool that it does not list.
 func (t *topology) entryOf(kind *kinds.Kind, pool string) kinds.Path {
-	entry := kinds.Path("spec.topology").Child(kind.Topology.Entry)
+	entry := graph.Topology.Child(kind.Topology.Entry)
 	if pool == "" {
 		return entry
 	}
-	i := slices.IndexFunc(kind.Topology.PoolsIn(t.untyped.Object), func(listed map[string]any) bool { return listed["name"] == pool })
-	if i < 0 {
-		return ""
+	for i, listed := range kind.Topology.PoolsIn(t.untyped.Object) {
+		if listed["name"] == pool {
+			return entry.Child(kinds.Path(strconv.Itoa(i)))
+		}
 	}
-	return entry.Child(kinds.Path(strconv.Itoa(i)))
+	return ""
 }

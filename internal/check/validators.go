@@ -10,12 +10,14 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	coreadmission "sigs.k8s.io/cluster-api/core/webhooks/admission"
 	"sigs.k8s.io/cluster-api/feature"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 )
 
 // Cluster API's webhooks judge a Cluster by its live class, and a class by its live Clusters.
@@ -28,62 +30,48 @@ var (
 	aboutFeatureGate = regexp.MustCompile(`(?i)feature ?(flag|gate)`)
 )
 
-// correcting is a Writer whose errors go through a function.
+// correcting is a Writer whose errors, nil too, go through a function.
 type correcting struct {
 	client.Writer
 	correct func(context.Context, error) error
 }
 
 func (c correcting) Create(ctx context.Context, object client.Object, options ...client.CreateOption) error {
-	return c.after(ctx, c.Writer.Create(ctx, object, options...))
+	return c.correct(ctx, c.Writer.Create(ctx, object, options...))
 }
 
 func (c correcting) Patch(ctx context.Context, object client.Object, patch client.Patch, options ...client.PatchOption) error {
-	return c.after(ctx, c.Writer.Patch(ctx, object, patch, options...))
-}
-
-func (c correcting) after(ctx context.Context, err error) error {
-	if err == nil {
-		return nil
-	}
-	return c.correct(ctx, err)
+	return c.correct(ctx, c.Writer.Patch(ctx, object, patch, options...))
 }
 
 // withInputValidators has the input's own classes and Clusters decide where Cluster API's webhooks went by the live ones.
-func (n *namespace) withInputValidators(via client.Writer, in *inputObject) client.Writer {
-	switch in.GroupVersionKind() {
-	case capi.Cluster:
-		cluster := n.clusters[in.GetName()]
-		if cluster == nil || n.inputClass(cluster) == nil {
-			return via
-		}
-		return correcting{via, func(ctx context.Context, err error) error {
-			if !deniedByClusterWebhook.MatchString(err.Error()) || aboutFeatureGate.MatchString(err.Error()) {
-				return err
+func (c *checker) withInputValidators(in *inputObject) client.Writer {
+	return correcting{c.Client, func(ctx context.Context, err error) error {
+		switch {
+		case err == nil:
+		case deniedByClusterWebhook.MatchString(err.Error()) && !aboutFeatureGate.MatchString(err.Error()):
+			if class := c.input[classOf(in.estimate)]; class != nil {
+				return c.validateCluster(ctx, in, class)
 			}
-			return n.validateCluster(ctx, cluster, in)
-		}}
-	case capi.ClusterClass:
-		return correcting{via, func(_ context.Context, err error) error {
-			if !deniedByClassWebhook.MatchString(err.Error()) {
-				return err
-			}
+		case deniedByClassWebhook.MatchString(err.Error()):
 			return withoutCauses(err, func(cause metav1.StatusCause) bool {
 				names := usedByClusters.FindStringSubmatch(cause.Message)
-				return names != nil && !slices.ContainsFunc(strings.Split(names[1], ","), func(name string) bool { return !n.changesUser(in, name) })
+				return names != nil && c.changedUsersOf(in.key).HasAll(strings.Split(names[1], ",")...)
 			})
-		}}
-	default:
-		return via
-	}
+		}
+		return err
+	}}
 }
 
-// changesUser reports whether the input has or deletes a live Cluster of a class. One that it has is then validated against its new class.
-func (w *world) changesUser(class *inputObject, name string) bool {
-	return slices.ContainsFunc(w.sorted(), func(n *namespace) bool {
-		live := typedCluster(n.liveClusters[name])
-		return live != nil && live.GetClassKey() == client.ObjectKeyFromObject(class) && (n.input[capi.ClusterRef(name)] != nil || n.clusters[name] == nil)
-	})
+// changedUsersOf names the live Clusters of a class that the input deletes or has. Those that it has are validated against the new class.
+func (c *checker) changedUsersOf(class graph.Key) sets.Set[string] {
+	names := sets.New[string]()
+	for _, cluster := range c.clusters {
+		if key := graph.KeyOf(cluster); classOf(cluster) == class && (c.input[key] != nil || c.deletes(key)) {
+			names.Insert(key.Name)
+		}
+	}
+	return names
 }
 
 var enableTopology = sync.OnceValue(func() error {
@@ -92,18 +80,18 @@ var enableTopology = sync.OnceValue(func() error {
 
 // validateCluster runs Cluster API's validating webhook with the class of the input.
 // The variables are left to the rendering, since their rules are programs.
-func (n *namespace) validateCluster(ctx context.Context, cluster *clusterv1.Cluster, in *inputObject) error {
-	class, err := capi.Typed[clusterv1.ClusterClass](n.inputClass(cluster).Unstructured)
+func (c *checker) validateCluster(ctx context.Context, in, inputClass *inputObject) error {
+	class, err := capi.Typed[clusterv1.ClusterClass](inputClass.Unstructured)
 	if err := errors.Join(err, enableTopology()); err != nil {
 		return err
 	}
 	// The webhook waits for a class to be reconciled.
 	class.Status.Conditions = []metav1.Condition{{Type: clusterv1.ClusterClassVariablesReadyCondition, Status: metav1.ConditionTrue}}
-	validator := &coreadmission.Cluster{Client: readerWithClass{n.Client, class}}
+	validator := &coreadmission.Cluster{Client: readerWithClass{c.Client, class}}
 	if in.before == nil {
-		_, err = validator.ValidateCreate(ctx, cluster)
+		_, err = validator.ValidateCreate(ctx, typedCluster(in.estimate))
 	} else {
-		_, err = validator.ValidateUpdate(ctx, typedCluster(in.before), cluster)
+		_, err = validator.ValidateUpdate(ctx, typedCluster(in.before), typedCluster(in.estimate))
 	}
 	return withoutCauses(err, func(cause metav1.StatusCause) bool { return aboutFeatureGate.MatchString(cause.Message) })
 }
@@ -115,7 +103,8 @@ func withoutCauses(err error, drop func(metav1.StatusCause) bool) error {
 		return err
 	}
 	status := refusal.ErrStatus.DeepCopy()
-	if status.Details.Causes = slices.DeleteFunc(status.Details.Causes, drop); len(status.Details.Causes) == 0 {
+	status.Details.Causes = slices.DeleteFunc(status.Details.Causes, drop)
+	if len(status.Details.Causes) == 0 {
 		return nil
 	}
 	return &apierrors.StatusError{ErrStatus: *status}

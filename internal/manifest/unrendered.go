@@ -194,8 +194,10 @@ func (c *comparison) toolOf(path string, objects []*Document) (_ Tool, kustomiza
 var clusterAPIText = regexp.MustCompile(`cluster\.x-k8s\.io/v\d|group: *\S*cluster\.x-k8s\.io|` +
 	`kind: *(ClusterClass|MachineDeployment|MachinePool|\w+ControlPlane|\w+MachineTemplate)\b`)
 
-func isOfClusterAPI(d *Document) bool {
-	group := d.Object.GroupVersionKind().Group
+func isOfClusterAPI(d *Document) bool { return IsClusterAPIGroup(d.Object.GroupVersionKind().Group) }
+
+// IsClusterAPIGroup holds for the API groups of providers too. It leaves out clusterctl's, whose files only look like objects.
+func IsClusterAPIGroup(group string) bool {
 	return strings.HasSuffix(group, "cluster.x-k8s.io") && !strings.HasPrefix(group, "clusterctl.")
 }
 

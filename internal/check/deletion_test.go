@@ -33,7 +33,8 @@ func TestWhenAnApplierDeletesAnObjectToCreateItAgain(t *testing.T) {
 		v := versions{
 			before: objectOf(t, pool+test.annotation+"}, labels: {"+test.liveLabels+"}}}"),
 			after:  objectOf(t, pool+test.annotation+"}, labels: {"+test.labels+"}}}"),
+			answer: test.update,
 		}
-		assert.Equal(t, test.want, whyApplierRecreates(v, test.update) != "", name)
+		assert.Equal(t, test.want, v.whyApplierRecreates() != "", name)
 	}
 }

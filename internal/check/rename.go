@@ -12,29 +12,8 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/fields"
-	"github.com/capiguard/capiguard/internal/finding"
-	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
-	"github.com/capiguard/capiguard/preflight"
 )
-
-// unknownField matches the words in which the API server refuses a field that the schema lacks.
-var unknownField = regexp.MustCompile(`unknown field "([^"]+)"`)
-
-// unknownFieldFindings has a finding for each unknown field that the refusal of an object of the input names.
-func unknownFieldFindings(ctx context.Context, in *inputObject, answer preflight.Finding) (findings []finding.Finding) {
-	if answer.Cause != preflight.BySchema {
-		return nil
-	}
-	for _, match := range unknownField.FindAllStringSubmatch(answer.Detail, -1) {
-		words, path := match[0], match[1]
-		findings = append(findings, finding.Finding{
-			Severity: finding.Error, Reason: rules.Rejected, Location: in.locateDotted(path),
-			Message: "the API server would refuse it: " + words + renameAdvice(ctx, in.document.Object, path),
-		})
-	}
-	return findings
-}
 
 // otherVersion pairs the two API versions of Cluster API.
 var otherVersion = map[string]string{"v1beta1": "v1beta2", "v1beta2": "v1beta1"}
