@@ -148,13 +148,11 @@ func (d dependencies) add(key graph.Key, object *unstructured.Unstructured) {
 	}
 	link(key, namespaceKey(key.Namespace))
 	isCluster := key.GroupKind == graph.ClusterKind
-	for _, f := range fieldsUnder(object, "spec") {
-		if ref := capi.RefIn(f.members); ref.APIGroup != "" && ref.Kind != "" && ref.Name != "" {
-			used := graph.KeyAt(key.Namespace, ref)
-			link(key, used)
-			if isCluster && (f.name() == "controlPlaneRef" || f.name() == "infrastructureRef") {
-				link(used, key)
-			}
+	for _, ref := range referencesIn(object.Object["spec"]) {
+		used := graph.KeyAt(key.Namespace, ref)
+		link(key, used)
+		if isCluster && (ref == capi.RefAt(object, graph.ControlPlaneRef) || ref == capi.RefAt(object, graph.InfrastructureRef)) {
+			link(used, key)
 		}
 	}
 	inTopology := func(path kinds.Path) string { return capi.StringAt(object, graph.Topology.Child(path)) }
@@ -168,6 +166,19 @@ func (d dependencies) add(key graph.Key, object *unstructured.Unstructured) {
 		link(key, cluster)
 		link(cluster, key)
 	}
+}
+
+// referencesIn finds every value with a kind, a name, and an API group or version.
+func referencesIn(value any) (refs []capi.Ref) {
+	members, _ := value.(map[string]any)
+	if ref := capi.RefIn(members); ref.APIGroup != "" && ref.Kind != "" && ref.Name != "" {
+		return []capi.Ref{ref}
+	}
+	items, _ := value.([]any)
+	for _, child := range slices.AppendSeq(slices.Clip(items), maps.Values(members)) {
+		refs = append(refs, referencesIn(child)...)
+	}
+	return refs
 }
 
 // closure is start, and all that some edges lead to from there.

@@ -33,13 +33,16 @@ var smallFleet = func() map[string]string {
 	for _, name := range []string{"a", "b"} {
 		add(core, "Cluster", name, "infrastructureRef: "+ref("AWSCluster", name+"-aws"))
 		add(infra, "AWSCluster", name+"-aws", "")
-		add(core, "MachineDeployment", name+"-own", "clusterName: "+name+", template: {spec: {infrastructureRef: "+ref("AWSMachineTemplate", name+"-template")+"}}")
-		add(core, "MachineDeployment", name+"-common", "clusterName: "+name+", template: {spec: {infrastructureRef: "+ref("AWSMachineTemplate", "common")+"}}")
+		add(core, "MachineDeployment", name+"-own",
+			"clusterName: "+name+", template: {spec: {infrastructureRef: "+ref("AWSMachineTemplate", name+"-template")+"}}")
+		add(core, "MachineDeployment", name+"-common",
+			"clusterName: "+name+", template: {spec: {infrastructureRef: "+ref("AWSMachineTemplate", "common")+"}}")
 		add(infra, "AWSMachineTemplate", name+"-template", "")
 	}
 	add(infra, "AWSMachineTemplate", "common", "")
 	add(infra, "AWSClusterTemplate", "class-template", "")
-	add(core, "ClusterClass", "class", "infrastructure: {templateRef: {apiVersion: "+infra+", kind: AWSClusterTemplate, name: class-template}}")
+	add(core, "ClusterClass", "class",
+		"infrastructure: {templateRef: {apiVersion: "+infra+", kind: AWSClusterTemplate, name: class-template}}")
 	add(core, "Cluster", "c", "topology: {classRef: {name: class}}")
 	add("cluster.x-k8s.io/v1beta1", "Cluster", "d", "topology: {class: class}")
 	add("v1", "Secret", "secret", "")
@@ -80,7 +83,9 @@ func namesOf(documents []*manifest.Document) (names []string) {
 }
 
 // narrowed runs narrow on a change. The objects that live names are in the cluster.
-func narrowed(t *testing.T, before, now map[string]string, prune bool, live map[string]string, funcs interceptor.Funcs) (*Run, *manifest.Input, *report.Report) {
+func narrowed(
+	t *testing.T, before, now map[string]string, prune bool, live map[string]string, funcs interceptor.Funcs,
+) (*Run, *manifest.Input, *report.Report) {
 	builder := fake.NewClientBuilder().WithScheme(capi.NewScheme()).WithInterceptorFuncs(funcs)
 	for _, d := range inputOf(t, live).Documents {
 		object := d.Object.DeepCopy()
@@ -133,7 +138,8 @@ func TestAChangeReachesTheClustersThatDependOnIt(t *testing.T) {
 			for _, name := range test.onlyLive {
 				live[name] = smallFleet[name]
 			}
-			_, in, leftOut := narrowed(t, fleetWith(test.onlyLive, ""), fleetWith(test.onlyLive, test.edited, test.oldNew...), true, live, interceptor.Funcs{})
+			_, in, leftOut := narrowed(t, fleetWith(test.onlyLive, ""), fleetWith(test.onlyLive, test.edited, test.oldNew...), true, live,
+				interceptor.Funcs{})
 			assert.Equal(t, test.unreached, skippedAs(leftOut, report.SkippedCluster))
 			assert.Empty(t, in.Deleted)
 		})

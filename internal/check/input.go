@@ -131,12 +131,14 @@ func (c *checker) isNotServed(key graph.Key) bool {
 
 // normalise gives an object its namespace and API version, or says what is wrong with it, and in which field.
 func (c *checker) normalise(ctx context.Context, in *inputObject) (field string, _ error) {
-	defer func() { in.SetNamespace(in.key.Namespace) }() // Until then, a namespace of the wrong type can be seen.
 	if !inClusterAPI(in.key) {
+		in.SetNamespace(in.key.Namespace)
 		return "", nil
 	}
+	err := convert.Validate(in.Unstructured)
+	in.SetNamespace(in.key.Namespace) // Not before, or it would hide a namespace of the wrong type.
 	var mistyped *convert.TypeError
-	switch err := convert.Validate(in.Unstructured); {
+	switch {
 	case errors.As(err, &mistyped):
 		return mistyped.Field, err
 	case err != nil:

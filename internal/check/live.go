@@ -85,7 +85,7 @@ func (c *checker) liveClusterRows(ctx context.Context, key graph.Key) []*row {
 		return c.topologyRows(ctx, cluster, nil) // What its controller has not made yet, or cannot make, is rendered.
 	}
 	r := newRow(key, nil)
-	r.Cluster, r.Verdict = key.Name, string(preflight.Unchecked)
+	r.worsen(preflight.Unchecked)
 	r.add(warningAt(nil, "NoOwners", "it has "+noOwnerKind+", so no Machine was tried"))
 	return []*row{r}
 }
@@ -129,7 +129,6 @@ func (c *checker) failedTopologies(clusters []*unstructured.Unstructured, rows [
 			continue
 		}
 		r := newRow(key, nil)
-		r.Cluster = key.Name
 		r.add(errorAt(nil, "ReconcileFailed",
 			"Cluster API cannot apply its topology. Its condition TopologyReconciled says why, in words that may hold secrets"))
 		failed = append(failed, r)

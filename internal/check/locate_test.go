@@ -55,14 +55,20 @@ func TestADenialPointsAtTheLineOfItsField(t *testing.T) {
 		role                preflight.Role
 		field, detail, line string
 	}{
-		"a path of two parts finds its line":              {role: infrastructure, field: "spec.sshKeyName", line: "sshKeyName: laptop"},
-		"so does one that ends in an ordinary word":       {role: infrastructure, field: "spec.ami", line: "ami:"},
-		"a longer path is not taken for a similar one":    {role: infrastructure, field: "spec.rootVolume.size", line: "size: 8"},
-		"a path with a wrong start is found by its end":   {role: infrastructure, field: "spec.awsLaunchTemplate.rootVolume.size", line: "size: 8"},
-		"a field that is not set points at its parent":    {role: infrastructure, field: "spec.rootVolume.encrypted", line: "rootVolume:"},
-		"a field that is only mentioned is found":         {role: infrastructure, detail: "sshKeyName must be ops", line: "sshKeyName: laptop"},
-		"a denial with no clue points at the template":    {role: infrastructure, field: "spec.tenancy", line: "apiVersion: infrastructure.cluster.x-k8s.io/v1beta2"},
-		"a label is found in the owner":                   {role: infrastructure, field: "metadata.labels[example.com/team]", line: "example.com/team: none"},
+		"a path of two parts finds its line":           {role: infrastructure, field: "spec.sshKeyName", line: "sshKeyName: laptop"},
+		"so does one that ends in an ordinary word":    {role: infrastructure, field: "spec.ami", line: "ami:"},
+		"a longer path is not taken for a similar one": {role: infrastructure, field: "spec.rootVolume.size", line: "size: 8"},
+		"a path with a wrong start is found by its end": {
+			role: infrastructure, field: "spec.awsLaunchTemplate.rootVolume.size", line: "size: 8",
+		},
+		"a field that is not set points at its parent": {role: infrastructure, field: "spec.rootVolume.encrypted", line: "rootVolume:"},
+		"a field that is only mentioned is found":      {role: infrastructure, detail: "sshKeyName must be ops", line: "sshKeyName: laptop"},
+		"a denial with no clue points at the template": {
+			role: infrastructure, field: "spec.tenancy", line: "apiVersion: infrastructure.cluster.x-k8s.io/v1beta2",
+		},
+		"a label is found in the owner": {
+			role: infrastructure, field: "metadata.labels[example.com/team]", line: "example.com/team: none",
+		},
 		"an inline bootstrap field of two parts is found": {role: bootstrap, field: "spec.format", line: "format: ignition"},
 		"an index picks its item":                         {role: bootstrap, field: "spec.files[1].path", line: "path: /second"},
 		"a Machine's version is its control plane's":      {role: machine, field: "spec.version", line: "version: v1.34.3"},

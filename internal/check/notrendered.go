@@ -36,7 +36,11 @@ func (r *Run) notRendered(ctx context.Context, in *manifest.Input, prune bool) (
 func (r *Run) unrenderedChanges(ctx context.Context, in *manifest.Input, old, current []*manifest.Document, prune bool) []finding.Finding {
 	var findings []finding.Finding
 	for _, file := range in.Unrendered {
-		if len(file.Documents) == 0 || slices.ContainsFunc(file.Documents, isHeeded) {
+		objects := file.Now
+		if file.Commit != "" {
+			objects = file.Before
+		}
+		if len(objects) == 0 || slices.ContainsFunc(objects, isHeeded) {
 			findings = append(findings, notRenderedAt(file.Location, fileNotRendered(file)))
 		}
 	}

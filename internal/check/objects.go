@@ -109,9 +109,6 @@ func (c *checker) objectRows(ctx context.Context, in *inputObject, isUnusedTempl
 	r := newRow(in.key, in)
 	r.versions, r.Change = in.versions, in.plainChange()
 	c.planMachinePool(ctx, r)
-	if in.key.GroupKind == graph.ClusterKind {
-		r.Cluster = in.key.Name
-	}
 	if isUnusedTemplate {
 		c.probeUnusedTemplate(ctx, r)
 	} else if in.answer.Verdict != preflight.Admitted {

@@ -113,7 +113,7 @@ type renderChange struct {
 func (r *Run) renderChanges(old, current []*manifest.Document) (changes []renderChange) {
 	before, now, renderers := r.byKey(old), r.byKey(current), activeRenderers(current)
 	addUnlessAmong := func(others []*manifest.Document, d *manifest.Document, isDeletion bool) {
-		if !isHeeded(d) || slices.ContainsFunc(others, func(other *manifest.Document) bool { return rendersAlike(d, other) }) {
+		if slices.ContainsFunc(others, func(other *manifest.Document) bool { return rendersAlike(d, other) }) || !isHeeded(d) {
 			return
 		}
 		change := renderChange{d, isDeletion, []*manifest.Document{d}}

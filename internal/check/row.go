@@ -28,9 +28,13 @@ type row struct {
 }
 
 func newRow(key graph.Key, source *inputObject) *row {
-	return &row{key: key, source: source, Object: report.Object{
-		Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Location: source.locate(), Verdict: string(preflight.Admitted),
-	}}
+	r := &row{key: key, source: source}
+	r.Object = report.Object{Kind: key.Kind, Namespace: key.Namespace, Name: key.Name, Location: source.locate()}
+	r.Verdict = string(preflight.Admitted)
+	if key.GroupKind == graph.ClusterKind {
+		r.Cluster = key.Name
+	}
+	return r
 }
 
 // isOfInput reports whether the row is that of an object of the input itself, and not of something that the object bears on.

@@ -81,8 +81,9 @@ func (c *checker) addFindings(rows []*row, reports ...rules.Report) []*row {
 				f.Severity = finding.Warning // An undo lowers a version only if it was told to.
 			}
 			if byKey[f.Object] == nil {
-				r := newRow(f.Object, nil)
-				r.Cluster, byKey[f.Object], rows = f.Cluster, r, append(rows, r)
+				byKey[f.Object] = newRow(f.Object, nil)
+				byKey[f.Object].Cluster = f.Cluster
+				rows = append(rows, byKey[f.Object])
 			}
 			byKey[f.Object].addRule(f)
 		}
@@ -114,8 +115,9 @@ func (r *row) addRule(f finding.Finding) {
 	} else {
 		f.Location = r.source.locate(splitPath(string(f.Field))...)
 	}
-	if r.entry != "" {
-		f.Location = cmp.Or(r.locateInEntry(preflight.Finding{Fields: []string{string(f.Field)}}), r.source.locate(r.entry.Names()...))
+	if entry := r.entry.Names(); r.entry != "" {
+		named := preflight.Finding{Fields: []string{string(f.Field)}}
+		f.Location = cmp.Or(r.locateInEntry(named), r.source.locateBelow(len(entry)-1, entry), r.Location)
 	}
 	r.add(f)
 }

@@ -73,7 +73,7 @@ func (c *checker) topologyRows(ctx context.Context, cluster *unstructured.Unstru
 // row starts one under the Cluster's title.
 func (t *topology) row(part string) *row {
 	r := newRow(t.key, t.source)
-	r.Part, r.Cluster = part, t.key.Name
+	r.Part = part
 	return r
 }
 
@@ -160,7 +160,8 @@ func (t *topology) renderedRows(ctx context.Context, rendering preflight.Renderi
 	for _, rendered := range rendering.Objects {
 		r := t.row(rendered.Part)
 		r.key, r.versions = graph.KeyOf(rendered.Unstructured), t.dryRun(ctx, rendered.Unstructured)
-		r.isRendered, r.minor, byRef[r.key.Ref()] = true, true, r
+		r.isRendered, r.minor = true, true
+		byRef[r.key.Ref()] = r
 	}
 	for _, part := range rendering.Parts {
 		r := byRef[capi.RefTo(part.Owner)]
@@ -168,7 +169,8 @@ func (t *topology) renderedRows(ctx context.Context, rendering preflight.Renderi
 			r.entry = t.entryOf(capi.KindOf(part.Owner), part.Pool)
 		}
 		result := part.InClassTerms(t.probe(ctx, t.namespace, part.Subject))
-		r.Verdict, r.minor, rows = string(result.Verdict()), false, append(rows, r)
+		r.Verdict, r.minor = string(result.Verdict()), false
+		rows = append(rows, r)
 		for _, f := range result.Distinct() {
 			r.add(cloneFindings(f, t.source, nil, r.Location)...)
 		}

@@ -49,7 +49,8 @@ func readBase(t *testing.T, sources Sources) *Input {
 }
 
 func TestTheBaseIsTheMergeBaseAndLeavesTheRepositoryAlone(t *testing.T) {
-	onBranch(t, map[string]string{"fleet/a.yaml": pool, "fleet/é u/b.yaml": template, "fleet/values.yaml": "a: 1", ".gitattributes": "*.yaml export-ignore"})
+	onBranch(t, map[string]string{"fleet/a.yaml": pool, "fleet/é u/b.yaml": template, "fleet/values.yaml": "a: 1",
+		".gitattributes": "*.yaml export-ignore"})
 	runGit(t, "checkout main", "rm fleet/a.yaml", commit, "checkout change", "mv fleet/a.yaml fleet/moved.yaml", commit)
 	write(t, map[string]string{"fleet/untracked.yaml": template})
 	status := runGit(t, "status --porcelain")
@@ -69,7 +70,8 @@ func TestTheBaseIsTheMergeBaseAndLeavesTheRepositoryAlone(t *testing.T) {
 }
 
 func TestASourceMayBeNewOrGoneButNotBoth(t *testing.T) {
-	onBranch(t, map[string]string{"gone.yaml": pool, "old/kustomization.yaml": "resources: [a.yaml]", "old/a.yaml": template, "new/a.yaml": template})
+	onBranch(t, map[string]string{"gone.yaml": pool, "old/kustomization.yaml": "resources: [a.yaml]", "old/a.yaml": template,
+		"new/a.yaml": template})
 	runGit(t, "rm -r gone.yaml old")
 	write(t, map[string]string{"new.yaml": pool, "new/kustomization.yaml": "resources: [a.yaml]"})
 
@@ -133,10 +135,12 @@ func TestABaseThatCannotBeHadIsAClearError(t *testing.T) {
 		"a revision like an option": {nil, "--all", "a.yaml", "no such revision"},
 		"a branch of the remote":    {clone(""), "main", "a.yaml", "did you mean origin/main?"},
 		"a clone of one branch":     {clone("--depth=1"), "origin/main", "a.yaml", "no such revision. This clone is shallow"},
-		"a shallow clone of both":   {clone("--depth=1 --no-single-branch"), "origin/main", "a.yaml", "no commit in common with HEAD. This clone is shallow"},
-		"standard input":            {nil, "main", "-", "standard input and pipes have no earlier version"},
-		"a path outside":            {nil, "main", "..", ".. is outside the working directory's repository"},
-		"no git program":            {func(t *testing.T) { t.Setenv("PATH", "") }, "main", "a.yaml", "the git program is not on the PATH"},
+		"a shallow clone of both": {
+			clone("--depth=1 --no-single-branch"), "origin/main", "a.yaml", "no commit in common with HEAD. This clone is shallow",
+		},
+		"standard input": {nil, "main", "-", "standard input and pipes have no earlier version"},
+		"a path outside": {nil, "main", "..", ".. is outside the working directory's repository"},
+		"no git program": {func(t *testing.T) { t.Setenv("PATH", "") }, "main", "a.yaml", "the git program is not on the PATH"},
 		"no repository": {func(t *testing.T) {
 			t.Setenv("GIT_DIR", "absent")
 		}, "main", "a.yaml", "not in a Git work tree"},

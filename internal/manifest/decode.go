@@ -35,7 +35,7 @@ type Document struct {
 }
 
 // chunk is the text between two separators. kubectl's decoder gives its
-// values, and a second parser, only when asked, their lines.
+// value, and a second parser, only when asked, the lines of that.
 type chunk struct {
 	file *file
 	text []byte
@@ -45,6 +45,9 @@ type chunk struct {
 	onlyAt *finding.Location
 	tree   func() (*yaml.Node, error)
 	lines  func() []string
+	// Once it is parsed, it has a value, a problem, or neither if it is empty.
+	value   any
+	problem *Problem
 }
 
 func newChunk(f *file, text []byte, firstLine int) *chunk {
@@ -59,90 +62,81 @@ func newChunk(f *file, text []byte, firstLine int) *chunk {
 	}
 }
 
-// chunks splits a file where kubectl does. A problem ends it.
-func (f *file) chunks() (chunks []*chunk, problem *Problem) {
-	// With no newline after it, the reader loses a last line that just fills its buffer.
-	reader := utilyaml.NewYAMLReader(bufio.NewReader(io.MultiReader(bytes.NewReader(f.text), strings.NewReader(f.missingNewline()))))
-	for line := 1; ; {
-		text, err := reader.Read()
-		if errors.Is(err, io.EOF) {
-			return chunks, nil
-		} else if err != nil {
-			whole := newChunk(f, f.text, 1)
-			return chunks, &Problem{whole.at(slices.IndexFunc(whole.lines(), badSeparator.MatchString) + 1), err.Error()}
-		}
-		chunks = append(chunks, newChunk(f, text, line))
-		line += bytes.Count(text, []byte("\n")) + 1 // The reader drops the separator.
-	}
-}
-
-func (f *file) missingNewline() string {
-	if bytes.HasSuffix(f.text, []byte("\n")) {
-		return ""
-	}
-	return "\n"
-}
-
-// cutJSON splits off the JSON value that starts a chunk, if one does: jq prints
-// several with no separator.
-func (c *chunk) cutJSON() (value, rest *chunk) {
-	decoder := json.NewDecoder(bytes.NewReader(c.text))
-	if !utilyaml.IsJSONBuffer(c.text) || decoder.Decode(new(json.RawMessage)) != nil {
-		return nil, c
-	}
-	end := decoder.InputOffset()
-	return newChunk(c.file, c.text[:end], c.firstLine), newChunk(c.file, c.text[end:], c.firstLine+bytes.Count(c.text[:end], []byte("\n")))
-}
-
-// parsedChunk has a value, a problem, or neither if the chunk is empty.
-type parsedChunk struct {
-	chunk   *chunk
-	value   any
-	problem *Problem
-}
-
-// parse calls advance with the size of each chunk that it has finished.
-func (r *reader) parse(f *file, advance func(size int)) (parts []parsedChunk) {
-	chunks, problem := f.chunks()
-	for _, c := range chunks {
-		value, rest := c.cutJSON()
-		for ; value != nil; value, rest = rest.cutJSON() {
-			parts = append(parts, r.parseChunk(value))
-		}
-		parts = append(parts, r.parseChunk(rest))
-		advance(len(c.text))
-	}
-	if problem != nil {
-		parts = append(parts, parsedChunk{chunk: newChunk(f, nil, problem.Line), problem: problem})
-	}
-	return parts
-}
-
 var (
+	newline      = []byte("\n")
 	badSeparator = regexp.MustCompile(`^---\s*[^\s#]`)
 	topLevelKind = regexp.MustCompile(`(?m)(?:^|\r)kind:`)
 )
 
-func (r *reader) parseChunk(c *chunk) parsedChunk {
+// chunks splits a file where kubectl does. One with a problem ends it.
+func (f *file) chunks() (chunks []*chunk) {
+	// With no newline after it, the reader loses a last line that just fills its buffer.
+	ended := io.MultiReader(bytes.NewReader(bytes.TrimSuffix(f.text, newline)), bytes.NewReader(newline))
+	reader := utilyaml.NewYAMLReader(bufio.NewReader(ended))
+	for line := 1; ; {
+		text, err := reader.Read()
+		if errors.Is(err, io.EOF) {
+			return chunks
+		} else if err != nil {
+			whole, last := newChunk(f, f.text, 1), newChunk(f, nil, line)
+			last.problem = &Problem{whole.at(slices.IndexFunc(whole.lines(), badSeparator.MatchString) + 1), err.Error()}
+			return append(chunks, last)
+		}
+		chunks = append(chunks, newChunk(f, text, line))
+		line += bytes.Count(text, newline) + 1 // The reader drops the separator.
+	}
+}
+
+// splitJSON cuts off each JSON value that starts a chunk: jq prints several with no separator.
+func (c *chunk) splitJSON() (parts []*chunk) {
+	for utilyaml.IsJSONBuffer(c.text) {
+		decoder := json.NewDecoder(bytes.NewReader(c.text))
+		if decoder.Decode(new(json.RawMessage)) != nil {
+			break
+		}
+		first, rest := c.text[:decoder.InputOffset()], c.text[decoder.InputOffset():]
+		parts = append(parts, newChunk(c.file, first, c.firstLine))
+		c = newChunk(c.file, rest, c.firstLine+bytes.Count(first, newline))
+	}
+	return append(parts, c)
+}
+
+func (r *reader) parse(f *file) (parts []*chunk) {
+	for _, c := range f.chunks() {
+		for _, part := range c.splitJSON() {
+			if part.problem == nil {
+				part.value, part.problem = r.parseChunk(part)
+			}
+			parts = append(parts, part)
+		}
+		r.parsed += len(c.text)
+		if r.Progress != nil {
+			r.Progress(r.parsed, r.size)
+		}
+	}
+	return parts
+}
+
+func (r *reader) parseChunk(c *chunk) (any, *Problem) {
 	if err := r.limitAliases(c); err != nil {
-		return parsedChunk{chunk: c, problem: &Problem{c.start(), err.Error()}}
+		return nil, &Problem{c.start(), err.Error()}
 	}
 	if value, parsed := r.values[string(c.text)]; parsed {
-		return parsedChunk{chunk: c, value: value}
+		return value, nil
 	}
 	value, err := valueOf(c.text)
 	if err != nil {
-		return parsedChunk{chunk: c, problem: new(c.withVariableHint(c.problem(err)))}
+		return nil, new(c.withVariableHint(c.place(err)))
 	}
 	if kinds := topLevelKind.FindAllIndex(c.text, 2); len(kinds) > 1 {
 		at, cause := kinds[1][0], `a second object starts with no line of "---" before it`
 		if c.text[at] == '\r' {
 			cause = "its lines end with CR alone and not with LF or CRLF, which hides where a second object starts"
 		}
-		return parsedChunk{chunk: c, problem: &Problem{c.atOffset(at), cause + ", so kubectl would drop one of the two"}}
+		return nil, &Problem{c.atOffset(at), cause + ", so kubectl would drop one of the two"}
 	}
 	r.values[string(c.text)] = value
-	return parsedChunk{chunk: c, value: value}
+	return value, nil
 }
 
 func valueOf(text []byte) (value any, err error) {
@@ -153,22 +147,22 @@ func valueOf(text []byte) (value any, err error) {
 	if raw != nil {
 		err = utiljson.Unmarshal(raw, &value)
 	}
-	if err == nil && deeperThan(value, MaxDepth) {
+	if err == nil && deeperThan(value, maxDepth) {
 		err = errTooDeep
 	}
 	return value, err
 }
 
 // decode adds a file's objects and problems to the input, or skips the file.
-func (r *reader) decode(f *file, advance func(size int)) {
-	if f.isHelmTemplate() {
+func (r *reader) decode(f *file) {
+	// Helm's template is a manifest only once it is rendered.
+	if f.inChartTemplates && bytes.Contains(f.text, []byte("{{")) {
 		r.Skipped = append(r.Skipped, f.name)
 		return
 	}
-	parts := r.parse(f, advance)
-	var found Input
-	found.addAll(parts)
-	if found.Documents == nil && found.Problems != nil && f.isForeign(parts) {
+	parts := r.parse(f)
+	found := inputOf(parts)
+	if found.Documents == nil && found.Problems != nil && f.inFolder && f.isForeign(parts) {
 		r.Skipped = append(r.Skipped, f.name)
 		return
 	}
@@ -176,25 +170,21 @@ func (r *reader) decode(f *file, advance func(size int)) {
 		assignOrigins(found.Documents, f.origins)
 	}
 	for _, d := range found.Documents {
-		d.Excluded = r.Exclude != nil && r.Excludes(d.Location().File)
+		d.Excluded = r.Exclude != nil && r.excludes(d.Location().File)
 	}
 	r.Documents, r.Problems = append(r.Documents, found.Documents...), append(r.Problems, found.Problems...)
 }
 
-func objectsIn(parts []parsedChunk) []*Document {
-	var found Input
-	found.addAll(parts)
-	return found.Documents
-}
-
-func (in *Input) addAll(parts []parsedChunk) {
+// inputOf has the objects and the problems of some parsed chunks.
+func inputOf(parts []*chunk) (in Input) {
 	for _, part := range parts {
 		if part.problem != nil {
 			in.Problems = append(in.Problems, *part.problem)
 		} else if part.value != nil {
-			in.add(part.chunk, nil, part.value)
+			in.add(part, nil, part.value)
 		}
 	}
+	return in
 }
 
 func (in *Input) add(c *chunk, within []string, value any) {

@@ -27,7 +27,8 @@ var forms = map[string]struct {
 		"---\n---\n# nothing\n---\n\n---\n" + template + "--- # the pool\n---\n\n# here\n" + pool + "---\n", 18, 24,
 	},
 	"anchors and a merge key": {
-		template + "---\napiVersion: example.com/v1\nkind: Pool\nmetadata:\n  name: workers\n  x: &disk\n    size: 80\nspec:\n  disks:\n    - <<: *disk\n", 9, 14,
+		template + "---\napiVersion: example.com/v1\nkind: Pool\nmetadata:\n  name: workers\n" +
+			"  x: &disk\n    size: 80\nspec:\n  disks:\n    - <<: *disk\n", 9, 14,
 	},
 	"a key given twice, of which kubectl takes the last": {strings.Replace(plain, "- size: 80", "- size: 1\n      size: 80", 1), 9, 16},
 	"JSON objects one after another":                     {templateJSON + "\n" + poolJSON + "\n", 3, 4},
@@ -36,10 +37,12 @@ var forms = map[string]struct {
 		utf16(unicode.LittleEndian, crlf(`{"apiVersion": "v1", "kind": "List", "items": [`+"\n"+templateJSON+",\n"+poolJSON+"]}")), 4, 5,
 	},
 	"a List as kubectl get prints it": {
-		"apiVersion: v1\nitems:\n" + item(template+"status:\n  ready: true") + item(pool) + "kind: List\nmetadata:\n  resourceVersion: \"\"\n", 12, 18,
+		"apiVersion: v1\nitems:\n" + item(template+"status:\n  ready: true") + item(pool) + "kind: List\nmetadata:\n  resourceVersion: \"\"\n",
+		12, 18,
 	},
 	"what helm template prints": {
-		"---\n# Source: shop/templates/off.yaml\n\n---\n# Source: shop/templates/a.yaml\n" + template + "---\n# Source: shop/templates/b.yaml\n" + pool, 15, 21,
+		"---\n# Source: shop/templates/off.yaml\n\n---\n# Source: shop/templates/a.yaml\n" + template +
+			"---\n# Source: shop/templates/b.yaml\n" + pool, 15, 21,
 	},
 	"unrelated kinds, one with YAML inside it": {
 		"apiVersion: v1\nkind: ConfigMap\ndata:\n  a: |\n    kind: Pool\n    ---\n    b: &c d\n---\n" + plain, 17, 23,

@@ -22,10 +22,10 @@ import (
 type build struct {
 	// FileSystem is the disk. Beyond the methods below, Kustomize uses it only to remove its clones of remote bases.
 	filesys.FileSystem
-	// reader has limits of its own, since every overlay reads a shared base again.
+	// reader is a subreader, since every overlay reads a shared base again.
 	reader *reader
-	// namesFrom is the folder that the files' names are relative to, or "" if they are absolute.
-	namesFrom string
+	// hasAbsoluteNames is for a kustomization that was given by an absolute path.
+	hasAbsoluteNames bool
 	// read are the files by their real paths.
 	read    map[string]*file
 	last    *file
@@ -33,10 +33,8 @@ type build struct {
 }
 
 func (r *reader) loadKustomization(dir string) error {
-	b := &build{FileSystem: filesys.MakeFsOnDisk(), reader: &reader{files: r.files, commit: r.commit, values: r.values}, read: map[string]*file{}}
-	if !filepath.IsAbs(dir) {
-		b.namesFrom, _ = disk{}.RealPath(".")
-	}
+	b := &build{FileSystem: filesys.MakeFsOnDisk(), reader: r.subreader(), read: map[string]*file{}}
+	b.hasAbsoluteNames = filepath.IsAbs(dir)
 	output, err := b.run(dir, r.LoadAnywhere)
 	if err != nil {
 		if problems := b.syntaxProblems(err); problems != nil {
@@ -70,7 +68,8 @@ func (b *build) run(dir string, loadAnywhere bool) (_ []byte, err error) {
 	case b.refusal != nil:
 		return nil, b.refusal // Kustomize would go on to say that the file is no folder.
 	case err != nil && strings.Contains(err.Error(), "is not in or below"):
-		return nil, fmt.Errorf("%w\nTo allow files outside a kustomization's folder, as Flux does, add --load-restrictor=%s", err, types.LoadRestrictionsNone)
+		return nil, fmt.Errorf("%w\nTo allow files outside a kustomization's folder, as Flux does, add --load-restrictor=%s",
+			err, types.LoadRestrictionsNone)
 	case err != nil:
 		return nil, err
 	}
@@ -84,7 +83,7 @@ func (b *build) redacted(failure error) error {
 	}
 	redactor := secrets.NewRedactor()
 	for _, f := range b.read {
-		for _, part := range b.reader.parse(f, func(int) {}) {
+		for _, part := range b.reader.parse(f) {
 			if object, isObject := part.value.(map[string]any); isObject {
 				redactor.Add(object)
 			} else {
@@ -101,7 +100,7 @@ func (b *build) syntaxProblems(failure error) (problems []Problem) {
 	if b.refusal != nil || b.last == nil || !strings.Contains(failure.Error(), "yaml: ") {
 		return nil
 	}
-	for _, part := range b.reader.parse(b.last, func(int) {}) {
+	for _, part := range b.reader.parse(b.last) {
 		if part.problem != nil {
 			problems = append(problems, *part.problem)
 		}
@@ -109,10 +108,7 @@ func (b *build) syntaxProblems(failure error) (problems []Problem) {
 	return problems
 }
 
-func (b *build) IsDir(path string) bool {
-	mode, _ := b.reader.files.Type(path)
-	return mode.IsDir()
-}
+func (b *build) IsDir(path string) bool { return b.reader.isDir(path) }
 
 func (b *build) Exists(path string) bool {
 	_, err := b.reader.files.Type(path)
@@ -143,23 +139,17 @@ func (b *build) ReadFile(path string) ([]byte, error) {
 
 func (b *build) readWithinLimits(realPath string) ([]byte, error) {
 	name := realPath
-	if relative, err := filepath.Rel(b.namesFrom, realPath); err == nil {
-		name = relative
+	if !b.hasAbsoluteNames {
+		name = fromWorkingDirectory(realPath)
 	}
 	if mode, _ := b.reader.files.Type(realPath); !mode.IsRegular() {
 		return nil, fmt.Errorf("%s is a pipe, a socket or a device, and not a file", name)
 	}
-	source, err := b.reader.files.Open(realPath)
+	f, content, err := b.reader.loadFile(name)
 	if err != nil {
 		return nil, err
 	}
-	defer source.Close()
-	f, content, err := b.reader.load(name, source)
-	if err != nil {
-		return nil, err
-	}
-	chunks, _ := f.chunks() // It may be no YAML at all, but data for a ConfigMap.
-	for _, c := range chunks {
+	for _, c := range f.chunks() { // It may be no YAML at all, but data for a ConfigMap.
 		if err := b.reader.limitAliases(c); err != nil {
 			return nil, fmt.Errorf("%s: %w", c.start(), err)
 		}

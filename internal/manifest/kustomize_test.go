@@ -19,19 +19,41 @@ func TestAFieldOfABuiltObjectIsFoundWhereItWasSet(t *testing.T) {
 		files       map[string]string
 		field, want string
 	}{
-		"in the resource":                       {field: size, want: "base/all.yaml:15"},
-		"under a new name and namespace":        {overlay: "namePrefix: eu-\nnamespace: prod", field: size, want: "base/all.yaml:15"},
-		"in a patch file":                       {overlay: "patches: [{path: size.yaml}]", field: size, want: "prod/size.yaml:5"},
-		"not in a patch that only names it":     {overlay: "patches: [{path: size.yaml}]", field: "metadata.name", want: "base/all.yaml:12"},
-		"in the deprecated field for patches":   {overlay: "patchesStrategicMerge: [size.yaml]", field: size, want: "prod/size.yaml:5"},
-		"in the later of two equal patches":     {overlay: "patches: [{path: size.yaml}, {path: again.yaml}]", files: map[string]string{"prod/again.yaml": sizePatch}, field: size, want: "prod/again.yaml:5"},
-		"not in a patch for another object":     {overlay: "patches: [{path: size.yaml, target: {kind: MachineTemplate}}]", field: size, want: "base/all.yaml:15"},
-		"in an inline JSON patch":               {overlay: "patches:\n- target: {name: work.*}\n  patch: |-\n    - op: replace\n      path: /spec/disks/0/size\n      value: 1", field: size, want: "prod/kustomization.yaml:7"},
-		"in a quoted patch":                     {overlay: "patches:\n- target: {kind: Pool}\n  patch: \"- op: add\\n  path: /spec/disks/-\\n  value: {size: 1}\"", field: "spec.disks.1.size", want: "prod/kustomization.yaml:4"},
-		"in the resource, though it has moved":  {overlay: "patches:\n- target: {kind: Pool}\n  patch: '- {op: add, path: /spec/disks/0, value: {size: 1}}'", field: "spec.disks.1.size", want: "base/all.yaml:15"},
-		"after a patch has renamed the object":  {overlay: "patches:\n- target: {kind: Pool}\n  patch: '- {op: replace, path: /metadata/name, value: b}'", field: size, want: "base/all.yaml:15"},
-		"after a replacement has renamed it":    {overlay: "replacements:\n- source: {kind: MachineTemplate}\n  targets: [{select: {kind: Pool}, fieldPaths: [metadata.name]}]", field: size, want: "base/all.yaml:15"},
-		"in the labels of the kustomization":    {overlay: "labels:\n- pairs:\n    team: a", field: "metadata.labels.team", want: "prod/kustomization.yaml:4"},
+		"in the resource":                     {field: size, want: "base/all.yaml:15"},
+		"under a new name and namespace":      {overlay: "namePrefix: eu-\nnamespace: prod", field: size, want: "base/all.yaml:15"},
+		"in a patch file":                     {overlay: "patches: [{path: size.yaml}]", field: size, want: "prod/size.yaml:5"},
+		"not in a patch that only names it":   {overlay: "patches: [{path: size.yaml}]", field: "metadata.name", want: "base/all.yaml:12"},
+		"in the deprecated field for patches": {overlay: "patchesStrategicMerge: [size.yaml]", field: size, want: "prod/size.yaml:5"},
+		"in the later of two equal patches": {
+			overlay: "patches: [{path: size.yaml}, {path: again.yaml}]", files: map[string]string{"prod/again.yaml": sizePatch}, field: size,
+			want: "prod/again.yaml:5",
+		},
+		"not in a patch for another object": {
+			overlay: "patches: [{path: size.yaml, target: {kind: MachineTemplate}}]", field: size, want: "base/all.yaml:15",
+		},
+		"in an inline JSON patch": {
+			overlay: "patches:\n- target: {name: work.*}\n  patch: |-\n    - op: replace\n      path: /spec/disks/0/size\n      value: 1",
+			field:   size, want: "prod/kustomization.yaml:7",
+		},
+		"in a quoted patch": {
+			overlay: "patches:\n- target: {kind: Pool}\n  patch: \"- op: add\\n  path: /spec/disks/-\\n  value: {size: 1}\"",
+			field:   "spec.disks.1.size", want: "prod/kustomization.yaml:4",
+		},
+		"in the resource, though it has moved": {
+			overlay: "patches:\n- target: {kind: Pool}\n  patch: '- {op: add, path: /spec/disks/0, value: {size: 1}}'", field: "spec.disks.1.size",
+			want: "base/all.yaml:15",
+		},
+		"after a patch has renamed the object": {
+			overlay: "patches:\n- target: {kind: Pool}\n  patch: '- {op: replace, path: /metadata/name, value: b}'", field: size,
+			want: "base/all.yaml:15",
+		},
+		"after a replacement has renamed it": {
+			overlay: "replacements:\n- source: {kind: MachineTemplate}\n  targets: [{select: {kind: Pool}, fieldPaths: [metadata.name]}]",
+			field:   size, want: "base/all.yaml:15",
+		},
+		"in the labels of the kustomization": {
+			overlay: "labels:\n- pairs:\n    team: a", field: "metadata.labels.team", want: "prod/kustomization.yaml:4",
+		},
 		"in the namespace of the kustomization": {overlay: "namespace: prod", field: "metadata.namespace", want: "prod/kustomization.yaml:2"},
 		"in a component": {
 			overlay: "components: [../small]", field: size, want: "small/size.yaml:5",
@@ -68,7 +90,8 @@ func TestAFieldOfABuiltObjectIsFoundWhereItWasSet(t *testing.T) {
 
 func TestEachCopyOfASharedBaseHasItsOwnPatches(t *testing.T) {
 	inFolder(t, map[string]string{
-		"kustomization.yaml": "resources: [a, b]\nconfigMapGenerator: [{name: c}]", "base/kustomization.yaml": "resources: [pool.yaml]", "base/pool.yaml": pool,
+		"kustomization.yaml": "resources: [a, b]\nconfigMapGenerator: [{name: c}]", "base/kustomization.yaml": "resources: [pool.yaml]",
+		"base/pool.yaml":       pool,
 		"a/kustomization.yaml": "{resources: [../base], namePrefix: a-, patches: [{path: size.yaml}]}", "a/size.yaml": sizePatch,
 		"b/kustomization.yaml": "{resources: [../base], namespace: b, patches: [{path: size.yaml}]}", "b/size.yaml": sizePatch,
 	})

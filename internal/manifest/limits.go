@@ -2,44 +2,38 @@ package manifest
 
 import (
 	"fmt"
+	"maps"
 	"regexp"
+	"slices"
 
 	"go.yaml.in/yaml/v3"
 )
 
 const (
-	// MaxDepth is several times that of the deepest CRD schemas.
-	MaxDepth = 200
-	// MaxAliased is how much all aliases together may add to the input.
-	MaxAliased = 16 << 20
+	// MaxSize is the limit on all input together.
+	MaxSize = 64 << 20
+	// maxDepth is several times that of the deepest CRD schemas.
+	maxDepth = 200
+	// maxAliased is how much all aliases together may add to the input.
+	maxAliased = 16 << 20
 	// nodeSize is roughly what a value costs in memory beyond its text.
 	nodeSize = 16
 )
 
 var (
-	errTooDeep    = fmt.Errorf("it is nested deeper than the limit of %d levels", MaxDepth)
-	errTooAliased = fmt.Errorf("its aliases expand past the limit of %d MiB", MaxAliased>>20)
+	errTooLarge   = fmt.Errorf("the input is larger than the limit of %d MiB", MaxSize>>20)
+	errTooDeep    = fmt.Errorf("it is nested deeper than the limit of %d levels", maxDepth)
+	errTooAliased = fmt.Errorf("its aliases expand past the limit of %d MiB", maxAliased>>20)
 
 	// anchor spares most documents a second parse.
 	anchor = regexp.MustCompile(`&[\w-]`)
 )
 
 func deeperThan(value any, levels int) bool {
-	switch value := value.(type) {
-	case map[string]any:
-		for _, member := range value {
-			if levels == 0 || deeperThan(member, levels-1) {
-				return true
-			}
-		}
-	case []any:
-		for _, item := range value {
-			if levels == 0 || deeperThan(item, levels-1) {
-				return true
-			}
-		}
-	}
-	return false
+	members, _ := value.(map[string]any)
+	items, _ := value.([]any)
+	isTooDeep := func(child any) bool { return levels == 0 || deeperThan(child, levels-1) }
+	return slices.ContainsFunc(items, isTooDeep) || slices.ContainsFunc(slices.Collect(maps.Values(members)), isTooDeep)
 }
 
 // limitAliases measures what a chunk's aliases add, without expanding them. The
@@ -56,12 +50,12 @@ func (r *reader) limitAliases(c *chunk) error {
 	var measure func(*yaml.Node) int
 	measure = func(node *yaml.Node) int {
 		if node.Kind == yaml.AliasNode {
-			r.aliased = min(r.aliased+sizes[node.Alias], MaxAliased+1)
+			r.aliased = min(r.aliased+sizes[node.Alias], maxAliased+1)
 			return sizes[node.Alias]
 		}
 		size := nodeSize + len(node.Value)
 		for _, child := range node.Content {
-			size = min(size+measure(child), MaxAliased+1)
+			size = min(size+measure(child), maxAliased+1)
 		}
 		if node.Anchor != "" {
 			sizes[node] = size
@@ -69,7 +63,8 @@ func (r *reader) limitAliases(c *chunk) error {
 		return size
 	}
 	before := r.aliased
-	if measure(root); r.aliased > MaxAliased {
+	measure(root)
+	if r.aliased > maxAliased {
 		r.aliased = before
 		return errTooAliased
 	}

@@ -43,7 +43,7 @@ func TestInputPastALimitIsRefusedInLittleMemory(t *testing.T) {
 		text string
 		want error
 	}{
-		"one level too many":           {pool + "a: " + nested(MaxDepth+1), errTooDeep},
+		"one level too many":           {pool + "a: " + nested(maxDepth+1), errTooDeep},
 		"a million levels of YAML":     {pool + "a: " + nested(1e6), errTooDeep},
 		"a million levels of JSON":     {`{"a": ` + nested(1e6) + "}", errTooDeep},
 		"aliases of aliases":           {pool + laughs(), errTooAliased},
@@ -60,13 +60,14 @@ func TestInputPastALimitIsRefusedInLittleMemory(t *testing.T) {
 }
 
 func TestInputAtALimitIsRead(t *testing.T) {
-	assert.Empty(t, read(t, pool+"a: "+nested(MaxDepth)).Problems)
+	assert.Empty(t, read(t, pool+"a: "+nested(maxDepth)).Problems)
 }
 
 func TestTheLimitOnAliasesIsForAllDocumentsTogether(t *testing.T) {
 	in := read(t, pool+echoes(10)+"---\n"+pool+echoes(250))
 	require.Len(t, in.Problems, 1)
-	assert.Equal(t, Problem{finding.Location{File: "<stdin>", Line: 11, Text: "apiVersion: example.com/v1"}, errTooAliased.Error()}, in.Problems[0])
+	assert.Equal(t, Problem{finding.Location{File: "<stdin>", Line: 11, Text: "apiVersion: example.com/v1"}, errTooAliased.Error()},
+		in.Problems[0])
 }
 
 type endless struct{}

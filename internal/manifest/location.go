@@ -26,12 +26,13 @@ func (c *chunk) location(number int, line string) finding.Location {
 	if c.onlyAt != nil {
 		return *c.onlyAt
 	}
-	return finding.Location{File: c.file.name, Line: c.firstLine + number - 1, Text: text.Clip(strings.TrimSpace(line), maxLine), Built: c.file.built, Commit: c.file.commit}
+	line = text.Clip(strings.TrimSpace(line), maxLine)
+	return finding.Location{File: c.file.name, Line: c.firstLine + number - 1, Text: line, Built: c.file.built, Commit: c.file.commit}
 }
 
 // atOffset is the line that holds a byte of the chunk.
 func (c *chunk) atOffset(offset int) finding.Location {
-	return c.at(bytes.Count(c.text[:min(max(offset, 0), len(c.text))], []byte("\n")) + 1)
+	return c.at(bytes.Count(c.text[:min(max(offset, 0), len(c.text))], newline) + 1)
 }
 
 // start is the chunk's first line that holds a value.
@@ -48,15 +49,14 @@ func (c *chunk) start() finding.Location {
 
 // Location is where the object starts.
 func (d *Document) Location() finding.Location {
-	if d.origin != nil {
+	switch {
+	case d.origin != nil:
 		return d.origin.resource.Location()
-	}
-	if d.chunk == nil { // The object comes from no file.
+	case d.chunk == nil: // The object comes from no file.
 		return finding.Location{}
-	}
-	if d.within != nil {
-		if where, found := d.Locate(); found {
-			return where
+	case d.within != nil:
+		if at, found := d.Locate(); found {
+			return at
 		}
 	}
 	return d.chunk.start()
@@ -64,12 +64,10 @@ func (d *Document) Location() finding.Location {
 
 // Locate finds a field. An item of a list is named by its index.
 func (d *Document) Locate(path ...string) (finding.Location, bool) {
-	if d.origin == nil && d.chunk == nil {
-		return finding.Location{}, false
-	} else if d.origin == nil {
+	if d.origin == nil && d.chunk != nil {
 		return d.chunk.locate(slices.Concat(d.within, path))
 	}
-	if value, exists := valueAt(d.Object.Object, path...); exists {
+	if value, exists := valueAt(d.Object.Object, path...); exists && d.origin != nil {
 		return d.origin.locate(path, value), true
 	}
 	return finding.Location{}, false
@@ -90,7 +88,7 @@ func (c *chunk) find(path []string) (node *yaml.Node, line int) {
 	}
 	node, line = root.Content[0], root.Content[0].Line
 	for _, name := range path {
-		if node, line = member(node, name, MaxDepth); node == nil {
+		if node, line = member(node, name, maxDepth); node == nil {
 			break
 		}
 	}

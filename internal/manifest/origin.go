@@ -37,13 +37,14 @@ func assignOrigins(built []*Document, origins []*origin) {
 	taken, unpaired := map[*origin]bool{}, map[string][]*Document{}
 	for _, d := range built {
 		kind := d.Object.GetKind()
-		if d.origin = named[identity{kind, d.Object.GetNamespace(), d.Object.GetName()}]; d.origin == nil {
+		d.origin = named[identity{kind, d.Object.GetNamespace(), d.Object.GetName()}]
+		if d.origin == nil {
 			unpaired[kind] = append(unpaired[kind], d)
 		}
 		taken[d.origin] = true
 	}
 	for kind, documents := range unpaired {
-		left := slices.DeleteFunc(slices.Clone(origins), func(o *origin) bool { return taken[o] || o.resource.Object.GetKind() != kind })
+		left := without(origins, func(o *origin) bool { return taken[o] || o.resource.Object.GetKind() != kind })
 		if len(left) == len(documents) {
 			for i, d := range documents {
 				d.origin = left[i]
@@ -55,8 +56,10 @@ func assignOrigins(built []*Document, origins []*origin) {
 // locate finds the last layer that gives a field the value that it has. If none
 // does, as after a replacement or a name prefix, it finds the last that has the field.
 func (o *origin) locate(field []string, value any) finding.Location {
+	_, isObject := value.(map[string]any)
+	_, isList := value.([]any)
 	for _, matches := range []func(any) bool{
-		func(written any) bool { return !isScalar(value) || isScalar(written) && written == value },
+		func(written any) bool { return isObject || isList || written == value },
 		func(any) bool { return true },
 	} {
 		for _, l := range slices.Backward(o.layers) {
@@ -75,25 +78,15 @@ func (o *origin) locate(field []string, value any) finding.Location {
 	return o.resource.Location()
 }
 
-func isScalar(value any) bool {
-	switch value.(type) {
-	case map[string]any, []any:
-		return false
-	default:
-		return true
-	}
-}
-
 // search follows a path to a value that matches. Patches shift the items of a list, so it tries the other indices too.
 func search(value any, path []string, matches func(any) bool) (actual []string, found bool) {
 	if len(path) == 0 {
 		return nil, matches(value)
 	}
 	steps := []string{path[0]}
-	if items, isList := value.([]any); isList {
-		for i := range items {
-			steps = append(steps, strconv.Itoa(i))
-		}
+	items, _ := value.([]any)
+	for i := range items {
+		steps = append(steps, strconv.Itoa(i))
 	}
 	for _, step := range steps {
 		if child, exists := valueAt(value, step); exists {
@@ -108,18 +101,11 @@ func search(value any, path []string, matches func(any) bool) (actual []string, 
 // valueAt follows a path, in which an item of a list is named by its index.
 func valueAt(value any, path ...string) (_ any, exists bool) {
 	for _, step := range path {
-		switch parent := value.(type) {
-		case map[string]any:
-			if value, exists = parent[step]; !exists {
-				return nil, false
-			}
-		case []any:
-			i, err := strconv.Atoi(step)
-			if err != nil || i < 0 || i >= len(parent) {
-				return nil, false
-			}
-			value = parent[i]
-		default:
+		members, _ := value.(map[string]any)
+		items, _ := value.([]any)
+		if i, err := strconv.Atoi(step); err == nil && i >= 0 && i < len(items) {
+			value = items[i]
+		} else if value, exists = members[step]; !exists {
 			return nil, false
 		}
 	}

@@ -3,22 +3,21 @@
 package manifest
 
 import (
+	"errors"
 	"fmt"
 	"io"
+	"io/fs"
+	"path"
 	"path/filepath"
 	"slices"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
+	"sigs.k8s.io/kustomize/api/konfig"
 
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/manifest/git"
 )
-
-// MaxSize is the limit on all input together.
-const MaxSize = 64 << 20
-
-var errTooLarge = fmt.Errorf("the input is larger than the limit of %d MiB", MaxSize>>20)
 
 // Sources say where to read.
 type Sources struct {
@@ -49,15 +48,15 @@ type Input struct {
 	// Unrendered are the files that differ from Base, that may make clusters, and whose change Documents do not show.
 	Unrendered []Unrendered
 	// Outside are the other changed files outside the sources. Only a renderer can tie one to clusters.
-	Outside []OutsideFile
-	// Root is the top folder of the repository, if there is a base.
-	Root string
+	Outside []Unrendered
 	// Base is the input as it was at the merge base, if Sources asked for that.
 	Base *Input
 	// Deleted are the objects that Base has and Documents lack, and that will be pruned. Package check works them out.
 	Deleted []*Document
 	// IsPublished reports whether Git has some text. It is nil if all the input was piped.
 	IsPublished func(text string) bool
+	// root is the top folder of the repository, if there is a base.
+	root string
 }
 
 // Problem is a part of the input that cannot be used.
@@ -79,20 +78,89 @@ type reader struct {
 	loaded []*file
 	// built are the real paths of the files that a kustomization read.
 	built []string
-	// size and aliased count towards the limits.
-	size, aliased int
+	// size and aliased count towards the limits, and parsed is the part of size that is done.
+	size, aliased, parsed int
+}
+
+// subreader reads files that are no input themselves, and so has limits of its own.
+func (r *reader) subreader() *reader {
+	return &reader{files: r.files, commit: r.commit, values: r.values}
 }
 
 // Read returns an error only for a source that cannot be read at all.
 func Read(sources Sources) (*Input, error) {
-	if err := validateGlobs(sources.Exclude); err != nil {
-		return nil, err
+	for _, glob := range sources.Exclude {
+		if _, err := path.Match(glob, ""); err != nil || glob == "" {
+			return nil, fmt.Errorf("--exclude %q is not a valid glob", glob)
+		}
 	}
 	r := &reader{Sources: sources, files: disk{}, values: map[string]any{}}
 	if sources.BaseRevision != "" {
 		return r.readWithBase()
 	}
-	return r.read("")
+	r.IsPublished = r.published("")
+	return r.read()
+}
+
+// readWithBase reads the sources as they are, and as they were at the merge base.
+func (r *reader) readWithBase() (*Input, error) {
+	tree, err := git.MergeBase(r.BaseRevision)
+	if err != nil {
+		return nil, fmt.Errorf("--base %s: %w", r.BaseRevision, err)
+	}
+	defer tree.Close()
+	for _, path := range slices.Concat(r.Paths, r.Kustomizations) {
+		if mode, _ := r.files.Type(path); path == "-" || !mode.IsDir() && !mode.IsRegular() {
+			return nil, errors.New("--base needs files that Git tracks: standard input and pipes have no earlier version")
+		} else if !tree.Covers(path) {
+			return nil, fmt.Errorf("--base needs files that Git tracks: %s is outside the working directory's repository", path)
+		}
+	}
+	base := &reader{Sources: r.Sources, files: tree, commit: tree.Commit[:7], values: r.values}
+	base.Progress = nil
+	base.Paths, base.Kustomizations = without(r.Paths, base.lacks), without(r.Kustomizations, base.lacksKustomization)
+	// A source that only the base has was deleted by the change. One that neither has is a mistake, which read reports.
+	isDeleted := func(path string) bool {
+		return r.lacks(path) && (slices.Contains(base.Paths, path) || slices.Contains(base.Kustomizations, path))
+	}
+	r.Paths, r.Kustomizations = without(r.Paths, isDeleted), without(r.Kustomizations, isDeleted)
+	r.IsPublished, r.root = r.published(tree.Commit), tree.Root
+	in, err := r.read()
+	if err != nil {
+		return nil, err
+	}
+	in.Base, _ = base.read() // The base has problems in place of errors.
+	touched, err := tree.Touched()
+	if err != nil {
+		return nil, fmt.Errorf("--base %s: %w", r.BaseRevision, err)
+	}
+	newComparison(base, r).addUnrendered(in, touched)
+	return in, nil
+}
+
+func without[T any](items []T, drop func(T) bool) []T {
+	return slices.DeleteFunc(slices.Clone(items), drop)
+}
+
+// realPath is for a file that has just been read.
+func (r *reader) realPath(name string) string {
+	path, _ := r.files.RealPath(name)
+	return path
+}
+
+func (r *reader) isDir(path string) bool {
+	mode, _ := r.files.Type(path)
+	return mode.IsDir()
+}
+
+func (r *reader) lacks(path string) bool {
+	_, err := r.files.Type(path)
+	return errors.Is(err, fs.ErrNotExist)
+}
+
+func (r *reader) lacksKustomization(dir string) bool {
+	isThere := func(name string) bool { return !r.lacks(filepath.Join(dir, name)) }
+	return !slices.ContainsFunc(konfig.RecognizedKustomizationFileNames(), isThere)
 }
 
 // published is nil unless a source is on the disk. It goes by the repository of the first.
@@ -107,36 +175,23 @@ func (s Sources) published(base string) func(string) bool {
 	return nil
 }
 
-// read takes the commit of the base, or "".
-func (r *reader) read(base string) (*Input, error) {
-	r.IsPublished = r.published(base)
+func (r *reader) read() (*Input, error) {
 	// Everything is loaded first, so that too much is refused before any time goes into parsing.
-	for _, path := range r.Paths {
-		if err := r.loadPath(path); err != nil {
+	for i, source := range slices.Concat(r.Paths, r.Kustomizations) {
+		load := r.loadPath
+		if i >= len(r.Paths) {
+			load = r.loadKustomization
+		}
+		if err := load(source); err != nil && r.commit == "" {
 			return nil, err
+		} else if err != nil { // The change may be the repair of its base.
+			r.Problems = append(r.Problems, Problem{finding.Location{File: source, Line: 1, Commit: r.commit}, err.Error()})
 		}
 	}
-	for _, dir := range r.Kustomizations {
-		if err := r.loadKustomization(dir); err != nil {
-			return nil, err
-		}
-	}
-	return r.decodeLoaded(), nil
-}
-
-func (r *reader) decodeLoaded() *Input {
-	done, total := 0, 0
 	for _, f := range r.loaded {
-		total += len(f.text)
+		r.decode(f)
 	}
-	for _, f := range r.loaded {
-		r.decode(f, func(size int) {
-			if done += size; r.Progress != nil {
-				r.Progress(done, total)
-			}
-		})
-	}
-	return new(r.Input)
+	return new(r.Input), nil
 }
 
 // file is a source as UTF-8 text.
@@ -155,10 +210,10 @@ func (r *reader) loadPath(path string) (err error) {
 	var f *file
 	if path == "-" {
 		f, _, err = r.load("<stdin>", r.Stdin)
-	} else if mode, _ := r.files.Type(path); mode.IsDir() {
+	} else if r.isDir(path) {
 		return r.loadFolder(path, false)
 	} else {
-		f, err = r.loadFile(path)
+		f, _, err = r.loadFile(path)
 	}
 	if err == nil {
 		r.loaded = append(r.loaded, f)
@@ -166,21 +221,21 @@ func (r *reader) loadPath(path string) (err error) {
 	return err
 }
 
-func (r *reader) loadFile(path string) (*file, error) {
+func (r *reader) loadFile(path string) (f *file, raw []byte, err error) {
 	source, err := r.files.Open(path)
 	if err != nil {
-		return nil, err
+		return nil, nil, err
 	}
 	defer source.Close()
-	f, _, err := r.load(path, source)
-	return f, err
+	return r.load(path, source)
 }
 
 // load also returns the bytes as they were.
 func (r *reader) load(name string, source io.Reader) (f *file, raw []byte, err error) {
 	f = &file{name: name, commit: r.commit}
 	raw, err = io.ReadAll(io.LimitReader(source, int64(MaxSize-r.size)+1))
-	if r.size += len(raw); err == nil && r.size > MaxSize {
+	r.size += len(raw)
+	if err == nil && r.size > MaxSize {
 		err = errTooLarge
 	}
 	if err == nil {

@@ -27,7 +27,8 @@ func TestWhatIsNoFileIsNeverOpenedUnlessNamed(t *testing.T) {
 	assert.Equal(t, special, in.Skipped)
 
 	for _, name := range special {
-		for _, use := range []string{"resources: [%s]", "{resources: [pool.yaml], patches: [{path: %s}]}", "configMapGenerator: [{name: a, files: [%s]}]"} {
+		for _, use := range []string{"resources: [%s]", "{resources: [pool.yaml], patches: [{path: %s}]}",
+			"configMapGenerator: [{name: a, files: [%s]}]"} {
 			require.NoError(t, os.WriteFile("kustomization.yaml", fmt.Appendf(nil, use, name), 0o600))
 			_, err = Read(Sources{Kustomizations: []string{"."}, LoadAnywhere: true})
 			require.ErrorContains(t, err, "is a pipe, a socket or a device", "%s in %s", name, use)

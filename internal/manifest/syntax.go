@@ -20,8 +20,8 @@ var (
 	noticedLate = regexp.MustCompile(`^(could not find expected ':'|found unexpected end of stream)`)
 )
 
-// problem places a parser's error in the file.
-func (c *chunk) problem(err error) Problem {
+// place finds the line of a parser's error.
+func (c *chunk) place(err error) Problem {
 	var syntax utilyaml.JSONSyntaxError
 	switch {
 	case strings.Contains(err.Error(), "exceeded max depth"):
@@ -35,10 +35,8 @@ func (c *chunk) problem(err error) Problem {
 	if words == "" {
 		return Problem{c.start(), err.Error()}
 	}
-	if noticedLate.MatchString(words) {
-		if _, err := c.tree(); err != nil {
-			line, _ = parseYAMLError(err)
-		}
+	if _, err := c.tree(); err != nil && noticedLate.MatchString(words) {
+		line, _ = parseYAMLError(err)
 	}
 	if line == 0 {
 		return Problem{c.start(), "broken YAML: " + words}
@@ -73,7 +71,8 @@ func parseYAMLError(err error) (line int, words string) {
 	if match == nil {
 		return 0, ""
 	}
-	if line, _ = strconv.Atoi(match[1]); fromParser.MatchString(match[2]) {
+	line, _ = strconv.Atoi(match[1])
+	if fromParser.MatchString(match[2]) {
 		line++
 	}
 	return line, match[2]

@@ -54,14 +54,3 @@ func isHidden(relative string) bool {
 	}
 	return slices.ContainsFunc(names, func(name string) bool { return strings.HasPrefix(name, ".") && name != ".." })
 }
-
-// pathFrom returns the path from a folder to a file in it, at any depth, or to the folder itself.
-func pathFrom(folder, path string) (relative string, ok bool) {
-	relative, err := filepath.Rel(folder, path)
-	return relative, err == nil && filepath.IsLocal(relative)
-}
-
-func isBelow(folder, path string) bool {
-	_, ok := pathFrom(folder, path)
-	return ok
-}

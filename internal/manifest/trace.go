@@ -1,18 +1,24 @@
 package manifest
 
 import (
+	"cmp"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"strings"
 
+	"go.yaml.in/yaml/v3"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/kustomize/api/konfig"
 	"sigs.k8s.io/kustomize/api/types"
+	"sigs.k8s.io/kustomize/kyaml/resid"
 )
 
 // kustomization is a kustomization file that a build has read.
 type kustomization struct {
 	types.Kustomization
-	parsedChunk
+	*chunk
 	dir string
 }
 
@@ -24,12 +30,12 @@ func (b *build) trace(dir string, origins []*origin) []*origin {
 	if k == nil {
 		return origins // It is remote.
 	}
-	for _, resource := range slices.Concat(k.Resources, k.Bases) { //nolint:staticcheck // Kustomize still reads the deprecated fields.
+	for _, resource := range k.Resources {
 		path := k.pathOf(resource)
 		if b.IsDir(path) {
 			origins = append(origins, b.trace(path, nil)...)
 		}
-		for _, d := range objectsIn(b.partsOf(path)) {
+		for _, d := range inputOf(b.partsOf(path)).Documents {
 			origins = append(origins, &origin{
 				resource: d, names: []string{d.Object.GetName()}, namespaces: []string{d.Object.GetNamespace()},
 				layers: []layer{{d.chunk, d.Object.Object, d.within, func(field []string) ([]string, bool) { return field, true }}},
@@ -41,7 +47,7 @@ func (b *build) trace(dir string, origins []*origin) []*origin {
 	}
 
 	// The rest is in the order of Kustomize's transformers.
-	for i, patch := range k.PatchesStrategicMerge { //nolint:staticcheck // As above.
+	for i, patch := range k.PatchesStrategicMerge { //nolint:staticcheck // Kustomize still reads the deprecated fields.
 		parts := b.partsOf(k.pathOf(string(patch)))
 		if parts == nil {
 			parts = b.inlineParts(k, "patchesStrategicMerge", strconv.Itoa(i))
@@ -57,10 +63,11 @@ func (b *build) trace(dir string, origins []*origin) []*origin {
 }
 
 func (b *build) kustomizationIn(dir string) *kustomization {
-	dir, _ = b.reader.files.RealPath(dir)
+	dir = b.reader.realPath(dir)
 	for _, name := range konfig.RecognizedKustomizationFileNames() {
 		for _, part := range b.partsOf(filepath.Join(dir, name)) {
-			if k := (&kustomization{parsedChunk: part, dir: dir}); part.value != nil && k.Unmarshal(part.chunk.text) == nil {
+			if k := (&kustomization{chunk: part, dir: dir}); part.value != nil && k.Unmarshal(part.text) == nil {
+				k.FixKustomization()
 				return k
 			}
 		}
@@ -76,12 +83,11 @@ func (k *kustomization) pathOf(written string) string {
 }
 
 // partsOf is nil for a file that Kustomize did not read.
-func (b *build) partsOf(path string) []parsedChunk {
-	path, err := b.reader.files.RealPath(path)
-	if err != nil || b.read[path] == nil {
-		return nil
+func (b *build) partsOf(path string) []*chunk {
+	if f := b.read[b.reader.realPath(path)]; f != nil {
+		return b.reader.parse(f)
 	}
-	return b.reader.parse(b.read[path], func(int) {})
+	return nil
 }
 
 // traceMetadata follows the fields that name and label every object.
@@ -125,4 +131,120 @@ func below(set []string) func([]string) ([]string, bool) {
 		}
 		return field[len(set):], slices.EqualFunc(field[:len(set)], set, func(a, b string) bool { return a == b || isIndex(a) && isIndex(b) })
 	}
+}
+
+// tracePatches follows the patches in one field of a kustomization.
+func (b *build) tracePatches(k *kustomization, field string, patches []types.Patch, origins []*origin) {
+	for i, patch := range patches {
+		if patch.Path != "" {
+			tracePatch(b.partsOf(k.pathOf(patch.Path)), patch.Target, origins)
+		} else {
+			tracePatch(b.inlineParts(k, field, strconv.Itoa(i), "patch"), patch.Target, origins)
+		}
+	}
+}
+
+// inlineParts parses a patch that is a string in a kustomization.
+func (b *build) inlineParts(k *kustomization, path ...string) []*chunk {
+	node, _ := k.find(path)
+	if node == nil {
+		return nil
+	}
+	inline := *k.file
+	inline.text = []byte(node.Value)
+	parts := b.reader.parse(&inline)
+	for _, part := range parts {
+		if node.Style == yaml.LiteralStyle {
+			part.firstLine += k.at(node.Line).Line
+		} else {
+			part.onlyAt = new(k.at(node.Line))
+		}
+	}
+	return parts
+}
+
+// tracePatch adds a patch to the origins that it applies to. A strategic merge patch with no target names its own.
+func tracePatch(parts []*chunk, target *types.Selector, origins []*origin) {
+	for _, part := range parts {
+		selector := target
+		var layers []layer
+		var newName string
+		switch patch := part.value.(type) {
+		case map[string]any:
+			object := unstructured.Unstructured{Object: patch}
+			named := resid.NewResIdWithNamespace(resid.Gvk{Kind: object.GetKind()}, object.GetName(), object.GetNamespace())
+			selector = cmp.Or(target, &types.Selector{ResId: named})
+			layers = []layer{{part, patch, nil, exceptIdentity}}
+		case []any:
+			layers, newName = jsonPatchLayers(part, patch)
+		}
+		for _, o := range selected(selector, origins) {
+			o.layers = append(o.layers, layers...)
+			if newName != "" {
+				o.names = append(o.names, newName)
+			}
+		}
+	}
+}
+
+// exceptIdentity is the pathTo of a strategic merge patch, in which some fields only pick the object.
+func exceptIdentity(field []string) ([]string, bool) {
+	identity := []string{"", "apiVersion", "kind", "metadata", "metadata.name", "metadata.namespace"}
+	return field, !slices.Contains(identity, strings.Join(field, "."))
+}
+
+var unescapePointer = strings.NewReplacer("~1", "/", "~0", "~")
+
+func jsonPatchLayers(c *chunk, operations []any) (layers []layer, newName string) {
+	for i, item := range operations {
+		operation, _ := item.(map[string]any)
+		if operation["op"] != "add" && operation["op"] != "replace" {
+			continue
+		}
+		pointer, _ := operation["path"].(string)
+		path := strings.Split(pointer, "/")[1:]
+		for j, step := range path {
+			path[j] = unescapePointer.Replace(step)
+		}
+		layers = append(layers, layer{c, operation["value"], []string{strconv.Itoa(i), "value"}, below(path)})
+		if pointer == "/metadata/name" {
+			newName, _ = operation["value"].(string)
+		}
+	}
+	return layers, newName
+}
+
+func selected(selector *types.Selector, origins []*origin) []*origin {
+	if selector == nil {
+		return nil
+	}
+	pattern, errPattern := types.NewSelectorRegex(selector)
+	byLabel, errLabel := labels.Parse(selector.LabelSelector)
+	byAnnotation, errAnnotation := labels.Parse(selector.AnnotationSelector)
+	if cmp.Or(errPattern, errLabel, errAnnotation) != nil {
+		return nil
+	}
+	matchesNamespace := func(namespace string) bool { return pattern.MatchNamespace(cmp.Or(namespace, resid.DefaultNamespace)) }
+	return without(origins, func(o *origin) bool {
+		kind := o.resource.Object.GroupVersionKind()
+		return !pattern.MatchGvk(resid.Gvk{Group: kind.Group, Version: kind.Version, Kind: kind.Kind}) ||
+			!slices.ContainsFunc(o.names, pattern.MatchName) || !slices.ContainsFunc(o.namespaces, matchesNamespace) ||
+			!byLabel.Matches(o.metadata("labels", byLabel)) || !byAnnotation.Matches(o.metadata("annotations", byAnnotation))
+	})
+}
+
+// metadata returns those of the object's labels or annotations that a selector asks about, as the layers so far have set them.
+func (o *origin) metadata(field string, selector labels.Selector) labels.Set {
+	set := labels.Set{}
+	requirements, _ := selector.Requirements()
+	for _, requirement := range requirements {
+		for _, l := range o.layers {
+			if path, ok := l.pathTo([]string{"metadata", field, requirement.Key()}); ok {
+				if value, exists := valueAt(l.value, path...); exists {
+					set[requirement.Key()], _ = value.(string)
+				}
+			}
+		}
+	}
+	return set
 }

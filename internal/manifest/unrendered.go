@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"cmp"
+	"maps"
 	"path/filepath"
 	"regexp"
 	"slices"
@@ -11,10 +12,9 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
-	"github.com/capiguard/capiguard/internal/manifest/git"
 )
 
-// Unrendered is a changed file that may make clusters, and whose change the input's objects do not show.
+// Unrendered is a changed file whose change the input's objects do not show.
 type Unrendered struct {
 	// Location is its first line: in the base, if the change deletes it.
 	finding.Location
@@ -23,26 +23,17 @@ type Unrendered struct {
 	Outside bool
 	// Kustomization is the folder of the kustomization that was not built, if Tool is Kustomize.
 	Kustomization string
-	// Documents are the objects that it has, or had, as it is written.
-	Documents []*Document
-
-	before, now []*Document
-}
-
-// OutsideFile is a changed file that is not among the files and folders that were given.
-type OutsideFile struct {
-	finding.Location
-	// Before and Now are its objects on each side of the change.
+	// Before and Now are its objects, as they are written on each side of the change.
 	Before, Now []*Document
 }
 
-// PathInRepository is the path of a file from Root, with slashes.
+// PathInRepository is the path of a file from the top of the repository, with slashes.
 func (in *Input) PathInRepository(file string) string {
 	here, _ := disk{}.RealPath(".") // Git has just run there.
 	if !filepath.IsAbs(file) {
 		file = filepath.Join(here, file)
 	}
-	relative, _ := pathFrom(in.Root, file)
+	relative, _ := pathFrom(in.root, file)
 	return filepath.ToSlash(relative)
 }
 
@@ -61,10 +52,9 @@ type comparison struct {
 func newComparison(before, now *reader) *comparison {
 	c := &comparison{
 		before: before, now: now, clusterCharts: map[string]bool{},
-		decoded: sets.New[string](), built: sets.New[string](), skipped: sets.New[string](),
+		decoded: sets.New[string](), built: sets.New(before.built...).Insert(now.built...), skipped: sets.New[string](),
 	}
 	for _, side := range []*reader{before, now} {
-		c.built.Insert(side.built...)
 		for _, name := range side.Skipped {
 			c.skipped.Insert(side.realPath(name))
 		}
@@ -75,12 +65,10 @@ func newComparison(before, now *reader) *comparison {
 			}
 		}
 		for _, name := range side.Paths {
-			if mode, _ := side.files.Type(name); mode.IsDir() {
+			if side.isDir(name) {
 				c.folders = append(c.folders, side.realPath(name))
 			}
 		}
-	}
-	for _, side := range []*reader{before, now} {
 		for _, f := range side.loaded {
 			if path := side.realPath(f.name); ToolOf(path) != Kustomize {
 				c.decoded.Insert(path)
@@ -98,35 +86,28 @@ func newComparison(before, now *reader) *comparison {
 	return c
 }
 
-func (r *reader) realPath(name string) string {
-	path, _ := r.files.RealPath(name) // The file has just been read.
-	return path
-}
-
-// addUnrendered sets in.Unrendered and in.Outside, and adds to in.Excluded.
-func (c *comparison) addUnrendered(in *Input, touched []git.Touched) {
-	slices.SortFunc(touched, func(a, b git.Touched) int { return strings.Compare(a.Path, b.Path) })
-	for _, candidate := range touched {
-		found, ok := c.unrendered(candidate)
-		switch {
-		case !ok:
-			if found.Outside && !isHidden(in.PathInRepository(found.File)) && !c.now.Excludes(found.File) {
-				in.Outside = append(in.Outside, OutsideFile{found.Location, found.before, found.now})
+// addUnrendered puts each file that may have changed among in.Unrendered, in.Outside or in.Excluded, or none of them.
+func (c *comparison) addUnrendered(in *Input, isTracked map[string]bool) {
+	for _, path := range slices.Sorted(maps.Keys(isTracked)) {
+		switch found, ok := c.unrendered(path, isTracked[path]); {
+		case c.now.excludes(found.File):
+			if ok && !slices.Contains(in.Excluded, found.File) {
+				in.Excluded = append(in.Excluded, found.File)
 			}
-		case !c.now.Excludes(found.File):
+		case ok:
 			in.Unrendered = append(in.Unrendered, found)
-		case !slices.Contains(in.Excluded, found.File):
-			in.Excluded = append(in.Excluded, found.File)
+		case found.Outside && !isHidden(in.PathInRepository(found.File)):
+			in.Outside = append(in.Outside, found)
 		}
 	}
 }
 
 // unrendered is not ok for a file that shows no tie to clusters. It still describes such a file if that is outside the sources.
-func (c *comparison) unrendered(touched git.Touched) (_ Unrendered, ok bool) {
-	path, name := touched.Path, filepath.Base(touched.Path)
+func (c *comparison) unrendered(path string, isTracked bool) (_ Unrendered, ok bool) {
+	name := filepath.Base(path)
 	inside, isSource := c.isInside(path), sourceName.MatchString(name)
 	// A CI job leaves its own files in the work tree, such as a kubeconfig or a report.
-	if prose.MatchString(name) || !isSource && touched.Untracked {
+	if prose.MatchString(name) || !isSource && !isTracked {
 		return Unrendered{}, false
 	}
 	found := Unrendered{Location: finding.Location{File: fromWorkingDirectory(path), Line: 1}, Outside: !inside}
@@ -143,9 +124,9 @@ func (c *comparison) unrendered(touched git.Touched) (_ Unrendered, ok bool) {
 	if before.equals(now) {
 		return Unrendered{}, false
 	}
-	found.before, found.now = before.objects, now.objects
-	if found.Documents = now.objects; !now.exists {
-		found.Commit, found.Documents = c.before.commit, before.objects
+	found.Before, found.Now = before.objects, now.objects
+	if c.now.lacks(path) {
+		found.Commit = c.before.commit
 	}
 	found.Tool, found.Kustomization = c.toolOf(path, slices.Concat(before.objects, now.objects))
 	switch {
@@ -174,7 +155,7 @@ func (c *comparison) toolOf(path string, objects []*Document) (_ Tool, kustomiza
 	if ToolOf(path) == Kustomize {
 		return Kustomize, fromWorkingDirectory(filepath.Dir(path))
 	}
-	ofClusters := slices.DeleteFunc(slices.Clone(objects), func(d *Document) bool { return !isOfClusterAPI(d) })
+	ofClusters := without(objects, func(d *Document) bool { return !isOfClusterAPI(d) })
 	for _, u := range c.unbuilt {
 		if slices.Contains(u.patches, path) && (objects == nil || len(ofClusters) > 0) || len(ofClusters) > 0 && u.alters(path, ofClusters) {
 			return Kustomize, fromWorkingDirectory(filepath.Dir(u.path))
@@ -257,7 +238,7 @@ func (c *comparison) isInClusterChart(path string) bool {
 
 // mentionsClusterAPI searches a file, or all that is below a folder.
 func (r *reader) mentionsClusterAPI(path string) bool {
-	if mode, _ := r.files.Type(path); !mode.IsDir() || r.files.IsLink(path) {
+	if !r.isDir(path) || r.files.IsLink(path) {
 		return clusterAPIText.Match(r.contentOf(path).text)
 	}
 	names, _ := r.files.List(path) // What cannot be listed shows no sign of it.

@@ -160,6 +160,6 @@ func TestWhatAGlobExcludes(t *testing.T) {
 		"a/b": true, "a/*": true, "a/**": true, "**/b/*.yaml": true, "a/**/values.yaml": true, "a/b/**/values.yaml": true,
 		"b/values.yaml": false, "./b": false, "a/*.yaml": false, "values": false, "a/b/values.yaml/c": false,
 	} {
-		assert.Equal(t, want, Sources{Exclude: []string{glob}}.Excludes("a/b/values.yaml"), glob)
+		assert.Equal(t, want, Sources{Exclude: []string{glob}}.excludes("a/b/values.yaml"), glob)
 	}
 }

@@ -97,9 +97,7 @@ func (b *bulk) listed(ctx context.Context, empty client.ObjectList, namespace st
 	kind := typeOf(empty)
 	for _, scope := range b.scopesWorthListing(kind, namespace) {
 		// A list that failed is not sent again: single reads give the same answers, and report a deadline that has passed.
-		all, _ := b.listings.get(ctx, kind+" "+scope, func() (listing, bool) {
-			return b.list(ctx, empty.DeepCopyObject().(client.ObjectList), scope), true
-		})
+		all, _ := b.listings.get(ctx, kind+" "+scope, func() (listing, bool) { return b.list(ctx, empty, scope), true })
 		if all != nil {
 			return all
 		}
@@ -113,17 +111,18 @@ func (b *bulk) scopesWorthListing(kind, namespace string) (scopes []string) {
 	if b.asked[kind] == nil {
 		b.asked[kind] = map[string]int{}
 	}
-	asked := b.asked[kind]
-	if asked[namespace]++; len(asked) > singleReads {
+	b.asked[kind][namespace]++
+	if len(b.asked[kind]) > singleReads {
 		scopes = append(scopes, metav1.NamespaceAll)
 	}
-	if asked[namespace] > singleReads {
+	if b.asked[kind][namespace] > singleReads {
 		scopes = append(scopes, namespace)
 	}
 	return scopes
 }
 
-func (b *bulk) list(ctx context.Context, list client.ObjectList, namespace string) listing {
+func (b *bulk) list(ctx context.Context, empty client.ObjectList, namespace string) listing {
+	list := empty.DeepCopyObject().(client.ObjectList)
 	if b.Client.List(ctx, list, client.InNamespace(namespace)) != nil {
 		return nil
 	}

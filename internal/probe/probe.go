@@ -37,16 +37,27 @@ func New(reader, live client.Client, options preflight.Options) *Prober {
 // Check probes a subject's clones. Only a denial makes it ask the server whom that ignores.
 func (p *Prober) Check(ctx context.Context, subject preflight.Subject) preflight.Result {
 	result := p.Checker.Check(ctx, subject)
-	if !slices.ContainsFunc(result, func(f preflight.Finding) bool { return f.Cause == preflight.ByWebhook || f.Cause == preflight.ByPolicy }) {
-		return result
+	if ignoring := p.ignoringLikeServer(ctx, &subject, result...); ignoring != nil {
+		return ignoring.Check(ctx, subject)
 	}
-	ignored := p.ignoredByServer(ctx, subject)
-	if len(ignored) == 0 {
-		return result
+	return result
+}
+
+// TryWrite is [preflight.Checker.Try] with the server's settings. The server is asked for those through nearby, which may be nil.
+func (p *Prober) TryWrite(
+	ctx context.Context, via client.Writer, write preflight.Write, nearby *preflight.Subject,
+) (preflight.Finding, *unstructured.Unstructured) {
+	answer, stored := p.Try(ctx, via, write)
+	if ignoring := p.ignoringLikeServer(ctx, nearby, answer); ignoring != nil {
+		return ignoring.Try(ctx, via, write)
 	}
-	options := p.options
-	options.IgnoreDenialsFrom = slices.Concat(options.IgnoreDenialsFrom, ignored)
-	return preflight.NewChecker(p.reader, options).Check(ctx, subject)
+	return answer, stored
+}
+
+// Reread gets an object again, past any memory of an earlier read.
+func (p *Prober) Reread(ctx context.Context, object *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	newer := capi.New(object.GroupVersionKind())
+	return newer, p.live.Get(ctx, client.ObjectKeyFromObject(object), newer)
 }
 
 // maxRereads ends the pursuit of an owner that changes without pause.
@@ -73,8 +84,7 @@ func (p *Prober) CheckStored(ctx context.Context, subject preflight.Subject) (*u
 		}
 		// The reader may remember a time before the newer owner's templates.
 		subject.Owner = newer
-		fresh := New(p.live, p.live, p.options)
-		result = fresh.Check(ctx, subject)
+		result = New(p.live, p.live, p.options).Check(ctx, subject)
 	}
 	return subject.Owner, result
 }
@@ -91,7 +101,9 @@ func unconfirmed(result preflight.Result, why string) preflight.Result {
 // Decide says what the webhook would do with a write whose clones, those of
 // subject, fare as in after. Before is the subject without the write, or nil.
 // Of the write, it needs Object, Old, Owner and Cluster, and looks up the rest.
-func (p *Prober) Decide(ctx context.Context, write policy.Write, subject preflight.Subject, before *preflight.Subject, after preflight.Result) policy.Decision {
+func (p *Prober) Decide(
+	ctx context.Context, write policy.Write, subject preflight.Subject, before *preflight.Subject, after preflight.Result,
+) policy.Decision {
 	if after.Verdict() != preflight.Denied {
 		return policy.Decision{}
 	}
@@ -104,10 +116,8 @@ func (p *Prober) WithModes(ctx context.Context, write policy.Write, nearby *pref
 	namespace := capi.Metadata(capi.Namespace)
 	_ = p.reader.Get(ctx, client.ObjectKey{Name: write.Object.GetNamespace()}, namespace)
 	write.NamespaceLabels = namespace.Labels
-	if nearby != nil {
-		if server := p.askServer(ctx, *nearby); server != nil {
-			write.ServerMode = policy.Mode(server.Mode)
-		}
+	if nearby != nil && p.askServer(ctx, *nearby) != nil {
+		write.ServerMode = policy.Mode(p.server.Mode)
 	}
 	return write
 }

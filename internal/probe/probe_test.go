@@ -45,7 +45,8 @@ func TestBadNewsRestsOnAnOwnerThatIsStillTheSame(t *testing.T) {
 		{"it has gone with its template", nil, ""},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			c := fake.NewClientBuilder().WithScheme(capi.NewScheme()).WithObjects(append(test.stored, crd.DeepCopy(), template.DeepCopy())...).Build()
+			c := fake.NewClientBuilder().WithScheme(capi.NewScheme()).WithObjects(append(test.stored, crd.DeepCopy(), template.DeepCopy())...).
+				Build()
 			read, err := capi.Untyped(kinds.MachineDeployment.GroupVersionKind, pool(1, "old"))
 			require.NoError(t, err)
 			owner, result := probe.New(c, c, preflight.Options{}).CheckStored(t.Context(), preflight.Subject{Owner: read})

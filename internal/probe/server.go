@@ -21,17 +21,27 @@ import (
 // ignoredInMessage finds the names that the server has ignored, in the message of its condition.
 var ignoredInMessage = regexp.MustCompile(`was not checked: (\S+(?:'s and \S+)*)'s refusals are ignored`)
 
-// ignoredByServer falls back on the owner's condition, which outlasts the server and needs no right of its own.
-func (p *Prober) ignoredByServer(ctx context.Context, subject preflight.Subject) (names []string) {
-	if server := p.askServer(ctx, subject); server != nil {
-		return server.IgnoreDenialsFrom
+// ignoringLikeServer returns a Checker that also ignores the deniers that the server does. It is nil if that would change no finding.
+func (p *Prober) ignoringLikeServer(ctx context.Context, nearby *preflight.Subject, findings ...preflight.Finding) *preflight.Checker {
+	hasDenier := func(f preflight.Finding) bool { return f.Cause == preflight.ByWebhook || f.Cause == preflight.ByPolicy }
+	if nearby == nil || !slices.ContainsFunc(findings, hasDenier) {
+		return nil
 	}
-	if published := meta.FindStatusCondition(capi.Conditions(subject.Owner), preflight.ConditionType); published != nil {
+	var names []string
+	if server := p.askServer(ctx, *nearby); server != nil {
+		names = server.IgnoreDenialsFrom
+	} else if published := meta.FindStatusCondition(capi.Conditions(nearby.Owner), preflight.ConditionType); published != nil {
+		// The owner's condition outlasts the server, and needs no right of its own.
 		for _, match := range ignoredInMessage.FindAllStringSubmatch(published.Message, -1) {
 			names = append(names, strings.Split(match[1], "'s and ")...)
 		}
 	}
-	return names
+	if len(names) == 0 {
+		return nil
+	}
+	options := p.options
+	options.IgnoreDenialsFrom = slices.Concat(options.IgnoreDenialsFrom, names)
+	return preflight.NewChecker(p.reader, options)
 }
 
 // askServer learns the server's settings from its reply to a dry run, once. It

@@ -19,9 +19,9 @@ const (
 func (r *Report) FailOn(words []string) {
 	promote := func(findings []finding.Finding) {
 		for i, f := range findings {
-			if at := slices.IndexFunc(words, func(word string) bool {
-				return f.Severity == finding.Warning && word == OnWarning || (f.Severity == finding.Warning || f.Severity == finding.Unchecked) && word == string(f.Reason)
-			}); at >= 0 {
+			isWarning := f.Severity == finding.Warning
+			at := slices.IndexFunc(words, func(word string) bool { return word == string(f.Reason) || isWarning && word == OnWarning })
+			if at >= 0 && (isWarning || f.Severity == finding.Unchecked) {
 				findings[i].Severity, findings[i].Message = finding.Error, f.Message+" (--fail-on="+words[at]+" is set)"
 			}
 		}

@@ -25,21 +25,25 @@ func (r *Report) GitHub(w io.Writer) error {
 	printed := map[string]int{}
 	annotate := func(level, title string, at *finding.Location, lines ...string) {
 		properties := "title=" + githubProperty.Replace(text.Escape("capiguard: "+title))
-		switch printed[level]++; {
+		printed[level]++
+		switch {
 		case at == nil:
 		case at.Built || at.Commit != "" || at.File == "<stdin>" || printed[level] > maxAnnotations:
 			lines[0] = at.String() + ": " + lines[0]
 		default:
-			properties = fmt.Sprintf("file=%s,line=%d,%s", githubProperty.Replace(text.Escape(filepath.ToSlash(fromRepositoryRoot(at.File)))), at.Line, properties)
+			file := githubProperty.Replace(text.Escape(filepath.ToSlash(fromRepositoryRoot(at.File))))
+			properties = fmt.Sprintf("file=%s,line=%d,%s", file, at.Line, properties)
 		}
 		for i, line := range lines {
 			lines[i] = text.Escape(line)
 		}
 		fmt.Fprintf(&out, "::%s %s::%s\n", level, properties, githubData.Replace(strings.Join(lines, "\n")))
 	}
-	levels := map[finding.Severity]string{finding.Invalid: "error", finding.Error: "error", finding.Unchecked: "warning", finding.Warning: "warning"}
-	for _, f := range r.worstFirst() {
-		annotate(levels[f.Severity], string(f.Reason), f.Location, f.sentence())
+	for _, f := range r.titled(finding.Invalid, finding.Error) {
+		annotate("error", string(f.Reason), f.Location, f.Message)
+	}
+	for _, f := range r.titled(finding.Unchecked, finding.Warning) {
+		annotate("warning", string(f.Reason), f.Location, f.Message)
 	}
 	for _, o := range r.Objects {
 		if o.Change.Matters() {
@@ -48,7 +52,8 @@ func (r *Report) GitHub(w io.Writer) error {
 	}
 	for _, level := range []string{"error", "warning", "notice"} {
 		if printed[level] > maxAnnotations {
-			fmt.Fprintf(&out, "GitHub annotates only the first %d of these %s. This log has them all.\n", maxAnnotations, text.Count(printed[level], level))
+			fmt.Fprintf(&out, "GitHub annotates only the first %d of these %s. This log has them all.\n",
+				maxAnnotations, text.Count(printed[level], level))
 		}
 	}
 	_, err := io.WriteString(w, out.String()+strings.Join(r.summary(text.Escape), "\n")+"\n")

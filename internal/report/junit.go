@@ -48,7 +48,8 @@ func testcase(class, name string, findings []finding.Finding, change *Change) ju
 		if f.Location != nil {
 			line = f.Location.String() + ": " + line
 		}
-		if line = text.ForXML(line); f.Severity == finding.Warning {
+		line = text.ForXML(line)
+		if f.Severity == finding.Warning {
 			output = append(output, "warning: "+line)
 		} else if result := results[f.Severity]; result != nil {
 			result.Data += "\n" + line
@@ -56,7 +57,8 @@ func testcase(class, name string, findings []finding.Finding, change *Change) ju
 			results[f.Severity] = &junit.Result{Message: text.ForXML(f.Message), Type: string(f.Reason), Data: line}
 		}
 	}
-	c := junit.Testcase{Classname: text.ForXML(class), Name: text.ForXML(name), Error: results[finding.Invalid], Failure: results[finding.Error]}
+	c := junit.Testcase{Classname: text.ForXML(class), Name: text.ForXML(name)}
+	c.Error, c.Failure = results[finding.Invalid], results[finding.Error]
 	if unchecked := results[finding.Unchecked]; c.Error == nil && c.Failure == nil {
 		c.Skipped = unchecked
 	} else if unchecked != nil {

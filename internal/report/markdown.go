@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 
+	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -16,10 +17,11 @@ const maxComment = 60000
 // Markdown prints the report as a comment for a pull request.
 func (r *Report) Markdown(w io.Writer) error {
 	var findings, changes []string
-	for _, f := range r.worstFirst() {
-		item := fmt.Sprintf("- **%s** %s", f.Severity, code(f.sentence()))
+	for _, f := range r.titled(finding.Severities...) { // The worst come first, since a comment may be cut short.
+		item := fmt.Sprintf("- **%s** %s", f.Severity, code(f.Message))
 		if f.Location != nil {
-			if item += "\n  - at " + code(f.Location.String()); f.Location.Text != "" {
+			item += "\n  - at " + code(f.Location.String())
+			if f.Location.Text != "" {
 				item += ": " + code(f.Location.Text)
 			}
 		}

@@ -194,14 +194,16 @@ func (t Totals) String() string {
 	if t.PausedMachines > 0 {
 		line += fmt.Sprintf(", %d paused", t.PausedMachines)
 	}
-	return fmt.Sprintf("%s; %s to create, %d to update, %d to delete.", line, text.Count(t.Objects.Create, "object"), t.Objects.Update, t.Objects.Delete)
+	return line + fmt.Sprintf("; %s to create, %d to update, %d to delete.",
+		text.Count(t.Objects.Create, "object"), t.Objects.Update, t.Objects.Delete)
 }
 
 // Plus is the sum of two counts.
 func (c Counts) Plus(other Counts) Counts {
-	return Counts{Create: c.Create + other.Create, Replace: c.Replace + other.Replace, InPlace: c.InPlace + other.InPlace, Delete: c.Delete + other.Delete}
+	return Counts{c.Create + other.Create, c.Replace + other.Replace, c.InPlace + other.InPlace, c.Delete + other.Delete}
 }
 
 func (c Counts) String() string {
-	return fmt.Sprintf("%s to create, %d to replace, %d to change in place, %d to delete", text.Count(c.Create, "Machine"), c.Replace, c.InPlace, c.Delete)
+	return fmt.Sprintf("%s to create, %d to replace, %d to change in place, %d to delete",
+		text.Count(c.Create, "Machine"), c.Replace, c.InPlace, c.Delete)
 }

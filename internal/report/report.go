@@ -48,49 +48,21 @@ type Report struct {
 }
 
 // Count is the number of findings that have a severity.
-func (r *Report) Count(severity finding.Severity) (n int) {
-	r.each(func(_ string, f finding.Finding) {
-		if f.Severity == severity {
-			n++
-		}
-	})
-	return n
-}
+func (r *Report) Count(severity finding.Severity) int { return len(r.titled(severity)) }
 
-// each visits every finding, with the title of its object or "".
-func (r *Report) each(visit func(title string, f finding.Finding)) {
-	for _, f := range r.Findings {
-		visit("", f)
-	}
-	for _, o := range r.Objects {
-		for _, f := range o.Findings {
-			visit(o.Title(), f)
-		}
-	}
-}
-
-// titled is a finding with the title of its object, or "".
-type titled struct {
-	title string
-	finding.Finding
-}
-
-// sentence is the message with the object that it is about.
-func (f titled) sentence() string {
-	if f.title == "" {
-		return f.Message
-	}
-	return f.title + ": " + f.Message
-}
-
-// worstFirst is for the formats that get cut short.
-func (r *Report) worstFirst() (findings []titled) {
-	for _, severity := range finding.Severities {
-		r.each(func(title string, f finding.Finding) {
-			if f.Severity == severity {
-				findings = append(findings, titled{title, f})
+// titled has the findings of some severities, in that order. Each message starts with the title of its object, if it has one.
+func (r *Report) titled(severities ...finding.Severity) (findings []finding.Finding) {
+	for _, severity := range severities {
+		for i, o := range append([]Object{{Findings: r.Findings}}, r.Objects...) {
+			for _, f := range o.Findings {
+				if i > 0 {
+					f.Message = o.Title() + ": " + f.Message
+				}
+				if f.Severity == severity {
+					findings = append(findings, f)
+				}
 			}
-		})
+		}
 	}
 	return findings
 }

@@ -106,7 +106,8 @@ func TestEachSeverityHasItsStatusInJUnit(t *testing.T) {
 		return o
 	}
 	var statuses []junitreader.Status
-	for _, test := range readJUnit(t, &Report{Findings: with(finding.Invalid).Findings, Objects: []Object{with(finding.Unchecked, finding.Error), with(finding.Unchecked), with(finding.Warning), with()}}) {
+	objects := []Object{with(finding.Unchecked, finding.Error), with(finding.Unchecked), with(finding.Warning), with()}
+	for _, test := range readJUnit(t, &Report{Findings: with(finding.Invalid).Findings, Objects: objects}) {
 		statuses = append(statuses, test.Status)
 	}
 	assert.Equal(t, []junitreader.Status{"error", "failed", "skipped", "passed", "passed"}, statuses)
@@ -128,7 +129,8 @@ func readMarkdown(t *testing.T, r *Report) (spans, kinds []string) {
 
 func TestHostileTextReadsBackFromMarkdown(t *testing.T) {
 	spans, kinds := readMarkdown(t, hostileReport())
-	assert.Equal(t, []string{"Pool shop/" + shown + ": " + shown, shown + ":7", shown, "Pool shop/" + shown, "changes in place: " + shown}, spans)
+	title := "Pool shop/" + shown
+	assert.Equal(t, []string{title + ": " + shown, shown + ":7", shown, title, "changes in place: " + shown}, spans)
 	assert.Equal(t, []string{"CodeSpan", "Document", "Emphasis", "Heading", "List", "ListItem", "Paragraph", "Text", "TextBlock"}, kinds)
 }
 

@@ -46,7 +46,8 @@ func pool(name string, change *Change, findings ...finding.Finding) Object {
 func TestTheSummaryCountsTheObjectsThatAreHidden(t *testing.T) {
 	r := &Report{Objects: []Object{pool("sound", nil), pool("odd", nil, finding.Finding{Severity: finding.Warning, Message: "why"})}}
 	r.KeepProblems()
-	assert.Equal(t, "Admitted   Pool a/odd\n  warning: why\nChecked 2 objects: 2 admitted, 0 denied, 0 unchecked; 0 errors, 1 warning.\n", printed(t, r.Text))
+	assert.Equal(t, "Admitted   Pool a/odd\n  warning: why\nChecked 2 objects: 2 admitted, 0 denied, 0 unchecked; 0 errors, 1 warning.\n",
+		printed(t, r.Text))
 }
 
 func TestFailOnMakesErrorsOfWhatItNames(t *testing.T) {
@@ -62,16 +63,15 @@ func TestFailOnMakesErrorsOfWhatItNames(t *testing.T) {
 	} {
 		r := &Report{Findings: []finding.Finding{{Severity: finding.Warning, Reason: "BaseUnreadable"}}, Objects: []Object{
 			pool("rolled", &Change{Effect: "Rollout"}), pool("deleted", &Change{Effect: Delete}), pool("edited", &Change{Effect: "InPlace"}),
-			pool("paused", nil, finding.Finding{Severity: finding.Warning, Reason: "Paused"}, finding.Finding{Severity: finding.Unchecked, Reason: "Timeout"}),
+			pool("paused", nil, finding.Finding{Severity: finding.Warning, Reason: "Paused"},
+				finding.Finding{Severity: finding.Unchecked, Reason: "Timeout"}),
 		}}
 		r.FailOn(strings.Split(words, ","))
 		var got []string
-		r.each(func(_ string, f finding.Finding) {
-			if f.Severity == finding.Error {
-				got = append(got, string(f.Reason))
-				assert.Contains(t, f.Message, "--fail-on=")
-			}
-		})
+		for _, f := range r.titled(finding.Error) {
+			got = append(got, string(f.Reason))
+			assert.Contains(t, f.Message, "--fail-on=")
+		}
 		assert.Equal(t, want, got, words)
 	}
 }

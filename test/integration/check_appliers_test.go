@@ -46,7 +46,8 @@ func TestThePlanFollowsEachApplier(t *testing.T) {
 			file := shop().templatesFirst().with(cluster, pausedCluster).with(md, zoned("zone-a"), `spec: {replicas: null}`)
 			apply(s, file).exits(0)
 			s.kubectl(verbatim(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: MachineDeployment,
-				metadata: {name: shop-workers}, spec: {replicas: 5}}`), "apply", "--server-side", "--force-conflicts", "--field-manager=scaler").exits(0)
+				metadata: {name: shop-workers}, spec: {replicas: 5}}`),
+				"apply", "--server-side", "--force-conflicts", "--field-manager=scaler").exits(0)
 			s.check(file).exits(0, plansNothing)
 
 			dropped := file.with(md, zoned("null"))

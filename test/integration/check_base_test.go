@@ -53,7 +53,8 @@ func TestCheckWithABaseJudgesOnlyTheClustersThatAChangeReaches(t *testing.T) {
 	assert.Zero(t, requests.count("dryRun"))
 
 	scaled := fleet.with(md, `spec: {replicas: 5}`)
-	s.pullRequest(fleet, scaled).exits(0, "scales from 2 to 5", "Skipped 1 cluster that the change does not reach: "+s.ns+"/other", "Checked 2 objects")
+	s.pullRequest(fleet, scaled).exits(0, "scales from 2 to 5", "Skipped 1 cluster that the change does not reach: "+s.ns+"/other",
+		"Checked 2 objects")
 	s.check(scaled).exits(1, "sshKeyName must be one of")
 
 	edited := fleet.with(configTemplate, `spec: {template: {spec: {preKubeadmCommands: ["true"]}}}`)
@@ -66,10 +67,12 @@ func TestCheckWithABaseReachesTheClustersOfAClassOnlyThroughTheClass(t *testing.
 	files := topology().with(machines, `spec: {template: {spec: {sshKeyName: ops}}}`)
 	s.givenDespite(append(files, patched(files.get(depot), `metadata: {name: only-live}`, pausedCluster)))
 
-	r := s.pullRequest(files, files.with(depot, `spec: {topology: {variables: [{name: diskThroughput, value: 50}]}}`)).exits(1, "throughput must be between")
+	r := s.pullRequest(files, files.with(depot, `spec: {topology: {variables: [{name: diskThroughput, value: 50}]}}`)).
+		exits(1, "throughput must be between")
 	assert.NotContains(t, r.stdout, "only-live")
 
-	s.pullRequest(files, files.with(machines, badKey)).exits(1, "Cluster "+s.ns+"/depot", "Cluster "+s.ns+"/only-live", "sshKeyName must be one of")
+	s.pullRequest(files, files.with(machines, badKey)).
+		exits(1, "Cluster "+s.ns+"/depot", "Cluster "+s.ns+"/only-live", "sshKeyName must be one of")
 }
 
 func TestCheckWithABaseCountsWhatIsGoneAsDeleted(t *testing.T) {

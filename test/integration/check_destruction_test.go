@@ -64,7 +64,8 @@ func TestCheckNamesAMachinePoolThatLeavesATopology(t *testing.T) {
 	file := topology().with(depot, pausedCluster, listing(`[{class: spot, name: cheap, replicas: 2}]`)).
 		with(class, `spec: {workers: {machinePools: [{class: spot,
   bootstrap: {templateRef: {apiVersion: bootstrap.cluster.x-k8s.io/v1beta2, kind: KubeadmConfigTemplate, name: standard-worker}},
-  infrastructure: {templateRef: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: standard-machine}}}]}}`)
+  infrastructure: {templateRef: {
+    apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: standard-machine}}}]}}`)
 	s.withoutHouseRules().kubectl(file.without(depot), "apply").exits(0)
 	s.await(class, "VariablesReady", "True", "VariablesReady")
 	s.kubectl(file.only(depot), "apply").exits(0)

@@ -16,7 +16,8 @@ import (
 
 // checkCommand is the plugin itself, so that signals and limits reach it.
 func (s *sandbox) checkCommand(args ...string) *exec.Cmd {
-	return s.command(filepath.Join(filepath.Dir(env.Kubectl()), "kubectl-capiguard"), append([]string{"check", "--namespace", s.ns}, args...)...)
+	plugin := filepath.Join(filepath.Dir(env.Kubectl()), "kubectl-capiguard")
+	return s.command(plugin, append([]string{"check", "--namespace", s.ns}, args...)...)
 }
 
 // check runs with file, if any, as its -f.

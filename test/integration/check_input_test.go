@@ -38,7 +38,8 @@ func TestCheckGivesTheSameResultForEveryFormOfAFile(t *testing.T) {
 	}
 	elsewhere := alone(t)
 	elsewhere.givenDespite(parse(plain))
-	exported := elsewhere.kubectl(nil, "get", "clusters,awsclusters,kcp,md,awsmachinetemplates,kubeadmconfigtemplates", "-o", "yaml", "--show-managed-fields").exits(0).stdout
+	exported := elsewhere.kubectl(nil, "get", "clusters,awsclusters,kcp,md,awsmachinetemplates,kubeadmconfigtemplates", "-o", "yaml",
+		"--show-managed-fields").exits(0).stdout
 
 	want := s.check(verbatim(plain), "-o", "json").exits(1, tooSlow).verdicts()
 	for name, form := range map[string]string{
@@ -46,11 +47,14 @@ func TestCheckGivesTheSameResultForEveryFormOfAFile(t *testing.T) {
 		"CRLF":                             windows,
 		"UTF-16 as PowerShell saves it":    must(unicode.UTF16(unicode.LittleEndian, unicode.UseBOM).NewEncoder().String(windows)),
 		"empty and comment-only documents": "---\n" + strings.ReplaceAll(plain, "---\n", "---\n---\n# nothing\n--- # more\n") + "---\n",
-		"anchors and a merge key":          strings.NewReplacer("  name: shop-cp\nspec:\n  replicas", "  name: &cp shop-cp\nspec:\n  replicas", "Template, name: shop-cp}", "Template, name: *cp}", "{size: 40, type: gp3, throughput: 50}", "{<<: &slow {throughput: 50}, size: 40, type: gp3}").Replace(plain),
-		"JSON objects":                     stream,
-		"a List":                           string(must(yaml.Marshal(list))),
-		"what kubectl get prints":          strings.ReplaceAll(exported, elsewhere.ns, s.ns),
-		"what helm template prints":        "---\n# Source: shop/templates/off.yaml\n\n---\n" + strings.ReplaceAll(plain, "---\n", "---\n# Source: shop/templates/cluster.yaml\n"),
+		"anchors and a merge key": strings.NewReplacer("  name: shop-cp\nspec:\n  replicas", "  name: &cp shop-cp\nspec:\n  replicas",
+			"Template, name: shop-cp}", "Template, name: *cp}", "{size: 40, type: gp3, throughput: 50}",
+			"{<<: &slow {throughput: 50}, size: 40, type: gp3}").Replace(plain),
+		"JSON objects":            stream,
+		"a List":                  string(must(yaml.Marshal(list))),
+		"what kubectl get prints": strings.ReplaceAll(exported, elsewhere.ns, s.ns),
+		"what helm template prints": "---\n# Source: shop/templates/off.yaml\n\n---\n" + strings.ReplaceAll(plain, "---\n",
+			"---\n# Source: shop/templates/cluster.yaml\n"),
 		"among unrelated kinds": "{apiVersion: v1, kind: PodTemplate, metadata: {name: a}}\n---\n" + plain +
 			"---\n{apiVersion: example.com/v1, kind: Unknown, metadata: {name: '${B}', namespace: c}}\n",
 	} {
@@ -84,7 +88,8 @@ func TestCheckReadsFilesFoldersAndKustomizations(t *testing.T) {
 	s.checkIn(files, "-f", "fleet/owners.yaml", "-f", "fleet/templates/aws.yml").exits(1, denial)
 	s.checkIn(files, "-k", "flux").exits(2, "--load-restrictor=LoadRestrictionsNone")
 	s.checkIn(files, "-k", "flux", "--load-restrictor=LoadRestrictionsNone").exits(0, "2 admitted")
-	s.checkIn(files, "-k", "prod", "-k", "far").exits(1, fmt.Sprintf("prod/key.yaml:%d: ", lineOf(verbatim(files["prod/key.yaml"]), "old-laptop")), "| sshKeyName: old-laptop", "3 admitted, 1 denied")
+	s.checkIn(files, "-k", "prod", "-k", "far").exits(1, fmt.Sprintf("prod/key.yaml:%d: ",
+		lineOf(verbatim(files["prod/key.yaml"]), "old-laptop")), "| sshKeyName: old-laptop", "3 admitted, 1 denied")
 }
 
 func TestCheckNamesTheLineOfInputThatItCannotUse(t *testing.T) {
@@ -93,16 +98,29 @@ func TestCheckNamesTheLineOfInputThatItCannotUse(t *testing.T) {
 		file         verbatim
 		line, saying string
 	}{
-		"broken YAML":               {shopAsWritten("replicas: 2", "replicas: 2: 3"), "2: 3", "broken YAML: mapping values are not allowed"},
-		"a value of the wrong type": {shopAsWritten("replicas: 2", "replicas: two"), "two", "MachineDeployment shop-workers: spec.replicas has a value of the type string"},
-		"another namespace":         {shopAsWritten("  name: shop-cp\nspec:\n  replicas", "  name: shop-cp\n  namespace: far\nspec:\n  replicas"), "far", `KubeadmControlPlane shop-cp: its namespace "far"`},
-		"a variable for a number":   {shopAsWritten("replicas: 2", "replicas: ${WORKERS}"), "${", "${WORKERS} has not been substituted"},
-		"a variable that is denied": {shopAsWritten("sshKeyName: ops\n      rootVolume: {size: 80", "sshKeyName: ${KEY}\n      rootVolume: {size: 80"), "${", "${KEY} has not been substituted"},
-		"a variable for a version":  {shopAsWritten("      version: v1.34.3", "      version: ${VERSION}"), "${", "${VERSION} has not been substituted"},
+		"broken YAML": {shopAsWritten("replicas: 2", "replicas: 2: 3"), "2: 3", "broken YAML: mapping values are not allowed"},
+		"a value of the wrong type": {
+			shopAsWritten("replicas: 2", "replicas: two"), "two", "MachineDeployment shop-workers: spec.replicas has a value of the type string",
+		},
+		"another namespace": {
+			shopAsWritten("  name: shop-cp\nspec:\n  replicas", "  name: shop-cp\n  namespace: far\nspec:\n  replicas"), "far",
+			`KubeadmControlPlane shop-cp: its namespace "far"`,
+		},
+		"a variable for a number": {shopAsWritten("replicas: 2", "replicas: ${WORKERS}"), "${", "${WORKERS} has not been substituted"},
+		"a variable that is denied": {
+			shopAsWritten("sshKeyName: ops\n      rootVolume: {size: 80", "sshKeyName: ${KEY}\n      rootVolume: {size: 80"), "${",
+			"${KEY} has not been substituted",
+		},
+		"a variable for a version": {
+			shopAsWritten("      version: v1.34.3", "      version: ${VERSION}"), "${", "${VERSION} has not been substituted",
+		},
 		"a variable in a reference": {verbatim(shop().with(md, pointMD(`"${NAME}"`)).String()), "${", "${NAME} has not been substituted"},
-		"a variable in a name":      {verbatim(shop().with(md, `metadata: {name: "${NAME}-md"}`).String()), "${", "${NAME} has not been substituted"},
+		"a variable in a name": {
+			verbatim(shop().with(md, `metadata: {name: "${NAME}-md"}`).String()), "${", "${NAME} has not been substituted",
+		},
 		"an object twice": {
-			shopAsWritten() + "---\n# again\n" + verbatim(strings.Replace(shop().with(md, tier("batch")).only(md).String(), "v1beta2", "v1beta2 # second", 1)),
+			shopAsWritten() + "---\n# again\n" + verbatim(strings.Replace(shop().with(md, tier("batch")).only(md).String(), "v1beta2",
+				"v1beta2 # second", 1)),
 			"# second", "MachineDeployment shop-workers is given twice with different content; the other is at <stdin>:",
 		},
 	} {
@@ -114,7 +132,8 @@ func TestCheckNamesTheLineOfInputThatItCannotUse(t *testing.T) {
 
 func TestCheckTakesAScriptsVariableAndAnEqualCopy(t *testing.T) {
 	s := parallel(t)
-	script := shop().with(configTemplate, `spec: {template: {spec: {preKubeadmCommands: ["echo ${HOSTNAME}"], files: [{path: /a.sh, content: "cd ${HOME}"}]}}}`)
+	script := shop().with(configTemplate,
+		`spec: {template: {spec: {preKubeadmCommands: ["echo ${HOSTNAME}"], files: [{path: /a.sh, content: "cd ${HOME}"}]}}}`)
 	s.check(append(script, script.get(md))).exits(0, "2 admitted", "0 warnings")
 	assert.NotContains(t, s.check(script.with(configTemplate, badUser)).exits(1, "must be ssh-ed25519 keys").stdout, "substituted")
 }
@@ -128,7 +147,8 @@ func TestCheckWarnsOfAVariableThatAdmissionLetsThrough(t *testing.T) {
 
 func TestCheckDoesNotPassInputThatHoldsNothingToCheck(t *testing.T) {
 	s := parallel(t)
-	for _, file := range []fmt.Stringer{verbatim(""), verbatim("# nothing\n"), verbatim("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")} {
+	for _, file := range []fmt.Stringer{verbatim(""), verbatim("# nothing\n"),
+		verbatim("{apiVersion: v1, kind: ConfigMap, metadata: {name: a}}")} {
 		s.check(file).exits(2, "the input holds no control plane", "Nothing was checked.")
 	}
 	assert.Equal(t, finding.Invalid, s.checkIn(nil, "-f", ".", "-o", "json").exits(2).report().Findings[0].Severity)

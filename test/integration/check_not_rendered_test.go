@@ -63,7 +63,8 @@ func TestAChangedHelmReleaseIsNotGreenWhereHelmMakesClusters(t *testing.T) {
 	check("outpost.yaml", upgraded(release)).exits(3, "helm template", "--exclude outpost.yaml", "capiguard.io/ignore: NotRendered")
 	check("outpost.yaml", "").exits(3, "HelmRelease outpost is deleted")
 	check("outpost.yaml", "", "--prune=false").exits(0)
-	check("outpost.yaml", strings.Replace(upgraded(release), "outpost", "outpost, annotations: {capiguard.io/ignore: NotRendered}", 1)).exits(0)
+	check("outpost.yaml", strings.Replace(upgraded(release), "outpost", "outpost, annotations: {capiguard.io/ignore: NotRendered}", 1)).
+		exits(0)
 }
 
 func TestInputThatIsAllForARendererSaysHowToRenderIt(t *testing.T) {

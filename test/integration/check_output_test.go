@@ -22,12 +22,14 @@ func TestCheckPrintsTheFileTheLineAndTheOffendingText(t *testing.T) {
 	s := parallel(t)
 	file := shopAsWritten("throughput: 250", "throughput: 50")
 	assert.Equal(t, fmt.Sprintf(`Denied     KubeadmControlPlane %[1]s/shop-cp: is created, with 3 Machines
-  error: shop.yaml:%[2]d: the AWSMachine cloned from AWSMachineTemplate shop-cp is denied: spec.awsLaunchTemplate.rootVolume.throughput: %[3]s (webhook validation.awsmachine.infrastructure.cluster.x-k8s.io)
+  error: shop.yaml:%[2]d: the AWSMachine cloned from AWSMachineTemplate shop-cp is denied: `+
+		`spec.awsLaunchTemplate.rootVolume.throughput: %[3]s (webhook validation.awsmachine.infrastructure.cluster.x-k8s.io)
     %[2]d | rootVolume: {size: 40, type: gp3, throughput: 50}
 Admitted   MachineDeployment %[1]s/shop-workers: is created, with 2 Machines
 Checked 2 objects: 1 admitted, 1 denied, 0 unchecked; 1 error, 0 warnings.
 Plan: 5 Machines to create, 0 to replace, 0 to change in place, 0 to delete; 7 objects to create, 0 to update, 0 to delete.
-`, s.ns, lineOf(file, "throughput: 50"), tooSlow), s.checkIn(map[string]string{"shop.yaml": string(file)}, "-f", "shop.yaml").exits(1).stdout)
+`, s.ns, lineOf(file, "throughput: 50"), tooSlow),
+		s.checkIn(map[string]string{"shop.yaml": string(file)}, "-f", "shop.yaml").exits(1).stdout)
 }
 
 func TestCheckKeepsADenialAndAFileNameTextInEveryFormat(t *testing.T) {
@@ -39,7 +41,8 @@ func TestCheckKeepsADenialAndAFileNameTextInEveryFormat(t *testing.T) {
 		spelt, denial = `x\n` + markup + `\x1b[2J.yaml`, `no ` + markup + `\x1b[2J`
 	)
 	refusal := admission.Denied(field.Forbidden(field.NewPath("spec", "instanceType"), "no\n"+markup+"\x1b[2J").Error())
-	refusal.Result.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Field: "spec.instanceType", Message: "no\n" + markup + "\x1b[2J"}}}
+	refusal.Result.Details = &metav1.StatusDetails{Causes: []metav1.StatusCause{{Field: "spec.instanceType",
+		Message: "no\n" + markup + "\x1b[2J"}}}
 	s.webhook(hook{resources: "awsmachines", handle: always(refusal)})
 	file := workersInCluster()
 	line := lineOf(file, "instanceType")
@@ -60,16 +63,19 @@ func TestCheckKeepsADenialAndAFileNameTextInEveryFormat(t *testing.T) {
 	commands := strings.Split(printed("github").stdout, "\n")
 	require.Len(t, commands, 5, "the error, the change, the summary and the plan")
 	properties, message, _ := strings.Cut(strings.TrimPrefix(commands[0], "::error "), "::")
-	assert.Equal(t, []string{"file=" + strings.NewReplacer("%", "%25", ":", "%3A", ",", "%2C").Replace(spelt), fmt.Sprint("line=", line), "title=capiguard%3A InfrastructureDenied"},
+	assert.Equal(t, []string{"file=" + strings.NewReplacer("%", "%25", ":", "%3A", ",", "%2C").Replace(spelt), fmt.Sprint("line=", line),
+		"title=capiguard%3A InfrastructureDenied"},
 		strings.Split(properties, ","))
 	assert.Contains(t, message, strings.ReplaceAll(denial, "%", "%25"))
 
 	suites := must(junit.Ingest([]byte(printed("junit").stdout)))
 	require.Len(t, suites[0].Tests, 1)
-	assert.Equal(t, junit.Error{Type: "InfrastructureDenied", Message: finding.Message, Body: fmt.Sprintf("%s:%d: %s", spelt, line, finding.Message)}, suites[0].Tests[0].Error)
+	assert.Equal(t, junit.Error{Type: "InfrastructureDenied", Message: finding.Message,
+		Body: fmt.Sprintf("%s:%d: %s", spelt, line, finding.Message)}, suites[0].Tests[0].Error)
 
 	var page strings.Builder
-	require.NoError(t, goldmark.New(goldmark.WithExtensions(extension.GFM), goldmark.WithRendererOptions(html.WithUnsafe())).Convert([]byte(printed("markdown").stdout), &page))
+	require.NoError(t, goldmark.New(goldmark.WithExtensions(extension.GFM), goldmark.WithRendererOptions(html.WithUnsafe())).
+		Convert([]byte(printed("markdown").stdout), &page))
 	escape := strings.NewReplacer("&", "&amp;", "<", "&lt;", ">", "&gt;").Replace
 	assertHolds(t, page.String(), escape(finding.Message)+"</code>", fmt.Sprintf("<code>%s:%d</code>", escape(spelt), line))
 }

@@ -48,7 +48,8 @@ func (s *sandbox) carriesOut(name string, before, after manifests, want report.C
 			}
 		}
 		removed = len(old) + added - len(now)
-		assert.Equal(c, [3]int{want.Create + want.Replace, want.Delete + want.Replace, want.InPlace}, [3]int{added, removed, changed}, "added, removed, changed")
+		assert.Equal(c, [3]int{want.Create + want.Replace, want.Delete + want.Replace, want.InPlace}, [3]int{added, removed, changed},
+			"added, removed, changed")
 	})
 }
 
@@ -63,7 +64,8 @@ func TestThePlanOfAClassicClusterIsWhatClusterAPIThenDoes(t *testing.T) {
 	step("a new cluster", living().with(kcp, replicas(1)), report.Counts{Create: 3}, "is created, with 2 Machines")
 	step("a label", file.with(md, tier("batch")), report.Counts{InPlace: 2}, `"web" -> "batch"`, "(on 2 Machines)")
 	step("a dropped replicas", file.with(md, `spec: {replicas: null}`), report.Counts{Delete: 1}, "scales from 2 to 1")
-	step("a new template and a scale-up", append(file.with(md, pointMD("larger"), replicas(2)), copyOf(mdTemplate, "larger", `spec: {template: {spec: {instanceType: m6i.2xlarge}}}`)),
+	step("a new template and a scale-up", append(file.with(md, pointMD("larger"), replicas(2)),
+		copyOf(mdTemplate, "larger", `spec: {template: {spec: {instanceType: m6i.2xlarge}}}`)),
 		report.Counts{Create: 1, Replace: 1}, `AWSMachineTemplate spec.instanceType: "m6i.xlarge" -> "m6i.2xlarge"`)
 
 	paused := file.with(cluster, pausedCluster).with(md, replicas(5))
@@ -83,7 +85,8 @@ func TestThePlanOfATopologyIsWhatClusterAPIThenDoes(t *testing.T) {
 	pool := func(name, fields string) string { return `{class: general, name: ` + name + `, ` + fields + `}` }
 	const batch = `metadata: {labels: {node.cluster.x-k8s.io/tier: batch}}`
 	step("a new cluster", livingTopology(), report.Counts{Create: 2})
-	step("a label and a new pool", file.with(depot, pools(pool("pool-a", "replicas: 1, "+batch), pool("pool-b", "replicas: 2"))), report.Counts{Create: 2, InPlace: 1})
+	step("a label and a new pool", file.with(depot, pools(pool("pool-a", "replicas: 1, "+batch), pool("pool-b", "replicas: 2"))),
+		report.Counts{Create: 2, InPlace: 1})
 	step("a variable of one pool, and a dropped replicas", file.with(depot, pools(
 		pool("pool-a", "replicas: 1, variables: {overrides: [{name: diskThroughput, value: 300}]}, "+batch), pool("pool-b", ""),
 	)), report.Counts{Replace: 1, Delete: 1}, "spec.rootVolume.throughput: 250 -> 300", "scales from 2 to 1")

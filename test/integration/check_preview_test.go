@@ -144,7 +144,8 @@ func rolloutAfterNow() string {
 func TestThePreviewOfAMachineDeploymentIsWhatItsControllerThenDoes(t *testing.T) {
 	long(t)
 	s := parallel(t)
-	file := append(shop().without(kcp).with(cluster, `spec: {controlPlaneRef: null}`).with(md, eagerMD), copyOf(mdTemplate, "b"), copyOf(configTemplate, "b"))
+	file := append(shop().without(kcp).with(cluster, `spec: {controlPlaneRef: null}`).with(md, eagerMD), copyOf(mdTemplate, "b"),
+		copyOf(configTemplate, "b"))
 	tr := s.trialOn(md, file, 2)
 
 	tr.try(tr.file, report.Change{Effect: "None"})
@@ -173,9 +174,11 @@ func TestThePreviewOfAControlPlaneIsWhatItsControllerThenDoes(t *testing.T) {
 	long(t)
 	s := parallel(t)
 	// Cluster API ignores initConfiguration for as long as the first Machine would pass for a joined one.
-	file := shop().without(md, mdTemplate, configTemplate).with(kcp, `spec: {kubeadmConfigSpec: {initConfiguration: {skipPhases: [addon/kube-proxy]}, joinConfiguration: {skipPhases: [kubelet-start]}}}`)
+	file := shop().without(md, mdTemplate, configTemplate).with(kcp,
+		`spec: {kubeadmConfigSpec: {initConfiguration: {skipPhases: [addon/kube-proxy]}, joinConfiguration: {skipPhases: [kubelet-start]}}}`)
 	tr := s.trialOn(kcp, append(file, copyOf(kcpTemplate, "b")), 1)
-	s.edit(id{capi.Machine, tr.machines[0]}, annotated(clusterv1.MachineCertificatesExpiryDateAnnotation, time.Now().AddDate(0, 0, 100).Format(time.RFC3339))).allowed()
+	s.edit(id{capi.Machine, tr.machines[0]},
+		annotated(clusterv1.MachineCertificatesExpiryDateAnnotation, time.Now().AddDate(0, 0, 100).Format(time.RFC3339))).allowed()
 
 	const expiry = "spec.rollout.before.certificatesExpiryDays"
 	tr.try(tr.file, report.Change{Effect: "None"}, `"certificatesExpiryDate"`)
@@ -192,7 +195,8 @@ func TestThePreviewOfAControlPlaneIsWhatItsControllerThenDoes(t *testing.T) {
 	tr.rolls(0, kubeadmField, joinOnly)
 	tr.rolls(1, "spec.rollout.after", rolloutAfterNow())
 	tr.rolls(1, "spec.version", `spec: {version: v1.34.4}`)
-	tr.inPlace(tweak{field: "spec.rollout.strategy.rollingUpdate.maxSurge", patch: `spec: {rollout: {strategy: {rollingUpdate: {maxSurge: 0}}}}`})
+	tr.inPlace(tweak{field: "spec.rollout.strategy.rollingUpdate.maxSurge",
+		patch: `spec: {rollout: {strategy: {rollingUpdate: {maxSurge: 0}}}}`})
 }
 
 func TestThePreviewKnowsWhatRollsAMachineThatJoinedItsControlPlane(t *testing.T) {
@@ -219,10 +223,16 @@ func TestThePreviewFollowsHowTheOwnerWasApplied(t *testing.T) {
 		command []string
 		want    string
 	}{
-		"a client-side apply removes what the file drops": {shop().get(md), []string{"apply"}, "changes in place: spec.template.spec.minReadySeconds"},
-		"so does a server-side one":                       {shop().get(md), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds"},
-		"and one in v1beta1":                              {oldStyleMD(), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds"},
-		"what was only created stays":                     {shop().get(md), []string{"create"}, "no change to its machines"},
+		"a client-side apply removes what the file drops": {
+			shop().get(md), []string{"apply"}, "changes in place: spec.template.spec.minReadySeconds",
+		},
+		"so does a server-side one": {
+			shop().get(md), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds",
+		},
+		"and one in v1beta1": {
+			oldStyleMD(), []string{"apply", "--server-side"}, "changes in place: spec.template.spec.minReadySeconds",
+		},
+		"what was only created stays": {shop().get(md), []string{"create"}, "no change to its machines"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			s := parallel(t)

@@ -86,27 +86,65 @@ func TestCheckJudgesPullRequestsUnderTheShippedRole(t *testing.T) {
 		finding string
 		words   []string
 	}{
-		{"a control plane skips a minor version", classic.with(kcp, `spec: {version: v1.36.0}`).with(md, `spec: {template: {spec: {version: v1.36.0}}}`), "error Rejected", []string{"cannot update Kubernetes version from v1.34.3 to v1.36.0"}},
+		{
+			"a control plane skips a minor version",
+			classic.with(kcp, `spec: {version: v1.36.0}`).with(md, `spec: {template: {spec: {version: v1.36.0}}}`), "error Rejected",
+			[]string{"cannot update Kubernetes version from v1.34.3 to v1.36.0"},
+		},
 		{"a control plane has an even size", classic.with(kcp, replicas(2)), "error Rejected", []string{"cannot be an even number"}},
-		{"workers are ahead", classic.with(md, workersAhead, `metadata: {annotations: null}`), "error VersionSkew", []string{"workers may not be newer"}},
-		{"a reference is misspelt", second.with(annex, `spec: {controlPlaneRef: {name: annex-pc}}`), "error ReferenceNotFound", []string{"did you mean annex-cp?"}},
-		{"a control plane is another Cluster's", second.only(annex, awsCluster.named("annex")).with(annex, `spec: {controlPlaneRef: {name: shop-cp}}`), "error ReferenceTaken", []string{"belongs to Cluster shop"}},
+		{
+			"workers are ahead", classic.with(md, workersAhead, `metadata: {annotations: null}`), "error VersionSkew",
+			[]string{"workers may not be newer"},
+		},
+		{
+			"a reference is misspelt", second.with(annex, `spec: {controlPlaneRef: {name: annex-pc}}`), "error ReferenceNotFound",
+			[]string{"did you mean annex-cp?"},
+		},
+		{
+			"a control plane is another Cluster's",
+			second.only(annex, awsCluster.named("annex")).with(annex, `spec: {controlPlaneRef: {name: shop-cp}}`), "error ReferenceTaken",
+			[]string{"belongs to Cluster shop"},
+		},
 		{"a copied pool keeps its selector", add(classic, copyOf(md, "copy", runawaySelector)), "error SelectorRunaway", []string{"without end"}},
-		{"a topology's control plane has an even size", managed.with(depot, evenTopology), "error Rejected", []string{"cannot be an even number"}},
+		{
+			"a topology's control plane has an even size", managed.with(depot, evenTopology), "error Rejected", []string{"cannot be an even number"},
+		},
 		{"replicas is dropped", classic.with(md, `spec: {replicas: null}`), "warning ReplicasDropped", []string{"from 2 to 1"}},
-		{"a failure domain is unknown", classic.with(md, `spec: {template: {spec: {failureDomain: zone-q}}}`), "warning UnknownFailureDomain", []string{"has only zone-a"}},
-		{"the control plane leaves its workers behind", classic.with(kcp, newerKCP).with(md, `metadata: {annotations: null}`), "warning VersionSkew", []string{"shop-workers", "can make no Machine until it follows"}},
-		{"a bootstrap template is edited", classic.with(configTemplate, `spec: {template: {spec: {preKubeadmCommands: [a]}}}`), "warning TemplateEdited", []string{"spec.template.spec.preKubeadmCommands"}},
+		{
+			"a failure domain is unknown", classic.with(md, `spec: {template: {spec: {failureDomain: zone-q}}}`), "warning UnknownFailureDomain",
+			[]string{"has only zone-a"},
+		},
+		{
+			"the control plane leaves its workers behind", classic.with(kcp, newerKCP).with(md, `metadata: {annotations: null}`),
+			"warning VersionSkew", []string{"shop-workers", "can make no Machine until it follows"},
+		},
+		{
+			"a bootstrap template is edited", classic.with(configTemplate, `spec: {template: {spec: {preKubeadmCommands: [a]}}}`),
+			"warning TemplateEdited", []string{"spec.template.spec.preKubeadmCommands"},
+		},
 		{"a health check selects nothing", add(classic, healthCheckOf("wrokers")), "warning HealthCheckMatchesNothing", nil},
-		{"a change comes with a pause", classic.with(cluster, pausedCluster).with(md, replicas(3)), "warning Paused", []string{"will do nothing yet"}},
+		{
+			"a change comes with a pause", classic.with(cluster, pausedCluster).with(md, replicas(3)), "warning Paused",
+			[]string{"will do nothing yet"},
+		},
 
 		{"nothing changes", add(classic, managed...), "", nil},
 		{"a cluster is new", add(second, renamed(manifests{healthCheckOf("workers")}, "shop", "annex")...), "", nil},
 		{"control plane and workers are upgraded together", classic.with(kcp, newerKCP).with(md, workersAhead), "", nil},
 		{"a topology is upgraded", managed.with(depot, `spec: {topology: {version: v1.34.4}}`), "", nil},
-		{"a template gets a new name", add(classic.with(md, pointMD("larger")), copyOf(mdTemplate, "larger", `spec: {template: {spec: {instanceType: m6i.2xlarge}}}`)), "", []string{"m6i.2xlarge"}},
-		{"a Cluster sets a variable that its class gains", withClassVariable.with(depot, `spec: {topology: {variables: [{name: diskThroughput, value: 250}, {name: team, value: a}]}}`), "", nil},
-		{"a rule is silenced", classic.with(md, `spec: {template: {spec: {failureDomain: zone-q}}}`, annotated("capiguard.io/ignore", "UnknownFailureDomain")), "", nil},
+		{
+			"a template gets a new name",
+			add(classic.with(md, pointMD("larger")), copyOf(mdTemplate, "larger", `spec: {template: {spec: {instanceType: m6i.2xlarge}}}`)), "",
+			[]string{"m6i.2xlarge"},
+		},
+		{
+			"a Cluster sets a variable that its class gains",
+			withClassVariable.with(depot, `spec: {topology: {variables: [{name: diskThroughput, value: 250}, {name: team, value: a}]}}`), "", nil,
+		},
+		{
+			"a rule is silenced",
+			classic.with(md, `spec: {template: {spec: {failureDomain: zone-q}}}`, annotated("capiguard.io/ignore", "UnknownFailureDomain")), "", nil,
+		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			s, code := &sandbox{t: t, ns: s.ns}, 0
@@ -120,19 +158,22 @@ func TestCheckJudgesPullRequestsUnderTheShippedRole(t *testing.T) {
 	}
 
 	edited := classic.with(mdTemplate, `spec: {template: {spec: {instanceType: m6i.2xlarge}}}`)
-	refusal := s.check(edited, asCI).exits(1, "immutable", "what differs: spec.template.spec.instanceType", atLineOf(edited, "m6i.2xlarge")).stdout
+	refusal := s.check(edited, asCI).exits(1, "immutable", "what differs: spec.template.spec.instanceType",
+		atLineOf(edited, "m6i.2xlarge")).stdout
 	assert.NotContains(t, refusal, "managedFields")
 	assert.NotContains(t, refusal, "sshKeyName")
 	s.check(edited.with(mdTemplate, annotated("kustomize.toolkit.fluxcd.io/force", "enabled")), asCI).exits(0, "is edited in place")
 	s.check(classic.with(md, `spec: {replicas: null}`), asCI).exits(0, "scales from 2 to 1")
 	s.check(managed.with(depot, `spec: {topology: {workers: null}}`), asCI).exits(0, "deletes pool-a and its 1 Machine")
-	s.check(add(classic, managed...), asCI).exits(0, "Plan: 0 Machines to create, 0 to replace, 0 to change in place, 0 to delete; 0 objects to create, 0 to update, 0 to delete.")
+	s.check(add(classic, managed...), asCI).
+		exits(0, "Plan: 0 Machines to create, 0 to replace, 0 to change in place, 0 to delete; 0 objects to create, 0 to update, 0 to delete.")
 
 	// The role reads no Secret, so only a caller with more rights gets this rule.
 	withFile := add(classic.with(md, pointBootstrap("registry")), copyOf(configTemplate, "registry", needsSecret))
 	s.check(withFile, asCI).exits(0, "0 warnings", "Skipped 1 check for lack of a right: the rule SecretNotFound")
 	s.check(withFile).exits(0, "1 warning", "needs Secret registry, which does not exist")
-	s.check(add(withFile, parse(`{apiVersion: v1, kind: Secret, metadata: {name: registry}}`)...)).exits(0, "0 warnings", "whose kind is not judged: Secret")
+	s.check(add(withFile, parse(`{apiVersion: v1, kind: Secret, metadata: {name: registry}}`)...)).
+		exits(0, "0 warnings", "whose kind is not judged: Secret")
 }
 
 func TestCheckDryRunsNoObjectThatEqualsTheLiveOne(t *testing.T) {

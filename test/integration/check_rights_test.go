@@ -45,10 +45,13 @@ func TestCheckWorksUnderTheShippedRoleWhichCanStoreNothing(t *testing.T) {
 	s.check(topology().with(mdTemplate.named("standard-machine"), `spec: {template: {spec: {sshKeyName: ops}}}`), asCI).exits(0, "2 admitted")
 	(&sandbox{t: t, ns: unique("absent")}).check(shop(), asCI).exits(0, "does not exist yet")
 
-	machine := parse(`{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachine, metadata: {name: real}, spec: {instanceType: m6i.large, sshKeyName: ops}}`)
+	machine := parse(`{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachine, metadata: {name: real},
+		spec: {instanceType: m6i.large, sshKeyName: ops}}`)
 	for _, identity := range []string{asCI, "--as=pipeline --as-group=capiguard:ci"} {
 		as := func(file fmt.Stringer, line string) run { return s.kubectl(file, strings.Fields(identity+" "+line)...) }
-		for _, object := range []manifests{machine, {copyOf(md, "real")}, {copyOf(kcp, "real")}, {copyOf(cluster, "real")}, {copyOf(configTemplate, "real")}} {
+		for _, object := range []manifests{
+			machine, {copyOf(md, "real")}, {copyOf(kcp, "real")}, {copyOf(cluster, "real")}, {copyOf(configTemplate, "real")},
+		} {
 			as(object, "create --dry-run=server").exits(0)
 			as(object, "create").exits(1, "this account may only dry-run")
 		}
@@ -90,7 +93,8 @@ func TestCheckUnderANarrowRoleNamesWhatItSkips(t *testing.T) {
 	classic, managed := s.givenBothClusters()
 	as := "--as=" + user
 
-	s.check(classic.with(md, replicas(3)), as).exits(0, "scales from 2 to 3", "0 warnings", "for lack of a right", "patch on machinedeployments")
+	s.check(classic.with(md, replicas(3)), as).
+		exits(0, "scales from 2 to 3", "0 warnings", "for lack of a right", "patch on machinedeployments")
 	s.check(renamed(shop(), "shop", "annex"), as).exits(0, "0 warnings", "create on clusters")
 	s.check(managed.with(depot, throughput(300)), as).exits(0, "0 warnings", "rolls out")
 	s.check(managed.with(depot, throughput(50)), as).exits(1, tooSlow)

@@ -37,7 +37,8 @@ func TestCheckFindsEachFaultBeforeAnythingExistsAndStoresNothing(t *testing.T) {
 	}
 
 	for _, kind := range []schema.GroupVersionKind{
-		capi.Cluster, kcp.kind, md.kind, capi.Machine, awsKind("AWSMachine"), mdTemplate.kind, bootstrapKind("KubeadmConfig"), configTemplate.kind,
+		capi.Cluster, kcp.kind, md.kind, capi.Machine, awsKind("AWSMachine"), mdTemplate.kind, bootstrapKind("KubeadmConfig"),
+		configTemplate.kind,
 	} {
 		assert.Empty(t, s.list(kind), kind.Kind)
 	}
@@ -53,7 +54,8 @@ func TestCheckGivesAllFindingsAtOnceInAFixedOrder(t *testing.T) {
 				got = append(got, o.Name+" "+string(f.Reason))
 			}
 		}
-		assert.Equal(t, []string{"shop-cp InfrastructureDenied", "shop-workers InfrastructureDenied", "shop-workers BootstrapDenied", "shop-workers MachineDenied"}, got)
+		assert.Equal(t, []string{"shop-cp InfrastructureDenied", "shop-workers InfrastructureDenied", "shop-workers BootstrapDenied",
+			"shop-workers MachineDenied"}, got)
 		slices.Reverse(file)
 	}
 }
@@ -74,7 +76,8 @@ func TestCheckProbesForAMissingNamespaceInAStandIn(t *testing.T) {
 	s.check(topology().with(depot, throughput(50))).exits(1, "(control plane)", "(pool pool-a)", tooSlow)
 	s.check(append(declared(like.ns), forbidden...)).exits(1, "were tried in "+like.ns, "sshKeyName must be one of")
 	s.check(forbidden, "--stand-in-namespace", like.ns).exits(1, "sshKeyName must be one of")
-	s.check(append(declared("other"), forbidden...), "--stand-in-namespace", like.ns).exits(3, "the refusal may hold only in the namespace "+like.ns)
+	s.check(append(declared("other"), forbidden...), "--stand-in-namespace", like.ns).
+		exits(3, "the refusal may hold only in the namespace "+like.ns)
 	s.check(shop(), "--stand-in-namespace", "nowhere").exits(3, "the namespace nowhere does not exist")
 
 	like.given(shop().only(mdTemplate))
@@ -93,7 +96,8 @@ func TestCheckTakesTheInputOverWhatIsLiveAndReadsTheRest(t *testing.T) {
 	s.check(replaced.only(mdTemplate)).exits(0, "Admitted   MachineDeployment "+s.ns+"/batch", "3 admitted")
 
 	changed := replaced.with(configTemplate, badUser).only(mdTemplate, configTemplate)
-	s.check(changed).exits(1, "Denied     MachineDeployment "+s.ns+"/batch", "Denied     MachineDeployment "+s.ns+"/shop-workers", "must be ssh-ed25519 keys")
+	s.check(changed).exits(1, "Denied     MachineDeployment "+s.ns+"/batch", "Denied     MachineDeployment "+s.ns+"/shop-workers",
+		"must be ssh-ed25519 keys")
 	s.check(manifests{copyOf(mdTemplate, "spare", badKey)}).exits(0, "warning: ", "nothing refers to it yet", "sshKeyName must be one of")
 }
 
@@ -117,8 +121,10 @@ func TestCheckSuggestsTheNearestNameForAReferenceToNothing(t *testing.T) {
 		atLineOf(file, "shop-wrokers")+"AWSMachineTemplate shop-wrokers is neither in the input nor in the cluster; did you mean shop-workers?",
 		"AWSMachineTemplate unheard-of is neither in the input nor in the cluster\n")
 	s.check(shop().with(md, pointMD("large-worker"))).exits(1, "did you mean large-workers?")
-	s.check(shop().with(md, `spec: {template: {spec: {infrastructureRef: {kind: AWSMachine}}}}`)).exits(1, "did you mean the kind AWSMachineTemplate?")
-	s.check(shop().with(md, `spec: {template: {spec: {infrastructureRef: {kind: AwsMachneTemplate}}}}`)).exits(1, "did you mean AWSMachineTemplate.")
+	s.check(shop().with(md, `spec: {template: {spec: {infrastructureRef: {kind: AWSMachine}}}}`)).
+		exits(1, "did you mean the kind AWSMachineTemplate?")
+	s.check(shop().with(md, `spec: {template: {spec: {infrastructureRef: {kind: AwsMachneTemplate}}}}`)).
+		exits(1, "did you mean AWSMachineTemplate.")
 	s.check(shop().with(md, `kind: MachineDeploymnet`)).exits(3, "the API server has no such kind")
 }
 
@@ -130,7 +136,8 @@ func TestCheckJudgesAnOwnerWithItsDefaultsAndInV1beta1(t *testing.T) {
 	file := published(publishedByAWS(t, "cluster-template.yaml"))
 	s.check(file).exits(0, "0 denied, 0 unchecked; 0 errors, 0 warnings")
 	s.check(append(shop().without(md), patched(oldStyleMD(), unbilledMD))).exits(1, "cost-center must not be none", "| cost-center: none")
-	s.check(verbatim(strings.ReplaceAll(string(file), `sshKeyName: "ops"`, "sshKeyName: old-laptop"))).exits(1, "2 denied", "| sshKeyName: old-laptop")
+	s.check(verbatim(strings.ReplaceAll(string(file), `sshKeyName: "ops"`, "sshKeyName: old-laptop"))).
+		exits(1, "2 denied", "| sshKeyName: old-laptop")
 }
 
 // It runs alone, because -A probes in every test's namespace.
@@ -152,5 +159,6 @@ func TestCheckAuditsWhatIsLive(t *testing.T) {
 		}
 	}
 	assert.ElementsMatch(t, []string{"KubeadmControlPlane " + s.ns + "/shop-cp", "MachineDeployment " + other.ns + "/shop-workers"}, denied)
-	assert.Contains(t, all, report.Object{Kind: "MachineDeployment", Namespace: s.ns, Name: "shop-workers", Cluster: "shop", Verdict: "Admitted"})
+	assert.Contains(t, all, report.Object{Kind: "MachineDeployment", Namespace: s.ns, Name: "shop-workers", Cluster: "shop",
+		Verdict: "Admitted"})
 }

@@ -5,10 +5,13 @@ package git
 import (
 	"bufio"
 	"bytes"
+	"cmp"
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"os/exec"
+	"path/filepath"
 	"strings"
 )
 
@@ -78,15 +81,44 @@ func (b *blobReader) open(id string) (io.ReadCloser, error) {
 	return content, nil
 }
 
-func (b *blobReader) close() {
-	_ = b.requests.Close()
-	_ = b.cmd.Wait() // Each read has reported its own error.
-}
-
 type blob struct{ io.LimitedReader }
 
 // Close passes over what was not read, and the newline that git puts after a blob.
 func (b *blob) Close() error {
 	_, err := io.CopyN(io.Discard, b.R, b.N+1)
 	return err
+}
+
+// Touched has the absolute paths of the files that may differ from the commit, in submodules too, less those that Git ignores.
+// It says of each whether Git tracks it. Some may only have a new time stamp: to rule those out, git would write the index.
+func (t *Tree) Touched() (isTracked map[string]bool, _ error) {
+	isTracked = map[string]bool{}
+	return isTracked, addTouched(isTracked, t.Root, t.Commit)
+}
+
+func addTouched(isTracked map[string]bool, dir, commit string) error {
+	tracked, errTracked := run(dir, "diff-index", "--name-only", "-z", "--no-renames", "--ignore-submodules=none", commit, "--")
+	untracked, errUntracked := run(dir, "ls-files", "-z", "--others", "--exclude-standard")
+	if err := cmp.Or(errTracked, errUntracked); err != nil {
+		return err
+	}
+	for _, name := range linesOf(untracked) {
+		isTracked[filepath.Join(dir, name)] = false
+	}
+	for _, name := range linesOf(tracked) {
+		path := filepath.Join(dir, name)
+		// A submodule that cannot be compared counts as a file.
+		if _, err := os.Stat(filepath.Join(path, ".git")); err == nil {
+			if pinned, err := run(dir, "rev-parse", commit+":"+name); err == nil && addTouched(isTracked, path, pinned) == nil {
+				continue
+			}
+		}
+		isTracked[path] = true
+	}
+	return nil
+}
+
+// linesOf splits what git prints with -z.
+func linesOf(listing string) []string {
+	return strings.FieldsFunc(listing, func(r rune) bool { return r == 0 })
 }

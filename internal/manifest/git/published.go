@@ -16,11 +16,10 @@ const maxPublished = 64 << 20
 // secrets into the work tree's, or decrypted it. Outside a repository no text is published.
 func Published(dir, commit string) func(text string) bool {
 	tracked := sync.OnceValue(func() string {
-		all := everyLine(dir, "--cached")
-		if commit != "" {
-			all += everyLine(dir, commit)
+		if commit == "" {
+			return everyLine(dir, "--cached")
 		}
-		return all
+		return everyLine(dir, "--cached") + everyLine(dir, commit)
 	})
 	known := map[string]bool{}
 	return func(value string) bool {

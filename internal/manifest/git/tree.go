@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"io/fs"
-	"maps"
 	"os"
 	"path/filepath"
 	"slices"
@@ -15,10 +14,10 @@ import (
 // Tree is the disk as it would be with another commit checked out. It takes
 // the paths that package os takes, and finds those outside the repository on the disk.
 type Tree struct {
-	// Commit is the commit's full name.
-	Commit string
+	// Commit is the commit's full name, and Root is the top folder of the work tree.
+	Commit, Root string
 
-	root, workingDirectory string
+	workingDirectory string
 	// entries are by absolute path.
 	entries map[string]*entry
 	readers []*blobReader
@@ -29,7 +28,7 @@ type entry struct {
 	// id names a file's blob in reader, or the commit of a submodule that is not listed yet.
 	id       string
 	reader   *blobReader
-	children map[string]*entry
+	children []string
 }
 
 func newTree(root, commit string) (*Tree, error) {
@@ -39,7 +38,7 @@ func newTree(root, commit string) (*Tree, error) {
 	if err := errors.Join(errRoot, errHere, errLinks); err != nil {
 		return nil, err
 	}
-	t := &Tree{Commit: commit, root: root, workingDirectory: here, entries: map[string]*entry{root: {mode: fs.ModeDir, children: map[string]*entry{}}}}
+	t := &Tree{Commit: commit, Root: root, workingDirectory: here, entries: map[string]*entry{root: {mode: fs.ModeDir}}}
 	return t, t.list(root, commit)
 }
 
@@ -54,23 +53,23 @@ func (t *Tree) list(dir, commit string) error {
 		return err
 	}
 	t.readers = append(t.readers, reader)
-	for line := range strings.FieldsFuncSeq(listing, func(r rune) bool { return r == 0 }) {
+	for _, line := range linesOf(listing) {
 		about, name, _ := strings.Cut(line, "\t")
 		e := &entry{id: about[strings.LastIndex(about, " ")+1:], reader: reader}
 		switch mode, _, _ := strings.Cut(about, " "); mode {
 		case "040000":
-			e = &entry{mode: fs.ModeDir, children: map[string]*entry{}}
+			e = &entry{mode: fs.ModeDir}
 		case "160000":
-			e.mode, e.children = fs.ModeDir, map[string]*entry{}
+			e.mode = fs.ModeDir
 		case "120000":
 			e.mode = fs.ModeSymlink
 		}
 		path := filepath.Join(dir, name)
 		parent := t.entries[filepath.Dir(path)]
-		if parent == nil || parent.children == nil {
+		if parent == nil || !parent.mode.IsDir() {
 			return fmt.Errorf("the commit %s has a path that git would not check out: %s", commit, name)
 		}
-		t.entries[path], parent.children[filepath.Base(path)] = e, e
+		t.entries[path], parent.children = e, append(parent.children, filepath.Base(path))
 	}
 	return nil
 }
@@ -78,19 +77,13 @@ func (t *Tree) list(dir, commit string) error {
 // Close ends the git processes.
 func (t *Tree) Close() {
 	for _, reader := range t.readers {
-		reader.close()
+		_ = reader.requests.Close()
+		_ = reader.cmd.Wait() // Each read has reported its own error.
 	}
 }
 
-func (t *Tree) absolute(path string) string {
-	if filepath.IsAbs(path) {
-		return filepath.Clean(path)
-	}
-	return filepath.Join(t.workingDirectory, path)
-}
-
-func (t *Tree) isInside(absolute string) bool {
-	relative, err := filepath.Rel(t.root, absolute)
+func (t *Tree) isInside(path string) bool {
+	relative, err := filepath.Rel(t.Root, path)
 	return err == nil && filepath.IsLocal(relative)
 }
 
@@ -103,7 +96,7 @@ func (t *Tree) Covers(path string) bool {
 // RealPath is absolute and has no links. With an error, it is the path at which the search ended.
 func (t *Tree) RealPath(path string) (string, error) {
 	linksLeft := 40 // As on Linux.
-	return t.resolve(t.absolute(path), &linksLeft)
+	return t.resolve(absolute(t.workingDirectory, path), &linksLeft)
 }
 
 func (t *Tree) resolve(path string, linksLeft *int) (string, error) {
@@ -118,17 +111,22 @@ func (t *Tree) resolve(path string, linksLeft *int) (string, error) {
 	if mode, err := t.ownType(path); err != nil || mode != fs.ModeSymlink {
 		return path, err
 	}
-	if *linksLeft--; *linksLeft < 0 {
+	*linksLeft--
+	if *linksLeft < 0 {
 		return path, fmt.Errorf("%s: too many links", path)
 	}
 	target, err := t.linkTarget(path)
 	if err != nil {
 		return path, err
 	}
-	if !filepath.IsAbs(target) {
-		target = filepath.Join(parent, target)
+	return t.resolve(absolute(parent, target), linksLeft)
+}
+
+func absolute(from, path string) string {
+	if filepath.IsAbs(path) {
+		return filepath.Clean(path)
 	}
-	return t.resolve(filepath.Clean(target), linksLeft)
+	return filepath.Join(from, path)
 }
 
 // ownType does not follow a link.
@@ -148,7 +146,8 @@ func (t *Tree) ownType(path string) (fs.FileMode, error) {
 		// A submodule that is not checked out is an empty folder on both sides.
 		if present, err := os.ReadDir(path); err != nil || len(present) > 0 {
 			if err := t.list(path, e.id); err != nil {
-				return 0, fmt.Errorf("the submodule %s cannot be read at %.7s: %v", path, e.id, err) //nolint:errorlint // It must not pass for a file that the commit lacks.
+				// The error is not wrapped, so that it cannot pass for a file that the commit lacks.
+				return 0, fmt.Errorf("the submodule %s cannot be read at %.7s: %s", path, e.id, err.Error())
 			}
 		}
 		e.id = ""
@@ -186,7 +185,7 @@ func (t *Tree) List(folder string) (names []string, err error) {
 		return nil, err
 	}
 	if e := t.entries[folder]; e != nil {
-		return slices.Sorted(maps.Keys(e.children)), nil
+		return slices.Compact(slices.Sorted(slices.Values(e.children))), nil
 	}
 	return nil, fmt.Errorf("%s is outside the repository", folder)
 }
