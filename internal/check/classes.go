@@ -3,6 +3,8 @@ package check
 import (
 	"cmp"
 	"context"
+	"maps"
+	"slices"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -100,8 +102,9 @@ func (c *checker) possibleUsersOf(ctx context.Context, classes map[graph.Key]*in
 		return clusters
 	}
 	c.note(uncheckedBy(nil, err, "the live Clusters that use a class from another namespace were left out"))
-	for class := range classes {
-		local, _ := c.list(ctx, capi.Cluster, class.Namespace) // The load of that namespace reports a failure.
+	for _, class := range slices.SortedFunc(maps.Keys(classes), graph.Compare) {
+		local, err := c.list(ctx, capi.Cluster, class.Namespace)
+		c.noteUnlisted("Clusters", class.Namespace, err)
 		clusters = append(clusters, local...)
 	}
 	return clusters
