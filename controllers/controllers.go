@@ -7,15 +7,11 @@ import (
 	"errors"
 	"time"
 
-	"golang.org/x/time/rate"
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/workqueue"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 
 	"github.com/capiguard/capiguard/internal/fleet"
@@ -40,41 +36,25 @@ type Options struct {
 	UnthrottledAfterPolicyChange bool
 }
 
-// until is the wait for a time on the API server's clock. It is never zero, which would mean no requeue.
-func (o Options) until(t time.Time) time.Duration {
-	return max(t.Sub(o.ServerTime()), 100*time.Millisecond)
-}
-
 // Setup adds the controllers to mgr, and has the cache follow the owners.
 func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
-	a := &admissible{Options: options, limiter: rate.NewLimiter(rate.Limit(options.OwnersPerSecond), max(1, int(options.OwnersPerSecond)))}
-	if err := a.setup(mgr); err != nil {
-		return err
-	}
-	s := &summary{Options: options}
-	if err := s.setup(mgr); err != nil {
-		return err
-	}
-	c := &converged{Options: options}
-	if err := c.setup(ctx, mgr); err != nil {
-		return err
-	}
-	rules := &consistent{Options: options}
-	if err := rules.setup(mgr); err != nil {
+	admissible, summary := &admissible{loop: loop{Options: options}}, &summary{loop{Options: options}}
+	converged, consistent := &converged{loop: loop{Options: options}}, &consistent{loop{Options: options}}
+	if err := errors.Join(admissible.setup(mgr), summary.setup(mgr), converged.setup(ctx, mgr), consistent.setup(mgr)); err != nil {
 		return err
 	}
 	track := func(ctx context.Context, kind *kinds.Kind) error {
 		if err := options.Cache.Track(ctx, kind); err != nil {
 			return err
 		}
-		return errors.Join(a.follow(kind), s.follow(kind), c.follow(kind), rules.follow(kind))
+		return errors.Join(admissible.follow(kind), summary.follow(kind), converged.follow(kind), consistent.follow(kind))
 	}
 	for _, kind := range kinds.Builtin() {
 		if err := whenServed(ctx, mgr, kind.GroupVersionKind, func(ctx context.Context) error { return track(ctx, kind) }); err != nil {
 			return err
 		}
 	}
-	return (&discovery{Options: options, track: track}).setup(mgr)
+	return (&discovery{loop{Options: options}, track}).setup(mgr)
 }
 
 // whenServed calls start now if the API server serves kind, or else once it
@@ -102,20 +82,3 @@ type onEveryReplica manager.RunnableFunc
 
 func (f onEveryReplica) Start(ctx context.Context) error { return f(ctx) }
 func (onEveryReplica) NeedLeaderElection() bool          { return false }
-
-// retrySoon bounds the back-off of a controller that only reads the cache, so
-// that a condition follows soon after whatever stopped its write is mended.
-func retrySoon[T comparable]() controller.TypedOptions[T] {
-	return controller.TypedOptions[T]{
-		MaxConcurrentReconciles: 4,
-		RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[T](100*time.Millisecond, 30*time.Second),
-	}
-}
-
-// ignoreConflict is for a write to a cached object: the newer one is on its way, and is judged next.
-func ignoreConflict(err error) error {
-	if apierrors.IsConflict(err) {
-		return nil
-	}
-	return err
-}

@@ -10,11 +10,10 @@ import (
 	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	ctrl "sigs.k8s.io/controller-runtime"
-	"sigs.k8s.io/controller-runtime/pkg/builder"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/predicate"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -23,31 +22,36 @@ const firstList = 20 * time.Second
 
 // discovery makes each provider's control plane a known kind while its CRD is there. It runs on every replica.
 type discovery struct {
-	Options
+	loop
 	track func(context.Context, *kinds.Kind) error
 }
 
 func (d *discovery) setup(mgr ctrl.Manager) error {
-	options := retrySoon[ctrl.Request]()
-	options.NeedLeaderElection = new(false)
-	ofControlPlanes := predicate.NewPredicateFuncs(func(crd client.Object) bool {
-		resource := schema.ParseGroupResource(crd.GetName())
-		return resource.Group == kinds.ControlPlaneGroup && !strings.HasSuffix(resource.Resource, "templates") &&
-			!slices.ContainsFunc(kinds.Builtin(), func(kind *kinds.Kind) bool { return kind.Resource == resource.Resource })
-	})
-	return ctrl.NewControllerManagedBy(mgr).Named("control-plane-kinds").For(capi.Metadata(capi.CRD), builder.WithPredicates(ofControlPlanes)).WithOptions(options).Complete(d)
+	if err := d.start(mgr, "control-plane-kinds", d, controllerOptions{NeedLeaderElection: new(false)}); err != nil {
+		return err
+	}
+	return d.on(trigger{object: capi.Metadata(capi.CRD), matters: anyChange, affected: ifOfControlPlanes, pace: atOnce, atStart: true})
 }
 
-func (d *discovery) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
+func ifOfControlPlanes(_ context.Context, crd client.Object) ([]graph.Key, error) {
+	resource := schema.ParseGroupResource(crd.GetName())
+	if resource.Group != kinds.ControlPlaneGroup || strings.HasSuffix(resource.Resource, "templates") ||
+		slices.ContainsFunc(kinds.Builtin(), func(kind *kinds.Kind) bool { return kind.Resource == resource.Resource }) {
+		return nil, nil
+	}
+	return []graph.Key{{GroupKind: capi.CRD.GroupKind(), Name: crd.GetName()}}, nil
+}
+
+func (d *discovery) Reconcile(ctx context.Context, key graph.Key) (ctrl.Result, error) {
 	var found, known *kinds.Kind
 	crd := &apiextensionsv1.CustomResourceDefinition{}
-	if err := d.Live.Get(ctx, request.NamespacedName, crd); client.IgnoreNotFound(err) != nil {
+	if err := d.Live.Get(ctx, objectKey(key), crd); client.IgnoreNotFound(err) != nil {
 		return ctrl.Result{}, err
 	} else if err == nil && apihelpers.IsCRDConditionTrue(crd, apiextensionsv1.Established) {
 		found = capi.ControlPlaneIn(crd)
 	}
 	for _, kind := range kinds.All() {
-		if kind.Resource+"."+kind.Group == request.Name {
+		if kind.Resource+"."+kind.Group == key.Name {
 			known = kind
 		}
 	}
@@ -70,6 +74,6 @@ func (d *discovery) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.R
 	if _, err := d.Cache.GetInformer(listing, capi.New(found.GroupVersionKind)); err != nil {
 		return ctrl.Result{}, err
 	}
-	ctrl.LoggerFrom(ctx).Info("Found a kind of control plane", "kind", found.String(), "takesConditions", !found.AtomicConditions)
+	ctrl.LoggerFrom(ctx).Info("Found a kind of control plane", "found", found.String(), "takesConditions", !found.AtomicConditions)
 	return ctrl.Result{}, d.track(ctx, kinds.Add(*found))
 }

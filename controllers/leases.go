@@ -30,7 +30,8 @@ type leaseWatch struct {
 func (w *leaseWatch) start(ctx context.Context, changed func()) {
 	var informers []toolscache.SharedInformer
 	for _, name := range kinds.Leases(slices.Concat(kinds.Builtin(), kinds.KnownControlPlanes())) {
-		named := toolscache.NewListWatchFromClient(w.client.RESTClient(), "leases", metav1.NamespaceAll, fields.OneTermEqualSelector("metadata.name", name))
+		byName := fields.OneTermEqualSelector("metadata.name", name)
+		named := toolscache.NewListWatchFromClient(w.client.RESTClient(), "leases", metav1.NamespaceAll, byName)
 		informer := toolscache.NewSharedInformer(named, &coordinationv1.Lease{}, 0)
 		informers = append(informers, informer)
 		go informer.RunWithContext(ctx)

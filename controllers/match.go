@@ -15,6 +15,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -36,8 +37,13 @@ func policyMatch(policy *admissionv1.ValidatingAdmissionPolicy) admissionMatch {
 	return r
 }
 
-func (a *admissible) matchesOf(ctx context.Context, object client.Object) ([]admissionMatch, error) {
-	var matches []admissionMatch
+func (a *admissible) matchesOf(ctx context.Context, object client.Object) (matches []admissionMatch, _ error) {
+	addWebhook := func(name string, rules []admissionv1.RuleWithOperations, namespaces ...*metav1.LabelSelector) {
+		// The rules of capiguard's own webhooks match clones, but their match conditions exclude them.
+		if !strings.HasSuffix(name, ".capiguard.io") {
+			matches = append(matches, admissionMatch{rules, namespaces})
+		}
+	}
 	switch object := object.(type) {
 	case *admissionv1.ValidatingAdmissionPolicy:
 		matches = append(matches, policyMatch(object))
@@ -47,30 +53,24 @@ func (a *admissible) matchesOf(ctx context.Context, object client.Object) ([]adm
 		if err := a.Cache.Get(ctx, client.ObjectKey{Name: object.Spec.PolicyName}, policy); err != nil {
 			return nil, client.IgnoreNotFound(err)
 		}
-		r := policyMatch(policy)
-		if match := object.Spec.MatchResources; match != nil {
-			r.namespaces = append(r.namespaces, match.NamespaceSelector)
+		matches = append(matches, policyMatch(policy))
+		if narrowed := object.Spec.MatchResources; narrowed != nil {
+			matches[0].namespaces = append(matches[0].namespaces, narrowed.NamespaceSelector)
 		}
-		matches = append(matches, r)
 	case *admissionv1.ValidatingWebhookConfiguration:
 		for _, webhook := range object.Webhooks {
-			// capiguard's own webhooks are skipped: their rules match clones, but their match conditions exclude them.
-			if !strings.HasSuffix(webhook.Name, ".capiguard.io") {
-				matches = append(matches, admissionMatch{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
-			}
+			addWebhook(webhook.Name, webhook.Rules, webhook.NamespaceSelector)
 		}
 	case *admissionv1.MutatingWebhookConfiguration:
 		for _, webhook := range object.Webhooks {
-			if !strings.HasSuffix(webhook.Name, ".capiguard.io") {
-				matches = append(matches, admissionMatch{webhook.Rules, []*metav1.LabelSelector{webhook.NamespaceSelector}})
-			}
+			addWebhook(webhook.Name, webhook.Rules, webhook.NamespaceSelector)
 		}
 	}
 	return matches, nil
 }
 
-// subjectTo returns the owners whose clones a policy, a binding or a webhook configuration may judge.
-func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fleet.Owner, error) {
+// subjectTo returns the owners whose clones a policy, a binding or a webhook configuration may judge, and notes which clones.
+func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]graph.Key, error) {
 	matches, err := a.matchesOf(ctx, object)
 	if err != nil {
 		return nil, err
@@ -80,32 +80,32 @@ func (a *admissible) subjectTo(ctx context.Context, object client.Object) ([]*fl
 	slices.SortFunc(owners, func(a, b *fleet.Owner) int {
 		return cmp.Or(cmp.Compare(a.Namespace, b.Namespace), cmp.Compare(a.Cluster, b.Cluster))
 	})
-	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
+	return keysWhere(owners, func(owner *fleet.Owner) bool {
 		namespace := capi.Metadata(capi.Namespace)
 		if a.Cache.Get(ctx, client.ObjectKey{Name: owner.GetNamespace()}, namespace) != nil {
-			a.probeScopes.markAllClones(keyOf(owner))
-			return false
+			a.scopes.markAllClones(owner.Key())
+			return true
 		}
 		covered := slices.DeleteFunc(clonesOf(owner), func(clone schema.GroupResource) bool {
-			return !slices.ContainsFunc(matches, func(r admissionMatch) bool { return r.covers([]schema.GroupResource{clone}, namespace.Labels) })
+			return !slices.ContainsFunc(matches, func(r admissionMatch) bool { return r.covers(clone, namespace.Labels) })
 		})
 		// The infrastructure machine comes first among the templates' clones, and is the one that can be made from the cache.
 		if len(covered) == 1 && len(owner.Templates) > 0 && covered[0] == cloneOf(owner.Templates[0]) {
-			a.probeScopes.markInfrastructureOnly(keyOf(owner))
+			a.scopes.markInfrastructureOnly(owner.Key())
 		} else if len(covered) > 0 {
-			a.probeScopes.markAllClones(keyOf(owner))
+			a.scopes.markAllClones(owner.Key())
 		}
-		return len(covered) == 0
+		return len(covered) > 0
 	}), err
 }
 
-func (r admissionMatch) covers(clones []schema.GroupResource, namespace labels.Set) bool {
+func (r admissionMatch) covers(clone schema.GroupResource, namespace labels.Set) bool {
 	for _, selector := range r.namespaces {
 		if parsed, err := metav1.LabelSelectorAsSelector(selector); selector != nil && err == nil && !parsed.Matches(namespace) {
 			return false
 		}
 	}
-	return slices.ContainsFunc(clones, func(clone schema.GroupResource) bool { return capi.MatchCreation(r.rules, clone) })
+	return capi.MatchCreation(r.rules, clone)
 }
 
 // clonesOf are the resources that an owner creates.
@@ -125,12 +125,14 @@ func cloneOf(template capi.Ref) schema.GroupResource {
 }
 
 // usersOfCRD returns the owners that clone from or to a CRD's kind.
-func (a *admissible) usersOfCRD(ctx context.Context, crd client.Object) ([]*fleet.Owner, error) {
+func (a *admissible) usersOfCRD(ctx context.Context, crd client.Object) ([]graph.Key, error) {
 	resource := schema.ParseGroupResource(crd.GetName())
 	a.templates.forget(resource)
 	owners, err := a.Cache.Owners(ctx, metav1.NamespaceAll)
-	return slices.DeleteFunc(owners, func(owner *fleet.Owner) bool {
-		return !slices.Contains(clonesOf(owner), resource) &&
-			!slices.ContainsFunc(owner.Templates, func(ref capi.Ref) bool { return capi.GroupResource(ref.GroupKind()) == resource })
-	}), err
+	keys := keysWhere(owners, func(owner *fleet.Owner) bool {
+		return slices.Contains(clonesOf(owner), resource) ||
+			slices.ContainsFunc(owner.Templates, func(ref capi.Ref) bool { return capi.GroupResource(ref.GroupKind()) == resource })
+	})
+	a.scopes.markAllClones(keys...)
+	return keys, err
 }

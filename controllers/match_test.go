@@ -1,12 +1,14 @@
 package controllers
 
 import (
+	"slices"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
@@ -56,7 +58,10 @@ func TestCovers(t *testing.T) {
 		{"a binding narrows its policy", within(houseRules("on"), houseRules("off")), false},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			assert.Equal(t, test.want, test.admissionMatch.covers(clonesOf(pool), labels.Set{"house-rules": "on"}))
+			covered := func(clone schema.GroupResource) bool {
+				return test.admissionMatch.covers(clone, labels.Set{"house-rules": "on"})
+			}
+			assert.Equal(t, test.want, slices.ContainsFunc(clonesOf(pool), covered))
 		})
 	}
 }

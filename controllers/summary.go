@@ -2,79 +2,57 @@ package controllers
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"reflect"
 	"strings"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/client-go/util/workqueue"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/controller"
-	"sigs.k8s.io/controller-runtime/pkg/event"
-	"sigs.k8s.io/controller-runtime/pkg/handler"
-	"sigs.k8s.io/controller-runtime/pkg/source"
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-type requestQueue = workqueue.TypedRateLimitingInterface[ctrl.Request]
-
 // summary publishes MachinesAdmissible on Clusters, from that on their owners.
-type summary struct {
-	Options
-	controller controller.Controller
-}
+type summary struct{ loop }
 
-func (s *summary) setup(mgr ctrl.Manager) (err error) {
-	s.controller, err = ctrl.NewControllerManagedBy(mgr).Named("cluster-summary").For(&clusterv1.Cluster{}).
-		WatchesRawSource(source.Func(func(ctx context.Context, queue requestQueue) error {
-			s.Publisher.OnInMemoryChange(func(target conditions.Target) {
-				if cluster, _ := s.Cache.ClusterOf(ctx, target.Object.(*unstructured.Unstructured)); cluster != nil {
-					queue.Add(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)})
+func (s *summary) setup(mgr ctrl.Manager) error {
+	if err := s.start(mgr, "cluster-summary", s, controllerOptions{}); err != nil {
+		return err
+	}
+	return errors.Join(
+		s.on(trigger{object: &clusterv1.Cluster{}, matters: anyChange, affected: clusterItself, pace: atOnce, atStart: true}),
+		s.onStart(func(ctx context.Context, q queue) {
+			s.Publisher.OnInMemoryChange(func(key graph.Key) {
+				if owner, _ := s.Cache.Owner(ctx, key); owner != nil {
+					clusters, _ := s.clusterOfOwner(ctx, owner)
+					atOnce(q, clusters)
 				}
 			})
-			return nil
-		})).
-		WithOptions(retrySoon[ctrl.Request]()).Build(s)
-	return err
+		}),
+	)
 }
 
 func (s *summary) follow(kind *kinds.Kind) error {
-	// Each write to a Cluster wakes the controllers of all its Machines, so one waits for its other owners.
-	changed := func(ctx context.Context, queue requestQueue, owners ...client.Object) {
-		for _, owner := range owners {
-			if cluster, _ := s.Cache.ClusterOf(ctx, owner.(*fleet.Owner).Untyped()); cluster != nil {
-				queue.AddAfter(ctrl.Request{NamespacedName: client.ObjectKeyFromObject(cluster)}, applyDebounce)
-			}
-		}
+	owner := capi.New(kind.GroupVersionKind)
+	matters := func(before, after client.Object) bool {
+		return specChanged(before, after) || !reflect.DeepEqual(before.(*fleet.Owner).Admissible, after.(*fleet.Owner).Admissible)
 	}
-	return s.controller.Watch(source.Kind[client.Object](s.Cache, capi.New(kind.GroupVersionKind), handler.Funcs{
-		CreateFunc: func(ctx context.Context, e event.CreateEvent, queue requestQueue) { changed(ctx, queue, e.Object) },
-		DeleteFunc: func(ctx context.Context, e event.DeleteEvent, queue requestQueue) { changed(ctx, queue, e.Object) },
-		UpdateFunc: func(ctx context.Context, e event.UpdateEvent, queue requestQueue) {
-			if specChanged(e.ObjectOld, e.ObjectNew) || !reflect.DeepEqual(e.ObjectOld.(*fleet.Owner).Admissible, e.ObjectNew.(*fleet.Owner).Admissible) {
-				changed(ctx, queue, e.ObjectOld, e.ObjectNew)
-			}
-		},
-	}))
+	// Each write to a Cluster wakes the controllers of all its Machines, so one waits for its other owners.
+	return s.on(trigger{object: owner, matters: matters, affected: s.clusterOfOwner, pace: debounced, atStart: true})
 }
 
-func (s *summary) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Result, error) {
-	cluster := &clusterv1.Cluster{}
-	if err := s.Cache.Get(ctx, request.NamespacedName, cluster); apierrors.IsNotFound(err) || !cluster.DeletionTimestamp.IsZero() {
-		s.Publisher.Forget(capi.Cluster, request.NamespacedName, preflight.ConditionType)
-		s.Publisher.Forget(capi.Cluster, request.NamespacedName, convergence.ConditionType)
-		return ctrl.Result{}, nil
-	} else if err != nil {
+func (s *summary) Reconcile(ctx context.Context, key graph.Key) (ctrl.Result, error) {
+	cluster, err := s.cachedCluster(ctx, key, preflight.ConditionType, convergence.ConditionType)
+	if cluster == nil {
 		return ctrl.Result{}, err
 	}
 	owners, err := s.Cache.Members(ctx, cluster)
@@ -82,7 +60,7 @@ func (s *summary) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 		return ctrl.Result{}, err
 	}
 	for i, owner := range owners {
-		if kept := s.Publisher.InMemory(owner.Kind, client.ObjectKeyFromObject(owner), preflight.ConditionType); kept != nil {
+		if kept := s.Publisher.InMemory(owner.Key(), preflight.ConditionType); kept != nil {
 			owners[i] = owner.DeepCopyObject().(*fleet.Owner)
 			owners[i].Admissible = kept
 		}
@@ -91,7 +69,7 @@ func (s *summary) Reconcile(ctx context.Context, request ctrl.Request) (ctrl.Res
 	if !complete {
 		return ctrl.Result{}, nil
 	}
-	return ctrl.Result{}, ignoreConflict(s.Publisher.Publish(ctx, conditions.Target{Kind: capi.Cluster, Object: cluster, Conditions: cluster.Status.Conditions}, condition))
+	return ctrl.Result{}, ignoreConflict(s.Publisher.Publish(ctx, conditions.OnCluster(cluster), condition))
 }
 
 // maxNamed keeps the message of a Cluster with many pools readable.

@@ -2,34 +2,27 @@ package controllers
 
 import (
 	"context"
-	"strings"
 	"sync"
 	"time"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/metadata"
 	"k8s.io/client-go/metadata/metadatainformer"
 	toolscache "k8s.io/client-go/tools/cache"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // templateWatches follows the metadata of each kind of template that an owner
 // refers to. The manager's cache would not do: providers come and go, and one
 // that we may not read must not stop the server.
 type templateWatches struct {
-	client metadata.Interface
-	cache  *fleet.Cache
-	// reached is told of each owner whose template has changed.
-	reached func(ownerKey)
-
 	mu      sync.Mutex
-	start   func(schema.GroupVersionResource, capi.Ref) *templateWatch
+	start   func(schema.GroupVersionKind) *templateWatch
 	running map[schema.GroupResource]*templateWatch
 }
 
@@ -39,38 +32,43 @@ type templateWatch struct {
 	settled <-chan struct{}
 }
 
-func newTemplateWatches(mgr ctrl.Manager, cache *fleet.Cache, reached func(ownerKey)) (*templateWatches, error) {
-	client, err := metadata.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
-	return &templateWatches{client: client, cache: cache, reached: reached, running: map[schema.GroupResource]*templateWatch{}}, err
-}
-
-// Start makes it a source of the controller's, which calls it before any reconcile.
-func (w *templateWatches) Start(ctx context.Context, queue ownerQueue) error {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	w.start = func(resource schema.GroupVersionResource, kind capi.Ref) *templateWatch {
-		return w.run(ctx, queue, resource, kind)
+func (a *admissible) watchTemplates(mgr ctrl.Manager) error {
+	c, err := metadata.NewForConfigAndClient(mgr.GetConfig(), mgr.GetHTTPClient())
+	if err != nil {
+		return err
 	}
-	return nil
+	a.templates.running = map[schema.GroupResource]*templateWatch{}
+	return a.onStart(func(ctx context.Context, q queue) {
+		a.templates.start = func(kind schema.GroupVersionKind) *templateWatch {
+			return startWatch(ctx, c, capi.GroupResource(kind.GroupKind()).WithVersion(kind.Version), func(template any) {
+				name, _ := toolscache.DeletionHandlingObjectToName(template) // Whatever an informer holds has a name.
+				owners, err := a.Cache.OwnersOf(ctx, name.Namespace, capi.Ref{APIGroup: kind.Group, Kind: kind.Kind, Name: name.Name})
+				if err != nil {
+					ctrl.LoggerFrom(ctx).Error(err, "Could not find the owners of a template", "template", name.String())
+				}
+				a.soon(q, keysWhere(owners, anyOwner))
+			})
+		}
+	})
 }
 
 // ensure follows the kinds of refs. It waits a little for a new watch, so that
 // no change falls between the caller's read of a template and the first event.
-func (w *templateWatches) ensure(ctx context.Context, refs []capi.Ref) {
+func (w *templateWatches) ensure(ctx context.Context, crds client.Reader, refs []capi.Ref) {
 	for _, ref := range refs {
-		kind, err := capi.ContractKind(ctx, w.cache, ref.GroupKind())
-		if err != nil || !strings.HasSuffix(ref.Kind, clusterv1.TemplateSuffix) {
+		kind, err := capi.ContractKind(ctx, crds, ref.GroupKind())
+		if err != nil || !kinds.IsTemplate(ref.Kind) {
 			continue // The check reports it.
 		}
 		resource := capi.GroupResource(ref.GroupKind())
 		w.mu.Lock()
 		if w.running[resource] == nil {
-			w.running[resource] = w.start(resource.WithVersion(kind.Version), ref)
+			w.running[resource] = w.start(kind)
 		}
-		watch := w.running[resource]
+		settled := w.running[resource].settled
 		w.mu.Unlock()
 		select {
-		case <-watch.settled:
+		case <-settled:
 		case <-time.After(2 * time.Second):
 		}
 	}
@@ -86,25 +84,10 @@ func (w *templateWatches) forget(resource schema.GroupResource) {
 	}
 }
 
-func (w *templateWatches) run(ctx context.Context, queue ownerQueue, resource schema.GroupVersionResource, kind capi.Ref) *templateWatch {
+func startWatch(ctx context.Context, c metadata.Interface, resource schema.GroupVersionResource, changed func(any)) *templateWatch {
 	ctx, stop := context.WithCancel(ctx)
 	settled, settle := context.WithCancel(ctx)
-	changed := func(template any) {
-		name, err := toolscache.DeletionHandlingObjectToName(template)
-		if err != nil {
-			return
-		}
-		owners, err := w.cache.OwnersOf(ctx, name.Namespace, capi.Ref{APIGroup: kind.APIGroup, Kind: kind.Kind, Name: name.Name})
-		if err != nil {
-			ctrl.LoggerFrom(ctx).Error(err, "Could not find the owners of a template", "template", name.String())
-		}
-		for _, owner := range owners {
-			w.reached(keyOf(owner))
-		}
-		soon.enqueue(queue, owners)
-	}
-
-	informer := metadatainformer.NewFilteredMetadataInformer(w.client, resource, metav1.NamespaceAll, 0, nil, nil).Informer()
+	informer := metadatainformer.NewFilteredMetadataInformer(c, resource, metav1.NamespaceAll, 0, nil, nil).Informer()
 	// These three fail only on an informer that has started.
 	_ = informer.SetTransform(identityOnly)
 	_ = informer.SetWatchErrorHandlerWithContext(func(ctx context.Context, reflector *toolscache.Reflector, err error) {
@@ -119,7 +102,7 @@ func (w *templateWatches) run(ctx context.Context, queue ownerQueue, resource sc
 			}
 		},
 		UpdateFunc: func(before, after any) {
-			if was, is := before.(*identity), after.(*identity); was.uid != is.uid || was.generation != is.generation {
+			if !capi.SameSpec(before.(metav1.Object), after.(metav1.Object)) {
 				changed(after)
 			}
 		},
@@ -133,22 +116,12 @@ func (w *templateWatches) run(ctx context.Context, queue ownerQueue, resource sc
 	return &templateWatch{stop: stop, settled: settled.Done()}
 }
 
-// identity is what tells that a template has changed. There are two templates for
-// each owner, and even empty metadata would be four times the size.
-type identity struct {
-	namespace, name, resourceVersion string
-	uid                              types.UID
-	generation                       int64
-}
-
-// GetObjectMeta is how an informer asks for the key and the version.
-func (i *identity) GetObjectMeta() metav1.Object {
-	return &metav1.ObjectMeta{Namespace: i.namespace, Name: i.name, ResourceVersion: i.resourceVersion}
-}
-
+// identityOnly keeps what tells that a template has changed. There are two templates for each owner.
 func identityOnly(in any) (any, error) {
 	if t, ok := in.(*metav1.PartialObjectMetadata); ok {
-		return &identity{t.Namespace, t.Name, t.ResourceVersion, t.UID, t.Generation}, nil
+		return &metav1.ObjectMeta{
+			Namespace: t.Namespace, Name: t.Name, ResourceVersion: t.ResourceVersion, UID: t.UID, Generation: t.Generation,
+		}, nil
 	}
 	return in, nil
 }

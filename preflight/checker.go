@@ -11,6 +11,7 @@ import (
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
@@ -59,33 +60,40 @@ func NewChecker(c client.Client, options Options) *Checker {
 // Check probes all of a subject's clones at once. It always returns in time,
 // and whatever goes wrong is a finding of Unchecked. When more probes are asked
 // for than may be in flight, a result that is Denied can lack the other clones.
-func (c *Checker) Check(ctx context.Context, s Subject) Result {
+func (c *Checker) Check(ctx context.Context, s Subject) (result Result) {
+	start := time.Now()
 	ctx, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
-	start := time.Now()
+	// Once one clone is denied, those that still wait for a slot in flight are given up: the verdict stands.
+	waiting, giveUp := context.WithCancel(ctx)
+	defer giveUp()
 
-	clones := plan(s)
-	if len(s.Roles) > 0 {
-		clones = slices.DeleteFunc(clones, func(clone clone) bool { return !slices.Contains(s.Roles, clone.Role) })
-	}
-	answers := c.launch(ctx, s, clones)
-
-	var result Result
-	for i, answer := range answers {
-		var finding Finding
-		wasSent := true
-		select {
-		case finding, wasSent = <-answer:
-		case <-ctx.Done():
-			// Discovery takes no context, so a probe can outlive it.
-			select {
-			case finding, wasSent = <-answer:
-			default:
-				finding = clones[i].failed(ctx.Err())
+	clones := slices.DeleteFunc(clonesOf(s), func(clone clone) bool { return len(s.Roles) > 0 && !slices.Contains(s.Roles, clone.Role) })
+	answers := make([]chan Finding, len(clones))
+	for i, clone := range clones {
+		answers[i] = make(chan Finding, 1)
+		slot := c.inFlight.ask(clone.Role)
+		go func() {
+			if c.inFlight.await(waiting, slot) {
+				defer c.inFlight.release()
+				finding := c.judge(ctx, s, clone)
+				if answers[i] <- finding; finding.Verdict == Denied {
+					giveUp()
+				}
+			} else if ctx.Err() == nil {
+				answers[i] <- Finding{}
 			}
+		}()
+	}
+
+	for i, answer := range answers {
+		// Discovery takes no context, so a probe can outlive it.
+		finding, inTime := receive(ctx, answer)
+		if !inTime {
+			finding = clones[i].failed(ctx.Err())
 		}
-		if !wasSent {
-			continue
+		if finding.Verdict == "" {
+			continue // It was given up.
 		}
 		if result = append(result, finding); c.options.Observe != nil {
 			c.options.Observe(finding, time.Since(start))
@@ -94,30 +102,17 @@ func (c *Checker) Check(ctx context.Context, s Subject) Result {
 	return result
 }
 
-// launch starts on each clone as soon as it has a slot in flight. Once one is denied,
-// those that still wait for a slot are given up, and their channels closed: the verdict stands.
-func (c *Checker) launch(ctx context.Context, s Subject, clones []clone) []chan Finding {
-	waiting, giveUp := context.WithCancel(ctx)
-	context.AfterFunc(ctx, giveUp)
-	answers := make([]chan Finding, len(clones))
-	for i, clone := range clones {
-		answers[i] = make(chan Finding, 1)
-		slot := c.inFlight.ask(clone.Role)
-		go func() {
-			if !slot.await(waiting) {
-				if ctx.Err() == nil {
-					close(answers[i])
-				}
-				return
-			}
-			defer c.inFlight.release()
-			finding := c.judge(ctx, s, clone)
-			if answers[i] <- finding; finding.Verdict == Denied {
-				giveUp()
-			}
-		}()
+// receive waits for a value until ctx ends. One that has come counts even then.
+func receive[T any](ctx context.Context, from chan T) (value T, ok bool) {
+	select {
+	case value = <-from:
+		return value, true
+	case <-ctx.Done():
+		if len(from) > 0 {
+			return <-from, true
+		}
+		return value, false
 	}
-	return answers
 }
 
 func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Finding) {
@@ -132,28 +127,20 @@ func (c *Checker) judge(ctx context.Context, s Subject, clone clone) (finding Fi
 		return clone.denied(NotATemplate, "did you mean the kind "+clone.Kind+clusterv1.TemplateSuffix+"?", nil)
 	}
 
-	var template *unstructured.Unstructured
-	if clone.Template.Name != "" {
-		var err error
-		if template, err = c.template(ctx, s, clone.Template); err != nil {
-			return clone.failed(err)
-		}
-	} else if !clone.madeFrom.Empty() {
-		kind, err := capi.ContractKind(ctx, c.reader, clone.madeFrom)
-		if err != nil {
-			return clone.failed(err)
-		}
-		template = capi.New(kind)
+	template, err := c.templateOf(ctx, s, clone)
+	if err != nil {
+		return clone.failed(err)
 	}
-	object, err := clone.render(ctx, template)
+	object, err := clone.render(template)
 	if err != nil {
 		return clone.unchecked(Failed, err.Error())
 	}
-	if infrastructure := kinds.NeedsCluster[clone.Kind]; infrastructure != "" && !c.clusterExists(ctx, s) {
-		return c.probeInOtherCluster(ctx, s, clone, object, infrastructure)
+	if kinds.NeedsCluster[clone.Kind] != "" && !c.clusterExists(ctx, s) {
+		return c.probeInOtherCluster(ctx, s, clone, object)
 	}
 	finding = c.probe(ctx, s, clone, object)
-	if finding.Cause == BySchema && strings.Contains(finding.Detail, "unknown field") && !clone.pruned && clone.madeFrom.Empty() && capi.IsV111(ctx, c.reader) {
+	hasUnknownField := finding.Cause == BySchema && strings.Contains(finding.Detail, "unknown field")
+	if hasUnknownField && !clone.pruned && clone.madeFrom.Empty() && capi.IsV111(ctx, c.reader) {
 		clone.pruned = true
 		finding = c.probe(ctx, s, clone, object)
 	}
@@ -174,7 +161,7 @@ func (c *Checker) probe(ctx context.Context, s Subject, clone clone, object *uns
 	first := c.probeOnce(probing, s, clone, object)
 	switch {
 	case first.Cause == Timeout && clone.Role == Infrastructure && ctx.Err() == nil && !c.clusterExists(ctx, s):
-		return clone.unchecked(WaitsForCluster, first.Detail+", and the provider's webhook may be waiting for the Cluster and its infrastructure, which do not exist yet")
+		return clone.unchecked(WaitsForCluster, first.Detail+", and the provider's webhook may be waiting for "+absentCluster)
 	case first.Cause != ByWebhook && !strings.HasPrefix(first.Detail, lookUpFailed):
 		return first
 	}
@@ -206,4 +193,30 @@ func (c *Checker) probeOnce(ctx context.Context, s Subject, clone clone, object 
 		case <-time.After(250 * time.Millisecond):
 		}
 	}
+}
+
+// maxCandidates bounds the Clusters that are looked at for one that can stand in.
+const maxCandidates = 20
+
+// probeInOtherCluster is for a provider whose webhook needs a live Cluster, while the clone's own is not
+// there yet. With no other Cluster of that provider at hand, nothing is sent.
+func (c *Checker) probeInOtherCluster(ctx context.Context, s Subject, clone clone, object *unstructured.Unstructured) Finding {
+	infrastructure := kinds.NeedsCluster[clone.Kind]
+	candidates := capi.NewList(capi.Cluster)
+	if err := c.reader.List(ctx, candidates, client.InNamespace(object.GetNamespace())); err != nil {
+		return clone.failed(err)
+	}
+	ofProvider := slices.DeleteFunc(candidates.Items, func(cluster unstructured.Unstructured) bool {
+		return capi.RefAt(&cluster, "spec.infrastructureRef").Kind != infrastructure || cluster.GetDeletionTimestamp() != nil
+	})
+	for _, candidate := range ofProvider[:min(len(ofProvider), maxCandidates)] {
+		s.Cluster = &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: candidate.GetNamespace(), Name: candidate.GetName()}}
+		if c.clusterExists(ctx, s) {
+			object.SetLabels(labels.Merge(object.GetLabels(), labels.Set{clusterv1.ClusterNameLabel: candidate.GetName()}))
+			clone.madeUpTerms = append(slices.Clip(clone.madeUpTerms), "cluster-name", `"`+candidate.GetName()+`"`)
+			return c.probe(ctx, s, clone, object)
+		}
+	}
+	return clone.unchecked(WaitsForCluster, fmt.Sprintf(
+		"the provider's webhook needs a Cluster with its %s, and the namespace %s has none yet", infrastructure, object.GetNamespace()))
 }

@@ -21,7 +21,10 @@ var readsCaller = regexp.MustCompile(`\b(userInfo|authorizer|dryRun)\b`)
 // policyRemoved is no verdict: the probe is to be sent again.
 const policyRemoved Cause = "PolicyRemoved"
 
-const lookUpFailed = "the webhook could not look something up"
+const (
+	lookUpFailed  = "the webhook could not look something up"
+	absentCluster = "the Cluster and its infrastructure, which do not exist yet"
+)
 
 // classify decides whether the answer to a probe holds for the real clone too.
 func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *unstructured.Unstructured, err error) Finding {
@@ -62,7 +65,7 @@ func (c *Checker) classify(ctx context.Context, s Subject, clone clone, sent *un
 	case lookedUpClone || clone.dependsOnGuess(withoutProbeName) || clone.dependsOnGuess(rules):
 		return doubt(AboutStandIn, "the refusal may depend on something that does not exist yet")
 	case r.missesSomething() && !c.clusterExists(ctx, s):
-		return doubt(AboutStandIn, "the webhook may need the Cluster and its infrastructure, which do not exist yet")
+		return doubt(AboutStandIn, "the webhook may need "+absentCluster)
 	case r.tellsOfFailure():
 		// A port would rewrite the condition each time that it is judged.
 		r.words = port.ReplaceAllString(r.words, "$1")

@@ -2,7 +2,6 @@ package preflight
 
 import (
 	"cmp"
-	"context"
 	"fmt"
 	"strings"
 
@@ -34,12 +33,11 @@ const (
 // clone is one object that an owner needs, before its verdict.
 type clone struct {
 	Finding
-	// build makes the object from its template, if it has one.
-	build func(ctx context.Context, template *unstructured.Unstructured) (*unstructured.Unstructured, error)
+	build builder
 	// madeUpTerms name the parts of the probe that we made up, such as its name. A refusal
 	// that mentions one of them says nothing about the real clone.
 	madeUpTerms []string
-	// madeFrom is the kind of a bootstrap config that is made from its owner. Build gets an empty one, in the version that Cluster API uses.
+	// madeFrom is the kind of a bootstrap config that is made from its owner. Its template is an empty config.
 	madeFrom schema.GroupKind
 	// imitated is for a clone that we have not compared with the real controller's.
 	imitated bool
@@ -47,24 +45,29 @@ type clone struct {
 	pruned bool
 }
 
-// plan lists the clones that a subject's owner makes for each Machine.
-func plan(s Subject) []clone {
+// builder makes a clone from its template, if it has one.
+type builder func(template *unstructured.Unstructured) (*unstructured.Unstructured, error)
+
+// clonesOf lists the clones that a subject's owner makes for each Machine.
+func clonesOf(s Subject) []clone {
 	if kind := capi.KindOf(s.Owner); kind != nil {
 		switch kind.Cloner {
 		case kinds.ByKubeadm:
-			return planKubeadm(s.Owner, s.Cluster)
+			return kubeadmClones(s.Owner, s.Cluster)
 		case kinds.ByMachineSet:
-			return planByMachineSet(kind, s.Owner)
+			return deploymentClones(kind, s.Owner)
 		case kinds.AsMachineSet:
-			return machineSetMaker(kind, s.Owner).clones(nil, nil)
+			return machineSetMaker(kind, s.Owner).clones(nil)
 		case kinds.ByContract:
-			return planByContract(kind, s.Owner, s.Cluster)
+			return contractClones(kind, s.Owner, s.Cluster)
 		}
 	}
-	unknown := func(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-		return nil, fmt.Errorf("capiguard does not know how a %s in %s makes Machines", s.Owner.GetKind(), s.Owner.GetAPIVersion())
-	}
-	return []clone{{Finding: Finding{Role: Machine, Kind: capi.Machine.Kind}, build: unknown}}
+	unknown := fmt.Errorf("capiguard does not know how a %s in %s makes Machines", s.Owner.GetKind(), s.Owner.GetAPIVersion())
+	return []clone{{Finding: ofMachine, build: failing(unknown)}}
+}
+
+func failing(err error) builder {
+	return func(*unstructured.Unstructured) (*unstructured.Unstructured, error) { return nil, err }
 }
 
 // clusterOrStandIn makes up the Cluster of a control plane that has none yet. MadeUpTerms name what that adds to the probes.
@@ -79,6 +82,8 @@ func clusterOrStandIn(controlPlane *unstructured.Unstructured, cluster *clusterv
 	return &clusterv1.Cluster{ObjectMeta: metav1.ObjectMeta{Namespace: controlPlane.GetNamespace(), Name: name}}, madeUpTerms
 }
 
+var ofMachine = Finding{Role: Machine, Kind: capi.Machine.Kind}
+
 func fromTemplate(role Role, ref capi.Ref) Finding {
 	return Finding{Role: role, Kind: cloneRef(ref, "").Kind, Template: ref}
 }
@@ -89,8 +94,8 @@ func cloneRef(template capi.Ref, name string) capi.Ref {
 }
 
 // render builds the clone, and leaves what Cluster API would send of it.
-func (c clone) render(ctx context.Context, template *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	built, err := c.build(ctx, template)
+func (c clone) render(template *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	built, err := c.build(template)
 	if err != nil {
 		return nil, err
 	}

@@ -3,9 +3,9 @@ package preflight
 import (
 	"context"
 	"errors"
-	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/utils/ptr"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	controlplanev1 "sigs.k8s.io/cluster-api/api/controlplane/kubeadm/v1beta2"
@@ -14,12 +14,13 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 )
 
 var kubeadmConfigKind = bootstrapv1.GroupVersion.WithKind("KubeadmConfig")
 
-// controlPlane builds clones with the code of the control plane's own controller.
-type controlPlane struct {
+// kubeadmMaker builds clones with the code of the control plane's own controller.
+type kubeadmMaker struct {
 	untyped *unstructured.Unstructured
 	typed   *controlplanev1.KubeadmControlPlane
 	cluster *clusterv1.Cluster
@@ -27,97 +28,84 @@ type controlPlane struct {
 	name string
 }
 
-func planKubeadm(kcp *unstructured.Unstructured, cluster *clusterv1.Cluster) []clone {
+func kubeadmClones(kcp *unstructured.Unstructured, cluster *clusterv1.Cluster) (clones []clone) {
 	cluster, madeUpTerms := clusterOrStandIn(kcp, cluster)
-	load := sync.OnceValues(func() (*controlPlane, error) {
-		typed, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](kcp)
-		name, errName := machineName(kcp, cluster.Name, "kubeadmControlPlane", kcp.GetName())
-		return &controlPlane{untyped: kcp, typed: typed, cluster: cluster, name: name}, errors.Join(errTyped, errName)
-	})
-	planned := func(f Finding, build func(*controlPlane, context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error)) clone {
-		return clone{Finding: f, madeUpTerms: madeUpTerms, build: func(ctx context.Context, template *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-			cp, err := load()
-			if err != nil {
-				return nil, err
-			}
-			return build(cp, ctx, template)
-		}}
+	typed, errTyped := capi.Typed[controlplanev1.KubeadmControlPlane](kcp)
+	name, errName := machineName(kcp, cluster.Name, "kubeadmControlPlane", kcp.GetName())
+	m := kubeadmMaker{kcp, typed, cluster, name}
+	add := func(f Finding, build builder) {
+		if err := errors.Join(errTyped, errName); err != nil {
+			build = failing(err)
+		}
+		clones = append(clones, clone{Finding: f, build: build, madeUpTerms: madeUpTerms})
 	}
 
-	var clones []clone
 	if ref := capi.InfrastructureRef(kcp); ref.Name != "" {
-		clones = append(clones, planned(fromTemplate(Infrastructure, ref), (*controlPlane).infraMachine))
+		add(fromTemplate(Infrastructure, ref), m.infraMachine)
 	}
-	clones = append(clones, planned(Finding{Role: Bootstrap, Kind: kubeadmConfigKind.Kind}, (*controlPlane).joinConfig))
-	if initialized, _, _ := unstructured.NestedBool(kcp.Object, "status", "initialization", "controlPlaneInitialized"); !initialized {
-		clones = append(clones, planned(Finding{Role: Init, Kind: kubeadmConfigKind.Kind}, (*controlPlane).initConfig))
+	add(Finding{Role: Bootstrap, Kind: kubeadmConfigKind.Kind}, m.config(true))
+	if !graph.ValueAt[bool](kcp, "status.initialization.controlPlaneInitialized") {
+		add(Finding{Role: Init, Kind: kubeadmConfigKind.Kind}, m.config(false))
 	}
-	machine := planned(Finding{Role: Machine, Kind: capi.Machine.Kind}, (*controlPlane).machine)
 	if !ptr.Deref(cluster.Status.Initialization.InfrastructureProvisioned, false) {
-		machine.madeUpTerms = append([]string{"failureDomain", "failure domain"}, madeUpTerms...)
+		madeUpTerms = append([]string{"failureDomain", "failure domain"}, madeUpTerms...)
 	}
-	return append(clones, machine)
+	add(ofMachine, m.machine)
+	return clones
 }
 
-func (cp *controlPlane) infraMachine(ctx context.Context, template *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	return desiredstate.ComputeDesiredInfraMachine(ctx, oneTemplate{template: template}, cp.typed, cp.cluster, cp.name, nil)
+func (m kubeadmMaker) infraMachine(template *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+	reads := cannedReads{template: template, crdLabels: labels.Set{clusterv1.GroupVersion.String(): template.GroupVersionKind().Version}}
+	return desiredstate.ComputeDesiredInfraMachine(context.Background(), reads, m.typed, m.cluster, m.name, nil)
 }
 
-func (cp *controlPlane) joinConfig(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	return cp.kubeadmConfig(true)
-}
-
-func (cp *controlPlane) initConfig(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error) {
-	return cp.kubeadmConfig(false)
-}
-
-// kubeadmConfig makes upstream's edits to the untyped spec. A newer Cluster API
+// config makes upstream's edits to the untyped spec. A newer Cluster API
 // has fields that our types lack, and a config without them may be invalid.
-func (cp *controlPlane) kubeadmConfig(join bool) (*unstructured.Unstructured, error) {
-	typed, err := desiredstate.ComputeDesiredKubeadmConfig(cp.typed, cp.cluster, join, cp.name, nil)
-	if err != nil {
-		return nil, err
+func (m kubeadmMaker) config(join bool) builder {
+	return func(*unstructured.Unstructured) (*unstructured.Unstructured, error) {
+		typed, err := desiredstate.ComputeDesiredKubeadmConfig(m.typed, m.cluster, join, m.name, nil)
+		if err != nil {
+			return nil, err
+		}
+		// Cluster API's own types always convert.
+		config, _ := capi.Untyped(kubeadmConfigKind, typed)
+		known, _ := capi.Untyped(kubeadmConfigKind, &bootstrapv1.KubeadmConfig{Spec: m.typed.Spec.KubeadmConfigSpec})
+		spec, _, _ := unstructured.NestedMap(m.untyped.Object, "spec", "kubeadmConfigSpec")
+		if len(spec) == 0 {
+			return config, nil
+		}
+		whole := capi.New(kubeadmConfigKind)
+		whole.Object["spec"] = spec
+		return capi.CarryOver(known, config, whole)
 	}
-	config, err := capi.Untyped(kubeadmConfigKind, typed)
-	if err != nil {
-		return nil, err
-	}
-	rawConfigSpec, _, _ := unstructured.NestedMap(cp.untyped.Object, "spec", "kubeadmConfigSpec")
-	known, err := capi.Untyped(kubeadmConfigKind, &bootstrapv1.KubeadmConfig{Spec: cp.typed.Spec.KubeadmConfigSpec})
-	if err != nil || len(rawConfigSpec) == 0 {
-		return config, err
-	}
-	whole := capi.New(kubeadmConfigKind)
-	whole.Object["spec"] = rawConfigSpec
-	return capi.CarryOver(known, config, whole)
 }
 
-func (cp *controlPlane) machine(context.Context, *unstructured.Unstructured) (*unstructured.Unstructured, error) {
+func (m kubeadmMaker) machine(*unstructured.Unstructured) (*unstructured.Unstructured, error) {
 	// Upstream would run the naming template with no bounds, and the name is replaced below.
-	unnamed := *cp.typed
+	unnamed := *m.typed
 	unnamed.Spec.MachineNaming.Template = ""
-	machine, err := desiredstate.ComputeDesiredMachine(&unnamed, cp.cluster, controlPlaneDomain(cp.cluster), nil)
+	machine, err := desiredstate.ComputeDesiredMachine(&unnamed, m.cluster, controlPlaneDomain(m.cluster), nil)
 	if err != nil {
 		return nil, err
 	}
-	machine.Name = cp.name
-	machine.Spec.InfrastructureRef = cloneRef(capi.InfrastructureRef(cp.untyped), cp.name)
-	machine.Spec.Bootstrap.ConfigRef = capi.Ref{APIGroup: kubeadmConfigKind.Group, Kind: kubeadmConfigKind.Kind, Name: cp.name}
+	machine.Name = m.name
+	machine.Spec.InfrastructureRef = cloneRef(capi.InfrastructureRef(m.untyped), m.name)
+	machine.Spec.Bootstrap.ConfigRef = capi.Ref{APIGroup: kubeadmConfigKind.Group, Kind: kubeadmConfigKind.Kind, Name: m.name}
 	return capi.Untyped(capi.Machine, machine)
 }
 
-// oneTemplate serves the two reads that upstream makes to clone a template: the
-// metadata of its CRD, and the template. The template may not be stored yet.
-type oneTemplate struct {
+// cannedReads serves the reads that upstream's code makes: the labels of a CRD, and a template that may not be stored yet.
+type cannedReads struct {
 	client.Client
-	template *unstructured.Unstructured
+	template  *unstructured.Unstructured
+	crdLabels map[string]string
 }
 
-func (o oneTemplate) Get(_ context.Context, _ client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	if template, ok := into.(*unstructured.Unstructured); ok {
-		template.Object = o.template.Object
+func (c cannedReads) Get(_ context.Context, _ client.ObjectKey, into client.Object, _ ...client.GetOption) error {
+	if template, ok := into.(*unstructured.Unstructured); ok && c.template != nil {
+		template.Object = c.template.Object
 	} else {
-		into.SetLabels(map[string]string{clusterv1.GroupVersion.String(): o.template.GroupVersionKind().Version})
+		into.SetLabels(c.crdLabels)
 	}
 	return nil
 }

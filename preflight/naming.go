@@ -52,7 +52,7 @@ func machineName(owner *unstructured.Unstructured, cluster, variable, parent str
 	path := capi.KindOf(owner).NamingTemplate
 	source := capi.StringAt(owner, path)
 	if source == "" {
-		return shorten(parent+"-"+machineSuffix, machineSuffix), nil
+		return generatedName(parent, machineSuffix), nil
 	}
 	name, err := fillInName(source, map[string]any{
 		"cluster": map[string]string{"name": cluster},
@@ -81,6 +81,8 @@ func fillInName(source string, data map[string]any) (string, error) {
 	err = parsed.Execute(&name, data)
 	return name.String(), err
 }
+
+func generatedName(prefix, suffix string) string { return shorten(prefix+"-"+suffix, suffix) }
 
 // shorten cuts a generated name to the length of a label, as Cluster API does.
 func shorten(name, suffix string) string {

@@ -12,7 +12,6 @@ import (
 	coreadmission "sigs.k8s.io/cluster-api/core/webhooks/admission"
 	"sigs.k8s.io/cluster-api/exp/topology/desiredstate"
 	"sigs.k8s.io/cluster-api/exp/topology/scope"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/isolate"
@@ -28,7 +27,9 @@ const maxRenderError = 16 << 10
 // enabledIf, its naming templates, and its variables' defaults, patterns and CEL.
 var renderers = isolate.NewPool("render", generate)
 
-func init() { renderers.ServeIfChild() }
+// ServeIfChild must come first in the main or TestMain of a program that calls [Checker.Render].
+// In a child process that Render has started it never returns. Elsewhere it returns at once.
+func ServeIfChild() { renderers.ServeIfChild() }
 
 // renderInput is what a child process is sent. It makes no request of its own.
 type renderInput struct {
@@ -48,12 +49,9 @@ type renderOutput struct {
 }
 
 func render(ctx context.Context, in renderInput) (*scope.ClusterState, error) {
-	var out renderOutput
-	var err error
-	if isolate.Available() {
-		out, err = renderers.Run(ctx, in)
-	} else {
-		out, err = untilDone(ctx, func() (renderOutput, error) { return generate(in, func(string) {}), nil })
+	out, err := renderers.Run(ctx, withMergedPatches(in))
+	if out.FailedPatch != "" && isLarge(in) {
+		out, err = renderers.Run(ctx, in) // Only this tells which patch it was.
 	}
 	var exceeded *isolate.LimitError
 	switch {
@@ -83,7 +81,8 @@ func (in renderInput) redact(words string) string {
 // generate runs in the child process.
 func generate(in renderInput, step func(string)) renderOutput {
 	ctx := logr.NewContext(context.Background(), logr.New(patchWatcher{step}))
-	cluster, class := in.Cluster.DeepCopy(), withPublishedVariables(in.Class)
+	cluster, class := in.Cluster, in.Class
+	publishVariables(class)
 
 	step("the check of the variables")
 	if errs := (&coreadmission.Cluster{}).DefaultAndValidateVariables(ctx, cluster, nil, class); len(errs) > 0 {
@@ -99,7 +98,8 @@ func generate(in renderInput, step func(string)) renderOutput {
 	s.Current.ControlPlane = &scope.ControlPlaneState{}
 	s.Blueprint = in.Blueprint
 	s.Blueprint.Topology, s.Blueprint.ClusterClass = cluster.Spec.Topology, class
-	generator, err := desiredstate.NewGenerator(crdLabelClient{labels: in.ControlPlaneCRDLabels}, clustercache.NewFakeEmptyClusterCache(), nil, nil, nil)
+	reads := cannedReads{crdLabels: in.ControlPlaneCRDLabels}
+	generator, err := desiredstate.NewGenerator(reads, clustercache.NewFakeEmptyClusterCache(), nil, nil, nil)
 	if err != nil {
 		return renderOutput{Failure: err.Error()}
 	}
@@ -115,10 +115,8 @@ func generate(in renderInput, step func(string)) renderOutput {
 	}
 }
 
-// withPublishedVariables returns a copy of a class, with the variables that its
-// controller would publish. A class in a file or a request has no status, and a stored one's may lag.
-func withPublishedVariables(class *clusterv1.ClusterClass) *clusterv1.ClusterClass {
-	class = class.DeepCopy()
+// publishVariables does what the controller of a class would. A class in a file or a request has no status, and a stored one's may lag.
+func publishVariables(class *clusterv1.ClusterClass) {
 	class.Status.Variables = nil
 	for _, variable := range class.Spec.Variables {
 		class.Status.Variables = append(class.Status.Variables, clusterv1.ClusterClassStatusVariable{
@@ -129,18 +127,6 @@ func withPublishedVariables(class *clusterv1.ClusterClass) *clusterv1.ClusterCla
 			},
 		})
 	}
-	return class
-}
-
-// crdLabelClient serves the one read that upstream's generator makes: the labels of the control plane's CRD.
-type crdLabelClient struct {
-	client.Client
-	labels map[string]string
-}
-
-func (c crdLabelClient) Get(_ context.Context, _ client.ObjectKey, into client.Object, _ ...client.GetOption) error {
-	into.SetLabels(c.labels)
-	return nil
 }
 
 // patchWatcher is a logger that prints nothing. Upstream's patch engine adds the

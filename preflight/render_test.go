@@ -18,6 +18,11 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
+func TestMain(m *testing.M) {
+	preflight.ServeIfChild()
+	m.Run()
+}
+
 func exampleTopology() (t preflight.Topology) {
 	for document := range strings.SplitSeq(string(must(os.ReadFile("../examples/topology.yaml"))), "\n---\n") {
 		switch o := object(document); o.GetKind() {
@@ -60,7 +65,7 @@ func withPools(count int) preflight.Topology {
 	return t
 }
 
-func TestRenderNeedsNoHookInTheProgramThatCallsIt(t *testing.T) {
+func TestRenderPatchesEveryPool(t *testing.T) {
 	rendering, err := renderer(time.Minute).Render(t.Context(), withPools(50))
 	parts := rendering.Parts
 	require.NoError(t, err)
@@ -69,6 +74,51 @@ func TestRenderNeedsNoHookInTheProgramThatCallsIt(t *testing.T) {
 		throughput, _, _ := unstructured.NestedInt64(part.Templates[0].Object, "spec", "template", "spec", "rootVolume", "throughput")
 		assert.EqualValues(t, 250, throughput, part.String())
 	}
+}
+
+// largeClass has 200 patches over 100 pools. Each patch adds its number to a list.
+func largeClass() preflight.Topology {
+	t := withPools(100)
+	first := &t.Class.Spec.Patches[0].Definitions[0]
+	first.JSONPatches = append(first.JSONPatches,
+		clusterv1.JSONPatch{Op: "add", Path: "/spec/template/spec/order", Value: &apiextensionsv1.JSON{Raw: []byte("[0]")}})
+	for i := 1; i < 200; i++ {
+		add := clusterv1.JSONPatch{Op: "add", Path: "/spec/template/spec/order/-", Value: &apiextensionsv1.JSON{Raw: fmt.Append(nil, i)}}
+		t.Class.Spec.Patches = append(t.Class.Spec.Patches, clusterv1.ClusterClassPatch{
+			Name:        fmt.Sprint("patch-", i),
+			Definitions: []clusterv1.PatchDefinition{{Selector: *first.Selector.DeepCopy(), JSONPatches: []clusterv1.JSONPatch{add}}},
+		})
+	}
+	return t
+}
+
+func TestTheEnabledPatchesOfALargeClassReachWhatTheySelectInOrder(t *testing.T) {
+	const disabled, notForTheControlPlane = 50, 100
+	topology := largeClass()
+	topology.Class.Spec.Patches[disabled].EnabledIf = "false"
+	topology.Class.Spec.Patches[notForTheControlPlane].Definitions[0].Selector.MatchResources.ControlPlane = nil
+
+	rendering, err := renderer(time.Minute).Render(t.Context(), topology)
+	require.NoError(t, err)
+	require.Len(t, rendering.Parts, 101)
+	for _, part := range rendering.Parts {
+		var want []any
+		for i := range int64(200) {
+			if i != disabled && (i != notForTheControlPlane || part.Pool != "") {
+				want = append(want, i)
+			}
+		}
+		order, _, _ := unstructured.NestedSlice(part.Templates[0].Object, "spec", "template", "spec", "order")
+		require.Equal(t, want, order, part.String())
+	}
+}
+
+func TestThePatchThatFailsInALargeClassIsNamed(t *testing.T) {
+	topology := largeClass()
+	topology.Class.Spec.Patches[2].Definitions[0].JSONPatches[0].Path = "/spec/no/such/field"
+	_, err := renderer(time.Minute).Render(t.Context(), topology)
+	require.ErrorIs(t, err, preflight.ErrPatchFailed)
+	assert.ErrorContains(t, err, `patch "patch-2"`)
 }
 
 func TestRenderSaysWhyItFailed(t *testing.T) {
@@ -144,6 +194,21 @@ func TestAProgramThatRunsAwayIsStoppedAndNamed(t *testing.T) {
 			}
 			require.ErrorIs(t, err, preflight.ErrRunaway)
 			assert.Contains(t, words, test.want)
+		})
+	}
+}
+
+func BenchmarkRenderALargeClass(b *testing.B) {
+	templated := largeClass()
+	for _, patch := range templated.Class.Spec.Patches[1:] {
+		add := &patch.Definitions[0].JSONPatches[0]
+		add.Value, add.ValueFrom = nil, &clusterv1.JSONPatchValue{Template: "{{ .diskThroughput }}"}
+	}
+	for name, topology := range map[string]preflight.Topology{"of values": largeClass(), "of templates": templated} {
+		b.Run(name, func(b *testing.B) {
+			for b.Loop() {
+				must(renderer(time.Minute).Render(b.Context(), topology))
+			}
 		})
 	}
 }

@@ -2,6 +2,7 @@ package preflight
 
 import (
 	"context"
+	"slices"
 	"sync"
 )
 
@@ -12,60 +13,54 @@ type probeSlots struct {
 	mu   sync.Mutex
 	free int
 	// queues has one for each rank, in the order of arrival.
-	queues [3][]*slot
+	queues [3][]slot
 }
 
-type slot struct {
-	of *probeSlots
-	// granted is closed when it is this one's turn.
-	granted chan struct{}
-	// withdrawn is guarded by the mutex of probeSlots.
-	withdrawn bool
-}
+// slot is closed when it is granted.
+type slot chan struct{}
 
 var rankOf = map[Role]int{Infrastructure: 0, Bootstrap: 1, Init: 1, Machine: 2}
 
 // ask joins the queue, and does not wait.
-func (p *probeSlots) ask(role Role) *slot {
-	asked := &slot{of: p, granted: make(chan struct{})}
+func (p *probeSlots) ask(role Role) slot {
+	asked := make(slot)
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if p.free > 0 {
 		p.free--
-		close(asked.granted)
+		close(asked)
 	} else {
 		p.queues[rankOf[role]] = append(p.queues[rankOf[role]], asked)
 	}
 	return asked
 }
 
-// await reports whether the slot was granted before ctx ended. If so, it must be released.
-func (a *slot) await(ctx context.Context) bool {
+// await reports whether a slot was granted before ctx ended. If so, it must be released.
+func (p *probeSlots) await(ctx context.Context, asked slot) bool {
 	select {
-	case <-a.granted:
+	case <-asked:
+		return true
 	case <-ctx.Done():
 	}
-	a.of.mu.Lock()
-	defer a.of.mu.Unlock()
-	select {
-	case <-a.granted:
-		return true
-	default:
-		a.withdrawn = true
-		return false
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	for rank, queue := range p.queues {
+		if i := slices.Index(queue, asked); i >= 0 {
+			p.queues[rank] = slices.Delete(queue, i, i+1)
+			return false
+		}
 	}
+	return true
 }
 
 func (p *probeSlots) release() {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	for rank := range p.queues {
-		for len(p.queues[rank]) > 0 {
-			next := p.queues[rank][0]
-			if p.queues[rank] = p.queues[rank][1:]; !next.withdrawn {
-				close(next.granted)
-				return
-			}
+	for rank, queue := range p.queues {
+		if len(queue) > 0 {
+			close(queue[0])
+			p.queues[rank] = queue[1:]
+			return
 		}
 	}
 	p.free++

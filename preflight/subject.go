@@ -1,10 +1,18 @@
 package preflight
 
 import (
+	"cmp"
+	"context"
+	"errors"
 	"strings"
 
+	apiextensionsv1 "k8s.io/apiextensions-apiserver/pkg/apis/apiextensions/v1"
+	"k8s.io/apiextensions-apiserver/pkg/apiserver/schema/pruning"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -74,4 +82,59 @@ func StandIn(template *unstructured.Unstructured, role Role) Subject {
 	}
 	owner.Object["spec"] = map[string]any{"clusterName": standIn, "template": map[string]any{"spec": spec}}
 	return UseOf(template, owner)
+}
+
+var errTemplateNotFound = errors.New("the template does not exist")
+
+// templateOf returns what a clone is made from, in the version in which Cluster API clones it, or nil.
+func (c *Checker) templateOf(ctx context.Context, s Subject, clone clone) (*unstructured.Unstructured, error) {
+	ref := clone.Template
+	if ref.Name == "" && clone.madeFrom.Empty() {
+		return nil, nil
+	}
+	kind, err := capi.ContractKind(ctx, c.reader, cmp.Or(clone.madeFrom, ref.GroupKind()))
+	if err != nil || ref.Name == "" {
+		return capi.New(kind), err
+	}
+	for _, given := range s.Templates {
+		if capi.RefTo(given) != ref {
+			continue
+		}
+		if given.GroupVersionKind() == kind {
+			return given, nil
+		}
+		return c.convert(ctx, given, kind)
+	}
+	if s.OnlyGivenTemplates {
+		return nil, errTemplateNotFound
+	}
+	stored := capi.New(kind)
+	err = c.reader.Get(ctx, client.ObjectKey{Namespace: s.Owner.GetNamespace(), Name: ref.Name}, stored)
+	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
+		return nil, errTemplateNotFound
+	}
+	return stored, err
+}
+
+// convert does to a template that is not stored what the API server would do to
+// serve it as kind. A conversion webhook is not ours to call, so with one the
+// template stays as it is, and the API server converts its clone.
+func (c *Checker) convert(
+	ctx context.Context, template *unstructured.Unstructured, kind schema.GroupVersionKind,
+) (*unstructured.Unstructured, error) {
+	crd, err := capi.GetCRD(ctx, c.reader, kind.GroupKind())
+	if err != nil {
+		return nil, err
+	}
+	if crd.Spec.Conversion != nil && crd.Spec.Conversion.Strategy == apiextensionsv1.WebhookConverter {
+		return template, nil
+	}
+	structural, err := capi.Schema(crd, kind.Version)
+	if err != nil {
+		return nil, err
+	}
+	converted := template.DeepCopy()
+	converted.SetGroupVersionKind(kind)
+	pruning.Prune(converted.Object, structural, true)
+	return converted, nil
 }

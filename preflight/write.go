@@ -40,7 +40,7 @@ func (c *Checker) Try(ctx context.Context, via client.Writer, w Write) (_ Findin
 	ctx, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
 	written := clone{Finding: Finding{Kind: w.Object.GetKind()}}
-	if !c.inFlight.ask(Infrastructure).await(ctx) {
+	if !c.inFlight.await(ctx, c.inFlight.ask(Infrastructure)) {
 		return written.failed(ctx.Err()), nil
 	}
 	defer c.inFlight.release()
@@ -82,7 +82,9 @@ func (w Write) send(ctx context.Context, via client.Writer, validation string) (
 }
 
 // ownWebhooks are those of capiguard's that can refuse a write.
-var ownWebhooks = []string{"clusters.preflight.capiguard.io", "others.preflight.capiguard.io", "owners.preflight.capiguard.io", "templates.preflight.capiguard.io"}
+var ownWebhooks = []string{
+	"clusters.preflight.capiguard.io", "others.preflight.capiguard.io", "owners.preflight.capiguard.io", "templates.preflight.capiguard.io",
+}
 
 // quotedObject matches a field error whose value is a long object, in JSON or in Go's syntax.
 var quotedObject = regexp.MustCompile(`(?s)Invalid value: &?[\w.]*\{.{100,}\}: `)

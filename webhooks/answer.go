@@ -16,6 +16,8 @@ import (
 
 const (
 	warningPrefix = "capiguard: "
+	cannotCreate  = " could not create machines: "
+	howToOverride = ". To apply it anyway, set the annotation " + policy.ModeKey + ": " + string(policy.Warn)
 	// The API server cuts every warning to 256 characters once they total 4,096.
 	maxWarning = 1200
 	maxRefusal = 8 << 10
@@ -27,8 +29,6 @@ type answer struct {
 	refusals []string
 	warnings []string
 }
-
-const cannotCreate = " could not create machines: "
 
 func (a *answer) warn(warning string) { a.warnings = append(a.warnings, warning) }
 
@@ -68,11 +68,12 @@ func (a answer) response(r admission.Request) (response admission.Response) {
 	response.Result = &metav1.Status{
 		Code:    http.StatusForbidden,
 		Reason:  metav1.StatusReasonForbidden,
-		Message: defuse(strings.Join(a.refusals, ". ")) + ". To apply it anyway, set the annotation " + policy.ModeKey + ": " + string(policy.Warn),
+		Message: defuse(strings.Join(a.refusals, ". ")) + howToOverride,
 		Details: &metav1.StatusDetails{Kind: r.Kind.Kind, Name: r.Name},
 	}
 	for _, refusal := range a.refusals {
-		response.Result.Details.Causes = append(response.Result.Details.Causes, metav1.StatusCause{Type: metav1.CauseTypeForbidden, Message: defuse(refusal)})
+		cause := metav1.StatusCause{Type: metav1.CauseTypeForbidden, Message: defuse(refusal)}
+		response.Result.Details.Causes = append(response.Result.Details.Causes, cause)
 	}
 	return response
 }

@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -50,7 +51,7 @@ func (g *guard) judgeClass(ctx context.Context, w write) (a answer, _ error) {
 	if err != nil {
 		return a, err
 	}
-	users, err := g.Cache.ClustersOfClass(ctx, client.ObjectKeyFromObject(next))
+	users, err := fleet.Live{Reader: g.Cache}.ClustersOfClass(ctx, client.ObjectKeyFromObject(next))
 	if err != nil || preflight.HasExternalPatches(next) {
 		return a, err
 	}

@@ -6,12 +6,16 @@ import (
 	"fmt"
 	"reflect"
 	"sync"
+	"time"
 
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/rules"
+	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -33,20 +37,20 @@ func (g *guard) judgeCluster(ctx context.Context, w write) (a answer, _ error) {
 	}
 	w.Cluster = next
 	var errExcuse error
-	excuse := sync.OnceValue(func() (excuse string) {
-		excuse, errExcuse = g.excuse(ctx, w.Write)
-		return excuse
+	excuse := sync.OnceValue(func() string {
+		fresh := w.Write
+		errExcuse = g.readExcuses(ctx, &fresh)
+		return fresh.Excuse()
 	})
 
 	change, err := g.renderChange(ctx, previous, preflight.Topology{Cluster: next})
 	switch {
 	case errors.Is(err, preflight.ErrClassIncomplete) && old != nil && !w.dryRun:
 		a.warn(capi.Title(w.Object) + cannotCreate + err.Error())
-	// The class may be next in the file, and Cluster API speaks up for itself on the rest.
-	case errors.Is(err, preflight.ErrClassIncomplete), errors.Is(err, preflight.ErrExternalPatches), errors.Is(err, preflight.ErrInvalidVariables):
+	case errors.Is(err, preflight.ErrClassIncomplete): // The class may be next in the file.
+	case errors.Is(err, preflight.ErrExternalPatches), errors.Is(err, preflight.ErrInvalidVariables): // Cluster API speaks up for itself.
 	case err != nil:
-		_, why := preflight.Explain(err)
-		a.warn(fmt.Sprintf("the topology of Cluster %s was not checked: %s", next.Name, why))
+		a.warn(fmt.Sprintf("the topology of Cluster %s was not checked: %s", next.Name, explained(err)))
 	}
 	if err != nil {
 		return a, nil
@@ -84,4 +88,115 @@ func onlyScales(before, after *clusterv1.Cluster) bool {
 		return topology
 	}
 	return reflect.DeepEqual(unscaled(before), unscaled(after))
+}
+
+// maxOldRender keeps a class that never finishes rendering from using up the time of its own repair.
+const maxOldRender = 1500 * time.Millisecond
+
+// partGroup is parts of a topology whose clones are the same, and were the same
+// before the write. The first is probed for all of them.
+type partGroup struct {
+	preflight.Part
+	others   int
+	result   preflight.Result
+	decision policy.Decision
+}
+
+func (g partGroup) title(cluster string) string {
+	title := fmt.Sprintf("the %s of Cluster %s", g.Part, cluster)
+	if g.others > 0 {
+		title += ", and " + text.Count(g.others, "pool") + " like it,"
+	}
+	return title
+}
+
+// topologyChange is what a topology renders with a write, and without it.
+type topologyChange struct {
+	before policy.StoredTopology
+	after  preflight.Rendering
+}
+
+// renderChange takes nil for the previous topology of a new Cluster.
+func (g *guard) renderChange(ctx context.Context, previous *preflight.Topology, next preflight.Topology) (c topologyChange, err error) {
+	if c.after, err = g.Checker.Render(ctx, next); err != nil || previous == nil {
+		return c, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(maxOldRender))
+	defer cancel()
+	rendering, err := g.Checker.Render(ctx, *previous)
+	c.before = policy.NewStoredTopology(previous.Cluster, rendering, err)
+	return c, nil
+}
+
+// probeParts probes the parts whose clones change. It asks for the write's excuse only on a denial.
+func (g *guard) probeParts(ctx context.Context, c topologyChange, excuse func() string) []partGroup {
+	groups := changedParts(c.before, c.after.Parts)
+	inParallel(len(groups), func(i int) {
+		group := &groups[i]
+		group.result = group.InClassTerms(g.Checker.Check(ctx, group.Subject))
+		if group.result.Verdict() == preflight.Denied {
+			group.decision = c.before.DecidePart(group.Pool, group.result, excuse(), g.check(ctx))
+		}
+	})
+	return groups
+}
+
+func changedParts(before policy.StoredTopology, after []preflight.Part) []partGroup {
+	var groups []partGroup
+	index := map[[2]string]int{}
+	for _, part := range after {
+		group, shapes := partGroup{Part: part}, [2]string{"", part.Shape()}
+		if old := before.Part(part.Pool); old != nil {
+			shapes[0] = old.Shape()
+		}
+		if shapes[0] == shapes[1] {
+			continue
+		}
+		if i, seen := index[shapes]; seen {
+			groups[i].others++
+		} else {
+			index[shapes], groups = len(groups), append(groups, group)
+		}
+	}
+	return groups
+}
+
+// typedPair converts a write's object, and its old one or nil.
+func typedPair[T any](w write) (object, old *T, err error) {
+	if object, err = capi.Typed[T](w.Object); err == nil && w.Old != nil {
+		old, err = capi.Typed[T](w.Old)
+	}
+	return object, old, err
+}
+
+// tryRendered dry-runs the creation of each object of a topology that a write changes.
+// Cluster API accepts a Cluster whose objects are refused, and then retries for ever.
+func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excuse func() string) (a answer) {
+	if rules.Ignores(w.Object, rules.Rejected) {
+		return a
+	}
+	try := func(object preflight.Rendered) preflight.Finding {
+		finding, _ := g.Checker.Try(ctx, g.Client, preflight.Write{Object: object.Unstructured, Cluster: w.Cluster})
+		return finding
+	}
+	changed := c.after.Changed(c.before.Rendering)
+	answers := make([]answer, len(changed))
+	inParallel(len(changed), func(i int) {
+		object := changed[i]
+		subject := fmt.Sprintf("%s of Cluster %s", object, w.Cluster.Name)
+		finding := try(object)
+		if finding.Cause == preflight.Timeout {
+			answers[i].warn(subject + " was not checked: " + finding.Detail)
+		}
+		if finding.Verdict != preflight.Denied {
+			return
+		}
+		decision := c.before.DecideObject(object, finding, excuse(), try)
+		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", rules.Rejected, subject, finding.Detail), decision.Excuse)
+	})
+	for _, one := range answers {
+		a.add(one)
+	}
+	a.refusals, a.warnings = firstFew(a.refusals, "object"), firstFew(a.warnings, "object")
+	return a
 }

@@ -2,16 +2,13 @@ package webhooks
 
 import (
 	"context"
-	stdjson "encoding/json"
+	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"runtime/debug"
 	"time"
 
-	"github.com/go-json-experiment/json"
-	"github.com/go-json-experiment/json/jsontext"
 	"github.com/prometheus/client_golang/prometheus"
 	"golang.org/x/sync/errgroup"
 	admissionv1 "k8s.io/api/admission/v1"
@@ -70,38 +67,9 @@ func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	review := admissionv1.AdmissionReview{Response: &response.AdmissionResponse}
 	review.SetGroupVersionKind(admissionv1.SchemeGroupVersion.WithKind("AdmissionReview"))
 	w.Header().Set("Content-Type", "application/json")
-	if err := stdjson.NewEncoder(w).Encode(review); err != nil {
+	if err := json.NewEncoder(w).Encode(review); err != nil {
 		log.Log.Error(err, "Could not send an answer", f.describe(r)...)
 	}
-}
-
-// readReview returns as much of the request as it could read, also with an error.
-func readReview(body io.Reader, ofDeletion bool) (r admission.Request, _ error) {
-	encoded, err := io.ReadAll(io.LimitReader(body, maxReview+1))
-	if err != nil {
-		return r, fmt.Errorf("reading the review: %w", err)
-	}
-	if len(encoded) > maxReview {
-		return r, fmt.Errorf("the review is larger than %d MiB", maxReview>>20)
-	}
-	// encoding/json would scan both objects twice, which is a third of a whole answer.
-	if err := json.Unmarshal(encoded, &admissionv1.AdmissionReview{Request: &r.AdmissionRequest}, jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true)); err != nil {
-		return r, fmt.Errorf("decoding the review: %w", err)
-	}
-	switch {
-	case r.Operation == "":
-		return r, errors.New("the review holds no request")
-	case ofDeletion && (r.Operation != admissionv1.Delete || r.OldObject.Raw == nil):
-		return r, errors.New("only the deletion of an object is handled")
-	case ofDeletion:
-	case r.Operation != admissionv1.Create && r.Operation != admissionv1.Update, r.SubResource != "":
-		return r, errors.New("only the creation or update of a whole object is handled")
-	case r.Object.Raw == nil, r.Operation == admissionv1.Update && r.OldObject.Raw == nil:
-		return r, errors.New("the review lacks an object")
-	case r.Operation == admissionv1.Create:
-		r.OldObject.Raw = nil
-	}
-	return r, nil
 }
 
 func (f *failOpen) run(ctx context.Context, r admission.Request) (response admission.Response, _ error) {
@@ -131,7 +99,9 @@ func recovering(work func() error) (err error) {
 }
 
 func (f *failOpen) describe(r admission.Request) []any {
-	return []any{"webhook", f.path, "kind", r.Kind.Kind, "namespace", r.Namespace, "name", r.Name, "user", r.UserInfo.Username, "dryRun", isDryRun(r)}
+	return []any{
+		"webhook", f.path, "kind", r.Kind.Kind, "namespace", r.Namespace, "name", r.Name, "user", r.UserInfo.Username, "dryRun", isDryRun(r),
+	}
 }
 
 // inParallel calls do for each number below n, all at once. It passes a panic on to its caller, and so to the user's warning.

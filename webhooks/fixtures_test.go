@@ -87,7 +87,6 @@ func stream(t *testing.T, handler http.Handler, body io.Reader) *admissionv1.Adm
 }
 
 // uncached stands in for the cache.
-type uncached struct{ fleet.View }
+type uncached struct{ View }
 
-func (u uncached) Objects(client.Reader) graph.Reader           { return fleet.Objects(u) }
-func (u uncached) FreshObjects(client.Reader, int) graph.Reader { return fleet.Objects(u) }
+func (u uncached) Objects(client.Reader, int) graph.Reader { return fleet.Objects(u) }

@@ -8,6 +8,7 @@ import (
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -81,23 +82,23 @@ func namespaceLabels(ctx context.Context, reader client.Reader, name string) (ma
 	return namespace.Labels, nil
 }
 
-// excuse reads the namespace live: what excuses a write is often done a moment before it.
-func (g *guard) excuse(ctx context.Context, w policy.Write) (_ string, err error) {
-	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Live, w.Object.GetNamespace()); err != nil {
-		return "", err
+// readExcuses reads a write's namespace live, and its Cluster unless it is one: what excuses a write is often done a moment before it.
+func (g *guard) readExcuses(ctx context.Context, w *policy.Write) (err error) {
+	if w.Cluster == nil {
+		if w.Cluster, err = g.Live.ClusterOf(ctx, cmp.Or(w.Owner, w.Object)); err != nil {
+			return fmt.Errorf("reading the Cluster: %w", err)
+		}
 	}
-	return w.Excuse(), nil
+	w.NamespaceLabels, err = namespaceLabels(ctx, g.Live, w.Object.GetNamespace())
+	return err
 }
 
-// decide is [policy.Write.Decide], with the Cluster and the namespace read live.
-func (g *guard) decide(ctx context.Context, w policy.Write, before *preflight.Subject, after preflight.Result) (_ policy.Decision, err error) {
+// decide is [policy.Write.Decide], with the excuses as they are now.
+func (g *guard) decide(ctx context.Context, w policy.Write, before *preflight.Subject, after preflight.Result) (policy.Decision, error) {
 	if after.Verdict() != preflight.Denied {
 		return policy.Decision{}, nil
 	}
-	if w.Cluster, err = g.Live.ClusterOf(ctx, cmp.Or(w.Owner, w.Object)); err != nil {
-		return policy.Decision{}, fmt.Errorf("reading the Cluster: %w", err)
-	}
-	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Live, w.Object.GetNamespace()); err != nil {
+	if err := g.readExcuses(ctx, &w); err != nil {
 		return policy.Decision{}, err
 	}
 	return w.Decide(after, before, g.check(ctx)), nil
@@ -117,4 +118,36 @@ func (g *guard) clusterOf(ctx context.Context, owner *unstructured.Unstructured)
 		return nil, fmt.Errorf("reading the Cluster: %w", err)
 	}
 	return cluster, nil
+}
+
+func (g *guard) owner(ctx context.Context, r admission.Request) (admission.Response, error) {
+	kind := kinds.Of(schema.GroupVersionKind(r.Kind))
+	if kind == nil {
+		return admission.Response{}, fmt.Errorf("the kind %q makes no Machines", r.Kind.Kind)
+	}
+	return g.preflight(ctx, r, g.judgeOwner, kind.With(kinds.Cloned)...)
+}
+
+func (g *guard) judgeOwner(ctx context.Context, w write) (a answer, _ error) {
+	if capi.KindOf(w.Object) == nil {
+		return a, nil
+	}
+	cluster, err := g.clusterOf(ctx, w.Object)
+	if err != nil {
+		return a, err
+	}
+	var before *preflight.Subject
+	if w.Old != nil {
+		before = &preflight.Subject{Owner: w.Old, Cluster: cluster}
+	}
+	after := g.Checker.Check(ctx, preflight.Subject{Owner: w.Object, Cluster: cluster})
+	decision, err := g.decide(ctx, w.Write, before, after)
+	a.report(capi.Title(w.Object), decision, after)
+	// On creation the template may be next in the file, and a dry run never sees it.
+	for _, f := range after {
+		if f.Cause == preflight.TemplateNotFound && w.Old != nil && !w.dryRun {
+			a.warn(capi.Title(w.Object) + cannotCreate + f.String())
+		}
+	}
+	return a, err
 }

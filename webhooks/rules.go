@@ -1,7 +1,6 @@
 package webhooks
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -62,13 +61,10 @@ func (g *guard) applyRules(ctx context.Context, w write) (a answer) {
 }
 
 func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
-	cluster, errCluster := g.Live.ClusterOf(ctx, w.Object)
-	w.Cluster = cluster
-	excuse, err := g.excuse(ctx, w.Write)
-	if err = cmp.Or(errCluster, err); err != nil {
+	if err := g.readExcuses(ctx, &w.Write); err != nil {
 		return "its mode could not be read: " + err.Error()
 	}
-	return excuse
+	return w.Excuse()
 }
 
 // confirmedFindings asks the cache, and reads from the API server only if that finds something.
@@ -76,7 +72,7 @@ func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
 func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) (_ []finding.Finding, a answer) {
 	searching, cancel := context.WithTimeout(ctx, g.Stretch.Of(rulesTime))
 	defer cancel()
-	search := rules.Write(searching, g.Cache.Objects(g.Live), stored, written)
+	search := rules.Write(searching, g.Cache.Objects(g.Live, 0), stored, written)
 	suspected := search.Findings
 	if len(search.Skipped) > 0 && searching.Err() != nil {
 		a.warnOfUnchecked(search.Skipped[0].Reason, searching.Err())
@@ -84,7 +80,7 @@ func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstruct
 	if len(suspected) == 0 {
 		return nil, a
 	}
-	confirmed := rules.Write(ctx, g.Cache.FreshObjects(g.Live, maxFreshReads), stored, written).Findings
+	confirmed := rules.Write(ctx, g.Cache.Objects(g.Live, maxFreshReads), stored, written).Findings
 	lost := slices.IndexFunc(suspected, func(s finding.Finding) bool {
 		return !slices.ContainsFunc(confirmed, func(c finding.Finding) bool { return c.Reason == s.Reason })
 	})

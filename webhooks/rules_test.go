@@ -16,18 +16,20 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
-	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 )
 
 // slowToConfirm is a cache in front of an API server that takes a while for each read.
 type slowToConfirm struct {
-	fleet.CachedView
+	Cache
 	delay time.Duration
 }
 
-func (s slowToConfirm) FreshObjects(live client.Reader, maxReads int) graph.Reader {
-	return slowObjects{s.CachedView.FreshObjects(live, maxReads), s.delay}
+func (s slowToConfirm) Objects(live client.Reader, freshReads int) graph.Reader {
+	if freshReads == 0 {
+		return s.Cache.Objects(live, 0)
+	}
+	return slowObjects{s.Cache.Objects(live, freshReads), s.delay}
 }
 
 type slowObjects struct {
@@ -85,10 +87,10 @@ func TestASlowAPIServerDoesNotHideWhatARuleFound(t *testing.T) {
 }
 
 // slowToSearch is a cache that lacks the objects of a write, in front of an API server that does not answer.
-type slowToSearch struct{ fleet.CachedView }
+type slowToSearch struct{ Cache }
 
-func (s slowToSearch) Objects(live client.Reader) graph.Reader {
-	return slowObjects{s.CachedView.Objects(live), time.Hour}
+func (s slowToSearch) Objects(live client.Reader, freshReads int) graph.Reader {
+	return slowObjects{s.Cache.Objects(live, freshReads), time.Hour}
 }
 
 func TestASearchThatRunsOutOfTimeIsNamed(t *testing.T) {

@@ -22,7 +22,6 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -123,7 +122,7 @@ func TestATemplateThatManyOwnersShare(t *testing.T) {
 func TestADeniedTemplateGetsTheSameAnswerHoweverTheCacheLags(t *testing.T) {
 	without, with, template := denyingOptions("no", interceptor.Funcs{}, toyPools(0)...), denyingOptions("no", interceptor.Funcs{}, toyPools(1)...), toyTemplate(t)
 
-	for name, cache := range map[string]fleet.CachedView{"has the owner": with.Cache, "has no owner": without.Cache} {
+	for name, cache := range map[string]Cache{"has the owner": with.Cache, "has no owner": without.Cache} {
 		t.Run("the cache "+name, func(t *testing.T) {
 			owned, orphaned := with, without
 			owned.Cache, orphaned.Cache = cache, cache

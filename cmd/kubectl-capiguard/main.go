@@ -5,6 +5,10 @@ import (
 	"os"
 
 	"github.com/capiguard/capiguard/internal/cli"
+	"github.com/capiguard/capiguard/preflight"
 )
 
-func main() { os.Exit(cli.Main(cli.Args(os.Args), os.Stdin, os.Stdout, os.Stderr)) }
+func main() {
+	preflight.ServeIfChild()
+	os.Exit(cli.Main(cli.Args(os.Args), os.Stdin, os.Stdout, os.Stderr))
+}

@@ -56,7 +56,7 @@ webhooks:
     service:
       name: capiguard
       namespace: capiguard-system
-      path: /history/others
+      path: /history
   failurePolicy: Ignore
   matchConditions:
   - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in
@@ -125,7 +125,7 @@ webhooks:
     service:
       name: capiguard
       namespace: capiguard-system
-      path: /history/others
+      path: /history
   failurePolicy: Ignore
   matchConditions:
   - expression: |-
@@ -301,7 +301,7 @@ webhooks:
     service:
       name: capiguard
       namespace: capiguard-system
-      path: /preflight/others
+      path: /preflight/owners
   failurePolicy: Ignore
   matchConditions:
   - expression: |-

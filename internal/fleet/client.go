@@ -3,12 +3,9 @@ package fleet
 import (
 	"context"
 	"encoding/json"
-	"fmt"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -16,56 +13,52 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 )
 
-// ProbeClient is the client for a preflight Checker. It can only dry-run. It
-// reads templates live, since one may be a millisecond old, and takes from the
-// cache only what changes when software is installed. Raw reaches the same API
-// server as live, speaks JSON and has no base path.
-func ProbeClient(live client.Client, raw rest.Interface, cache *Cache) client.Client {
-	return probeClient{Client: client.NewDryRunClient(live), raw: raw, cache: cache}
-}
-
-type probeClient struct {
+// ProbeClient is the client for a preflight Checker. It reads templates live, since one may
+// be a millisecond old, and takes from the cache only what changes when software is installed.
+type ProbeClient struct {
+	// Client must only dry-run.
 	client.Client
-	raw   rest.Interface
-	cache *Cache
+	// Raw reaches the same API server, speaks JSON and has no base path.
+	Raw   rest.Interface
+	Cache *Cache
+	// CachedPolicies is for a caller that watches admission policies, and judges again when one changes.
+	CachedPolicies bool
 }
 
-// Create leaves the clone as it is. Nobody reads what the API server would have
-// stored, and decoding it would be a third of our work on a probe.
-func (c probeClient) Create(ctx context.Context, object client.Object, options ...client.CreateOption) error {
-	clone, ok := object.(*unstructured.Unstructured)
-	if !ok {
-		return fmt.Errorf("a %T is no clone", object)
-	}
-	kind := clone.GroupVersionKind()
-	mapping, err := c.RESTMapper().RESTMapping(kind.GroupKind(), kind.Version)
+// Create dry-runs a clone, and leaves it as it is. Nobody reads what the API server
+// would have stored, and decoding it would be a third of our work on a probe.
+func (c ProbeClient) Create(ctx context.Context, clone client.Object, options ...client.CreateOption) error {
+	body, err := json.Marshal(clone)
 	if err != nil {
 		return err
 	}
-	body, err := json.Marshal(clone.Object)
-	if err != nil {
-		return err
-	}
+	kind := clone.GetObjectKind().GroupVersionKind()
 	dryRun := (&client.CreateOptions{}).ApplyOptions(append(options, client.DryRunAll)).AsCreateOptions()
-	return c.raw.Post().AbsPath("apis", kind.Group, kind.Version).
-		NamespaceIfScoped(clone.GetNamespace(), mapping.Scope.Name() == meta.RESTScopeNameNamespace).Resource(mapping.Resource.Resource).
+	return c.Raw.Post().AbsPath("apis", kind.Group, kind.Version).Namespace(clone.GetNamespace()).Resource(capi.Resource(kind.Kind)).
 		SpecificallyVersionedParams(dryRun, metav1.ParameterCodec, metav1.SchemeGroupVersion).
 		SetHeader("Content-Type", runtime.ContentTypeJSON).Body(body).Do(ctx).Error()
 }
 
-func (c probeClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
-	if metadata, ok := into.(*metav1.PartialObjectMetadata); ok && metadata.GroupVersionKind() == capi.CRD {
-		if c.cache.Get(ctx, key, into) == nil {
-			return nil
-		}
+// Get asks the API server for what the cache lacks.
+func (c ProbeClient) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	var cached bool
+	switch into := into.(type) {
+	case *metav1.PartialObjectMetadata:
+		cached = into.GroupVersionKind() == capi.CRD
+	case *admissionv1.ValidatingAdmissionPolicy:
+		cached = c.CachedPolicies
+	}
+	if cached && c.Cache.Get(ctx, key, into) == nil {
+		return nil
 	}
 	return c.Client.Get(ctx, key, into, options...)
 }
 
-func (c probeClient) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
+// List takes webhook configurations from the cache.
+func (c ProbeClient) List(ctx context.Context, into client.ObjectList, options ...client.ListOption) error {
 	switch into.(type) {
 	case *admissionv1.ValidatingWebhookConfigurationList, *admissionv1.MutatingWebhookConfigurationList:
-		return c.cache.List(ctx, into, options...)
+		return c.Cache.List(ctx, into, options...)
 	default:
 		return c.Client.List(ctx, into, options...)
 	}

@@ -7,13 +7,19 @@ import (
 	metainternalversion "k8s.io/apimachinery/pkg/apis/meta/internalversion"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	toolscache "k8s.io/client-go/tools/cache"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+	"sigs.k8s.io/controller-runtime/pkg/cache"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
 // newInformer lists owners a page at a time, and strips each page before it reads the next. Where the API server cannot
 // stream a first list, a plain informer decodes all owners before it strips any, which triples a starting replica's memory.
-func newInformer(source toolscache.ListerWatcher, watched runtime.Object, resync time.Duration, indexers toolscache.Indexers) toolscache.SharedIndexInformer {
+func newInformer(
+	source toolscache.ListerWatcher, watched runtime.Object, resync time.Duration, indexers toolscache.Indexers,
+) toolscache.SharedIndexInformer {
 	if _, isOwner := watched.(*unstructured.Unstructured); isOwner {
 		source = strippingPages(toolscache.ToListerWatcherWithContext(source))
 	}
@@ -38,4 +44,15 @@ func strippingPages(source toolscache.ListerWatcherWithContext) *toolscache.List
 		return stripped, nil
 	}
 	return &toolscache.ListWatch{ListWithContextFunc: list, WatchFuncWithContext: source.WatchWithContext}
+}
+
+// CacheOptions keep the cache to what is read from it.
+func CacheOptions() cache.Options {
+	controlPlane, _ := labels.Parse(clusterv1.MachineControlPlaneLabel) // It is a constant.
+	return cache.Options{
+		DefaultTransform:            Strip,
+		NewInformer:                 newInformer,
+		ByObject:                    map[client.Object]cache.ByObject{&clusterv1.Machine{}: {Label: controlPlane}},
+		ReaderFailOnMissingInformer: true,
+	}
 }

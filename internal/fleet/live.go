@@ -2,12 +2,15 @@ package fleet
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"strings"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
-	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/client-go/discovery"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -15,7 +18,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// Live is a View that asks the API server.
+// Live asks the API server.
 type Live struct {
 	client.Reader
 	// Unlisted, if set, is told of each kind that is left out for lack of a right. Only
@@ -23,34 +26,15 @@ type Live struct {
 	Unlisted func(kind *kinds.Kind, err error)
 }
 
-// ClusterOf implements View.
+// ClusterOf returns an owner's Cluster, or nil.
 func (l Live) ClusterOf(ctx context.Context, owner *unstructured.Unstructured) (*clusterv1.Cluster, error) {
-	return claimOf(owner).clusterIn(ctx, l)
-}
-
-func (l Live) cluster(ctx context.Context, key client.ObjectKey) (*clusterv1.Cluster, error) {
-	cluster := &clusterv1.Cluster{}
-	if err := l.Get(ctx, key, cluster); err != nil {
-		return nil, client.IgnoreNotFound(err)
-	}
-	return cluster, nil
-}
-
-func (l Live) clustersWithControlPlane(ctx context.Context, namespace string, controlPlane capi.Ref) (found []*clusterv1.Cluster, _ error) {
-	var clusters clusterv1.ClusterList
-	err := l.List(ctx, &clusters, client.InNamespace(namespace))
-	for i := range clusters.Items {
-		if clusters.Items[i].Spec.ControlPlaneRef == controlPlane {
-			found = append(found, &clusters.Items[i])
-		}
-	}
-	return found, err
+	return clusterOf(ctx, liveGraph{l}, owner)
 }
 
 // pageSize bounds the memory of a search in a crowded namespace: a decoded owner takes some 50 KiB.
 const pageSize = 200
 
-// OwnersOf implements View. The API server cannot select by reference, so it reads the whole namespace.
+// OwnersOf returns the owners that refer to a template. The API server cannot select by reference, so it reads the whole namespace.
 func (l Live) OwnersOf(ctx context.Context, namespace string, template capi.Ref) (owners []*Owner, _ error) {
 	for _, kind := range kinds.All() {
 		for next, more := "", true; more; more = next != "" {
@@ -70,7 +54,7 @@ func (l Live) OwnersOf(ctx context.Context, namespace string, template capi.Ref)
 	return owners, nil
 }
 
-// ClustersOfClass implements View.
+// ClustersOfClass names the Clusters that use a ClusterClass, in order.
 func (l Live) ClustersOfClass(ctx context.Context, class client.ObjectKey) ([]client.ObjectKey, error) {
 	var clusters clusterv1.ClusterList
 	err := l.List(ctx, &clusters, client.UnsafeDisableDeepCopy)
@@ -96,33 +80,20 @@ func (l Live) Owners(ctx context.Context, options ...client.ListOption) (owners 
 	return owners, nil
 }
 
-func (l Live) ownersOfKind(ctx context.Context, kind *kinds.Kind, options ...client.ListOption) (owners []*unstructured.Unstructured, _ error) {
-	list := capi.NewList(kind.GroupVersionKind)
-	err := l.List(ctx, list, options...)
-	for i := range list.Items {
-		if capi.KindOf(&list.Items[i]) != nil {
-			owners = append(owners, &list.Items[i])
-		}
-	}
+func (l Live) ownersOfKind(ctx context.Context, kind *kinds.Kind, options ...client.ListOption) ([]*unstructured.Unstructured, error) {
+	listed, err := liveGraph{l}.list(ctx, kind.GroupKind(), options...)
+	owners := slices.DeleteFunc(listed, func(object *unstructured.Unstructured) bool { return capi.KindOf(object) == nil })
 	return owners, l.ignoreOptional(kind, err)
 }
 
 func (l Live) ignoreOptional(kind *kinds.Kind, err error) error {
 	if !apierrors.IsForbidden(err) || kind.PartOf == nil && !kind.FollowsContract() {
-		return ignoreNotInstalled(err)
+		return ignoreAbsence(err) // A management cluster need not have every kind that we know.
 	}
 	if l.Unlisted != nil {
 		l.Unlisted(kind, err)
 	}
 	return nil
-}
-
-// ignoreNotInstalled is for the error of a list: a management cluster need not have every kind that we know.
-func ignoreNotInstalled(err error) error {
-	if meta.IsNoMatchError(err) {
-		return nil
-	}
-	return client.IgnoreNotFound(err)
 }
 
 // Members returns the owners that belong to a Cluster, its control plane first.
@@ -136,16 +107,50 @@ func (l Live) Members(ctx context.Context, cluster *clusterv1.Cluster) ([]*unstr
 		}
 	}
 	// Cluster API puts this label on a pool when it is written, and on a control plane when it adopts it.
+	inCluster := client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}
 	for _, kind := range kinds.All() {
 		if kind.FollowsContract() && kind.GroupKind() != cluster.Spec.ControlPlaneRef.GroupKind() {
 			continue
 		}
-		labelled, err := l.ownersOfKind(ctx, kind, client.InNamespace(cluster.Namespace), client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name})
+		labelled, err := l.ownersOfKind(ctx, kind, client.InNamespace(cluster.Namespace), inCluster)
 		// Without the right to list control planes, only one that the Cluster has given up is missed.
 		if err != nil && (kind.Role != kinds.ControlPlane || !apierrors.IsForbidden(err)) {
 			return nil, err
 		}
 		candidates = append(candidates, labelled...)
 	}
-	return membersAmong(ctx, l, cluster, candidates, claimOf)
+	return membersAmong(ctx, liveGraph{l}, cluster, candidates, claimOf)
+}
+
+// DiscoverControlPlanes adds every provider's control plane that is served to the known kinds.
+// It needs no right: without that to read CRDs, it takes the version that the API server prefers.
+func DiscoverControlPlanes(ctx context.Context, served discovery.DiscoveryInterface, reader client.Reader) error {
+	groups, err := served.ServerGroups()
+	if err != nil {
+		return err
+	}
+	i := slices.IndexFunc(groups.Groups, func(group metav1.APIGroup) bool { return group.Name == kinds.ControlPlaneGroup })
+	if i < 0 {
+		return nil
+	}
+	for _, version := range groups.Groups[i].Versions {
+		resources, err := served.ServerResourcesForGroupVersion(version.GroupVersion)
+		if err != nil {
+			continue // A version that is going away.
+		}
+		for _, resource := range resources.APIResources {
+			kind := kinds.ControlPlaneByContract(schema.FromAPIVersionAndKind(version.GroupVersion, resource.Kind))
+			if kind == nil || strings.Contains(resource.Name, "/") || kinds.Preferred(kind.GroupKind()) != nil {
+				continue
+			}
+			if used, err := capi.ContractKind(ctx, reader, kind.GroupKind()); err == nil {
+				kind.GroupVersionKind = used
+			} else if errors.Is(err, capi.ErrNotInstalled) {
+				continue
+			}
+			kind.Resource = resource.Name
+			kinds.Add(*kind)
+		}
+	}
+	return nil
 }

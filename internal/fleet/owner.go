@@ -11,11 +11,12 @@ import (
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// Owner is what the cache keeps of an owner of any kind. Decoded, even a stripped
+// Owner is an owner of any kind, packed for the cache. Decoded, even a stripped
 // one takes several times the memory. One that comes from the cache must not be changed.
 type Owner struct {
 	metav1.TypeMeta
@@ -53,17 +54,14 @@ func NewOwner(object *unstructured.Unstructured) *Owner {
 		object.SetLabels(nil)
 	}
 	stripOwner(object)
-	encoded, _ := json.Marshal(object.Object) // It was decoded from JSON.
-	o.stripped = encoded
+	o.stripped, _ = json.Marshal(object.Object) // It was decoded from JSON.
 	return o
 }
 
-// Ref names the owner.
-func (o *Owner) Ref() capi.Ref {
-	return capi.Ref{APIGroup: o.GroupVersionKind().Group, Kind: o.Kind, Name: o.Name}
+// Key names the owner.
+func (o *Owner) Key() graph.Key {
+	return graph.Key{GroupKind: o.GroupVersionKind().GroupKind(), Namespace: o.Namespace, Name: o.Name}
 }
-
-func (o *Owner) claim() claim { return claim{o.Namespace, o.Ref(), o.Cluster} }
 
 // Untyped is enough of the owner to clone its templates and, of a control plane, to judge its convergence.
 func (o *Owner) Untyped() *unstructured.Unstructured {

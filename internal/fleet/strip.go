@@ -9,8 +9,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/cache"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/convergence"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -18,17 +16,6 @@ import (
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
-
-// CacheOptions keep the cache to what is read from it.
-func CacheOptions() cache.Options {
-	controlPlane, _ := labels.Parse(clusterv1.MachineControlPlaneLabel) // It is a constant.
-	return cache.Options{
-		DefaultTransform:            Strip,
-		NewInformer:                 newInformer,
-		ByObject:                    map[client.Object]cache.ByObject{&clusterv1.Machine{}: {Label: controlPlane}},
-		ReaderFailOnMissingInformer: true,
-	}
-}
 
 // Strip is the cache's transform. It drops what is large and never read from
 // there: managed fields, histories, bootstrap files, and most of a status.
@@ -77,13 +64,17 @@ func Strip(in any) (any, error) {
 
 // stripMachine keeps the trail to a cause only on a Machine that is not ready.
 func stripMachine(machine *clusterv1.Machine) {
-	conditions := []string{clusterv1.MachineReadyCondition, clusterv1.MachineUpToDateCondition, clusterv1.MachineAvailableCondition, clusterv1.MachineInfrastructureReadyCondition}
+	conditions := []string{
+		clusterv1.MachineReadyCondition, clusterv1.MachineUpToDateCondition,
+		clusterv1.MachineAvailableCondition, clusterv1.MachineInfrastructureReadyCondition,
+	}
 	spec, status := clusterv1.MachineSpec{Version: machine.Spec.Version}, clusterv1.MachineStatus{NodeRef: machine.Status.NodeRef}
 	if machine.DeletionTimestamp == nil && meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineReadyCondition) {
 		machine.Labels = nil
 	} else {
 		conditions = append(conditions, clusterv1.MachineBootstrapConfigReadyCondition, clusterv1.MachineDeletingCondition)
-		spec.Bootstrap.ConfigRef, spec.InfrastructureRef, status.Deprecated = machine.Spec.Bootstrap.ConfigRef, machine.Spec.InfrastructureRef, machine.Status.Deprecated
+		spec.Bootstrap.ConfigRef, spec.InfrastructureRef = machine.Spec.Bootstrap.ConfigRef, machine.Spec.InfrastructureRef
+		status.Deprecated = machine.Status.Deprecated
 	}
 	status.Conditions = only(machine.Status.Conditions, conditions...)
 	machine.Spec, machine.Status = spec, status
@@ -91,16 +82,16 @@ func stripMachine(machine *clusterv1.Machine) {
 
 // strippedTopology is what the consistency rules read of a topology.
 func strippedTopology(topology clusterv1.Topology) clusterv1.Topology {
-	kept := clusterv1.Topology{ClassRef: topology.ClassRef, Version: topology.Version}
-	for _, pool := range topology.Workers.MachineDeployments {
-		kept.Workers.MachineDeployments = append(kept.Workers.MachineDeployments, clusterv1.MachineDeploymentTopology{
-			Name: pool.Name, FailureDomain: pool.FailureDomain, Metadata: clusterv1.ObjectMeta{Annotations: cachedAnnotationsOf(pool.Metadata.Annotations)},
-		})
+	workers := topology.Workers
+	for i, pool := range workers.MachineDeployments {
+		kept := clusterv1.MachineDeploymentTopology{Name: pool.Name, FailureDomain: pool.FailureDomain}
+		kept.Metadata.Annotations = cachedAnnotationsOf(pool.Metadata.Annotations)
+		workers.MachineDeployments[i] = kept
 	}
-	for _, pool := range topology.Workers.MachinePools {
-		kept.Workers.MachinePools = append(kept.Workers.MachinePools, clusterv1.MachinePoolTopology{Name: pool.Name, FailureDomains: pool.FailureDomains})
+	for i, pool := range workers.MachinePools {
+		workers.MachinePools[i] = clusterv1.MachinePoolTopology{Name: pool.Name, FailureDomains: pool.FailureDomains}
 	}
-	return kept
+	return clusterv1.Topology{ClassRef: topology.ClassRef, Version: topology.Version, Workers: workers}
 }
 
 // keptAnnotations are those that are read from the cache.
@@ -166,8 +157,8 @@ func stripOwner(owner *unstructured.Unstructured) {
 	owner.SetManagedFields(statusWrites)
 }
 
-func only(conditions []metav1.Condition, types ...string) []metav1.Condition {
-	var kept []metav1.Condition
+// only returns a new slice, which lets go of the memory of the other conditions.
+func only(conditions []metav1.Condition, types ...string) (kept []metav1.Condition) {
 	for _, condition := range conditions {
 		if slices.Contains(types, condition.Type) {
 			kept = append(kept, condition)

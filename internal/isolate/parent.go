@@ -43,8 +43,10 @@ type child struct {
 }
 
 func startChild(flag string) (*child, error) {
-	path, err := executable()
-	if err != nil {
+	path, err := os.Executable()
+	if runtime.GOOS == "linux" {
+		path = "/proc/self/exe" // This is still the running program after an upgrade has replaced its file.
+	} else if err != nil {
 		return nil, err
 	}
 	c := &child{cmd: exec.Command(path, flag)}
@@ -64,14 +66,6 @@ func startChild(flag string) (*child, error) {
 		return nil, fmt.Errorf("starting a child process: %w", err)
 	}
 	return c, nil
-}
-
-func executable() (string, error) {
-	if runtime.GOOS == "linux" {
-		// This is still the running program after an upgrade has replaced its file.
-		return "/proc/self/exe", nil
-	}
-	return os.Executable()
 }
 
 // stop ends the process, and says how it ended.
@@ -99,9 +93,9 @@ func call[Out any](ctx context.Context, c *child, request []byte) (out Out, err 
 	stepTook, exit := time.Since(stepBegan), c.stop()
 	switch {
 	case c.cmd.ProcessState.ExitCode() == exitTooMuchMemory, outOfMemory.Match(c.stderr):
-		return out, &LimitError{cmp.Or(step, "the input"), fmt.Sprintf("needs more than %d MiB of memory", MaxMemory>>20)}
+		return out, &LimitError{cmp.Or(step, "the input"), fmt.Sprintf("needs more than %d MiB of memory", maxMemory>>20)}
 	case c.cmd.ProcessState.ExitCode() == exitTooMuchOutput:
-		return out, &LimitError{step, fmt.Sprintf("makes more than %d MiB of output", MaxResult>>20)}
+		return out, &LimitError{step, fmt.Sprintf("makes more than %d MiB of output", maxResult>>20)}
 	case errors.Is(ctx.Err(), context.DeadlineExceeded) && step != "" && stepTook >= slowStep:
 		return out, &LimitError{step, "was still running when time ran out"}
 	case ctx.Err() != nil:
@@ -115,8 +109,7 @@ func call[Out any](ctx context.Context, c *child, request []byte) (out Out, err 
 	}
 }
 
-// receive gives an empty message for a line that is not ours. In another
-// program, a package that is initialized before ours may print.
+// receive gives an empty message for a line that is not ours. Any package may print as it is initialized.
 func receive[Out any](from *bufio.Reader) (m message[Out], err error) {
 	line, err := from.ReadBytes('\n')
 	if err == nil && bytes.HasPrefix(line, []byte(`{"capiguard`)) {

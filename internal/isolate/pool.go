@@ -1,34 +1,33 @@
 // Package isolate runs a function in child processes, so that it can be stopped
 // when it takes too long or too much memory. A goroutine cannot be.
 //
-// A child is the running executable, started again. It turns into a worker while
-// its packages are initialized, so neither main nor TestMain needs a hook. Parent
-// and child exchange lines of JSON over the child's stdin and stdout.
+// A child is the running executable, started again. It turns into a worker in [Pool.ServeIfChild],
+// which main or TestMain calls first. Parent and child exchange lines of JSON over the child's stdin and stdout.
 package isolate
 
 import (
 	"context"
 	"encoding/json"
 	"errors"
-	"runtime/debug"
-	"slices"
-	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // The limits of a pool. docs/security.md states them.
 const (
-	MaxChildren = 4
-	// MaxMemory is what the Go runtime of one child may hold.
-	MaxMemory = 128 << 20
-	// MaxResult bounds the JSON of a result, and with that the parent's memory.
-	MaxResult = 16 << 20
+	maxChildren = 4
+	// maxMemory is what the Go runtime of one child may hold.
+	maxMemory = 128 << 20
+	// maxResult bounds the JSON of a result, and with that the parent's memory.
+	maxResult = 16 << 20
 
 	// maxIdle keeps a child for the next write of a burst, since it takes about
 	// as long to start one as to serve fifty calls.
 	maxIdle = 30 * time.Second
 )
+
+var errNoHook = errors.New("this program cannot start a child process, because its main does not call ServeIfChild")
 
 // Func is the work of a pool. It calls step with a name for each part of the
 // work that it begins, which a [LimitError] then quotes.
@@ -45,6 +44,8 @@ type Pool[In, Out any] struct {
 	flag    string
 	work    Func[In, Out]
 	maxIdle time.Duration
+	// canServe says that this program calls ServeIfChild. A child of any other would run its main, and start children in turn.
+	canServe atomic.Bool
 	// places holds one value for each call that has a child.
 	places chan struct{}
 
@@ -58,15 +59,17 @@ type idleChild struct {
 	retirement *time.Timer
 }
 
-// NewPool starts no process yet. The package that makes a pool must call
-// [Pool.ServeIfChild] in an init function. In and Out travel as JSON.
+// NewPool starts no process yet. In and Out travel as JSON.
 func NewPool[In, Out any](name string, work Func[In, Out]) *Pool[In, Out] {
-	return &Pool[In, Out]{flag: "--capiguard-worker=" + name, work: work, maxIdle: maxIdle, places: make(chan struct{}, MaxChildren)}
+	return &Pool[In, Out]{flag: "--capiguard-worker=" + name, work: work, maxIdle: maxIdle, places: make(chan struct{}, maxChildren)}
 }
 
 // Run calls the function in a child, and returns by the time that ctx ends. A
 // child that exceeds a limit has been killed and waited for when Run returns.
 func (p *Pool[In, Out]) Run(ctx context.Context, in In) (out Out, err error) {
+	if !p.canServe.Load() {
+		return out, errNoHook
+	}
 	request, err := json.Marshal(in)
 	if err != nil {
 		return out, err
@@ -112,12 +115,3 @@ func (p *Pool[In, Out]) putIdle(c *child) {
 	defer p.mu.Unlock()
 	p.idle = append(p.idle, idleChild{c, time.AfterFunc(p.maxIdle, func() { _ = c.stop() })})
 }
-
-// Available is false in a C library, where the running executable is another
-// program, which would not turn into a worker.
-var Available = sync.OnceValue(func() bool {
-	build, known := debug.ReadBuildInfo()
-	return !known || !slices.ContainsFunc(build.Settings, func(s debug.BuildSetting) bool {
-		return s.Key == "-buildmode" && strings.HasPrefix(s.Value, "c-")
-	})
-})

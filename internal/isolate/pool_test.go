@@ -37,11 +37,11 @@ func perform(tasks []string, step func(string)) report {
 				kept = append(kept, strings.Repeat("x", 1<<10))
 			}
 		case "churn":
-			for range 4 * MaxMemory >> 20 {
+			for range 4 * maxMemory >> 20 {
 				out.Text = strings.Repeat("x", 1<<20)
 			}
 		case "flood":
-			out.Text = strings.Repeat("x", MaxResult)
+			out.Text = strings.Repeat("x", maxResult)
 		case "print":
 			fmt.Println(`{"level":"info"}`)
 		case "panic":
@@ -51,10 +51,19 @@ func perform(tasks []string, step func(string)) report {
 	return out
 }
 
-func init() { NewPool("test", perform).ServeIfChild() }
+func TestMain(m *testing.M) {
+	NewPool("test", perform).ServeIfChild()
+	m.Run()
+}
+
+func TestAProgramWithoutTheHookStartsNoChild(t *testing.T) {
+	_, err := NewPool("test", perform).Run(t.Context(), nil)
+	require.ErrorIs(t, err, errNoHook)
+}
 
 func newPool(t *testing.T) *Pool[[]string, report] {
 	p := NewPool("test", perform)
+	p.ServeIfChild()
 	t.Cleanup(func() {
 		for c, ok := p.takeIdle(); ok; c, ok = p.takeIdle() {
 			_ = c.stop()
@@ -130,7 +139,7 @@ func TestNoStepIsBlamedWhenTheCallerGivesUp(t *testing.T) {
 
 func TestABurstSharesAFewChildren(t *testing.T) {
 	p := newPool(t)
-	pids := make([]int, 10*MaxChildren)
+	pids := make([]int, 10*maxChildren)
 	var group sync.WaitGroup
 	for i := range pids {
 		group.Go(func() {
@@ -140,7 +149,7 @@ func TestABurstSharesAFewChildren(t *testing.T) {
 		})
 	}
 	group.Wait()
-	assert.LessOrEqual(t, sets.New(pids...).Len(), MaxChildren)
+	assert.LessOrEqual(t, sets.New(pids...).Len(), maxChildren)
 }
 
 func TestAnIdleChildIsRetired(t *testing.T) {

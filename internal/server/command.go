@@ -78,20 +78,28 @@ func (o *options) flags() cliflag.NamedFlagSets {
 	var groups cliflag.NamedFlagSets
 
 	f := groups.FlagSet("preflight")
-	f.Var(&o.mode, "preflight", "What a denied clone does to a write, unless the object or its namespace says otherwise: enforce, warn or off.")
-	f.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil, "Webhooks, admission policies, Kyverno policies and Gatekeeper constraints, by name, whose refusal of a probe counts as Unchecked.")
-	f.StringSliceVar(&o.gitOpsManagers, "gitops-managers", nil, "Field managers whose dry runs are not judged, besides those of Flux and Argo CD.")
+	f.Var(&o.mode, "preflight",
+		"What a denied clone does to a write, unless the object or its namespace says otherwise: enforce, warn or off.")
+	f.StringSliceVar(&o.ignoreDenialsFrom, "ignore-denials-from", nil,
+		"Webhooks, admission policies, Kyverno policies and Gatekeeper constraints, by name, whose refusal of a probe counts as Unchecked.")
+	f.StringSliceVar(&o.gitOpsManagers, "gitops-managers", nil,
+		"Field managers whose dry runs are not judged, besides those of Flux and Argo CD.")
 	f.IntVar(&o.maxProbes, "max-probes-in-flight", 64, "How many probes admission may have on their way at once.")
-	f.Float64Var(&o.backgroundRate, "background-rate", 25, "How many owners a second may be probed for their condition. Unless it is set, a new rule for infrastructure machines is followed as fast as the API server answers.")
+	f.Float64Var(&o.backgroundRate, "background-rate", 25,
+		"How many owners a second may be probed for their condition. Unless it is set, a new rule for infrastructure "+
+			"machines is followed as fast as the API server answers.")
 
 	f = groups.FlagSet("history")
 	f.IntVar(&o.keepRevisions, "keep-revisions", history.DefaultKeep, "How many revisions to keep on each object.")
 
 	f = groups.FlagSet("serving")
 	f.StringVar(&o.webhookAddr, "webhook-addr", ":9443", "Address of the admission webhooks.")
-	f.StringVar(&o.certDir, "webhook-cert-dir", "/etc/capiguard/tls", "Folder that holds tls.crt and tls.key. They are reloaded when they change.")
-	f.StringSliceVar(&o.issueCertFor, "issue-cert-for", nil, "For local runs: first write a self-signed certificate for these hosts into that folder.")
-	f.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second, "After SIGTERM, keep answering until no review has come for this long, or for four times as long at most.")
+	f.StringVar(&o.certDir, "webhook-cert-dir", "/etc/capiguard/tls",
+		"Folder that holds tls.crt and tls.key. They are reloaded when they change.")
+	f.StringSliceVar(&o.issueCertFor, "issue-cert-for", nil,
+		"For local runs: first write a self-signed certificate for these hosts into that folder.")
+	f.DurationVar(&o.shutdownDelay, "shutdown-delay", 5*time.Second,
+		"After SIGTERM, keep answering until no review has come for this long, or for four times as long at most.")
 	f.IntVar((*int)(&o.stretch), "stretch-deadlines", 1, "For tests: multiply the time limits of a check. Raise timeoutSeconds to match.")
 	f.Lookup("stretch-deadlines").Hidden = true
 
@@ -104,7 +112,8 @@ func (o *options) flags() cliflag.NamedFlagSets {
 
 	f = groups.FlagSet("diagnostics")
 	f.StringVar(&o.healthAddr, "health-addr", ":9440", "Address of /healthz and /readyz.")
-	f.StringVar(&o.diagnosticsAddr, "diagnostics-address", ":8443", "Address of /metrics and /debug/pprof, served over HTTPS to callers that RBAC allows. 0 turns it off.")
+	f.StringVar(&o.diagnosticsAddr, "diagnostics-address", ":8443",
+		"Address of /metrics and /debug/pprof, served over HTTPS to callers that RBAC allows. 0 turns it off.")
 	f.BoolVar(&o.insecureDiagnostics, "insecure-diagnostics", false, "Serve /metrics over HTTP to anyone, and no profiles.")
 	var logs flag.FlagSet
 	o.logs.BindFlags(&logs)

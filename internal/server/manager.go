@@ -1,7 +1,9 @@
 package server
 
 import (
+	"context"
 	"crypto/tls"
+	"errors"
 	"fmt"
 	"net"
 	"net/http"
@@ -11,6 +13,7 @@ import (
 
 	"k8s.io/client-go/rest"
 	ctrl "sigs.k8s.io/controller-runtime"
+	"sigs.k8s.io/controller-runtime/pkg/healthz"
 	"sigs.k8s.io/controller-runtime/pkg/metrics/filters"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook"
@@ -62,4 +65,27 @@ func splitAddress(address string) (host string, port int, err error) {
 		return "", 0, fmt.Errorf("the port %q is not from 1 to 65535", number)
 	}
 	return host, port, nil
+}
+
+// addProbes makes the server ready only while it can answer, and until stop ends.
+func addProbes(stop context.Context, mgr ctrl.Manager, cert *certs.Serving) error {
+	return errors.Join(
+		mgr.AddHealthzCheck("ping", healthz.Ping),
+		mgr.AddReadyzCheck("webhook", mgr.GetWebhookServer().StartedChecker()),
+		mgr.AddReadyzCheck("running", func(*http.Request) error { return stop.Err() }),
+		mgr.AddReadyzCheck("certificate", func(*http.Request) error {
+			if expiry := cert.Expiry(); time.Now().After(expiry) {
+				return fmt.Errorf("it expired at %s", expiry.Format(time.RFC3339))
+			}
+			return nil
+		}),
+		mgr.AddReadyzCheck("cache", func(r *http.Request) error {
+			ctx, cancel := context.WithTimeout(r.Context(), 500*time.Millisecond)
+			defer cancel()
+			if !mgr.GetCache().WaitForCacheSync(ctx) {
+				return errors.New("it is still filling")
+			}
+			return nil
+		}),
+	)
 }

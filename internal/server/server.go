@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"time"
 
+	"github.com/KimMachineGun/automemlimit/memlimit"
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
@@ -20,6 +21,7 @@ import (
 	"github.com/capiguard/capiguard/controllers"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/fleet/clock"
+	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/internal/server/metrics"
@@ -115,23 +117,49 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	}
 	m := metrics.New(ctrlmetrics.Registry, cert.Expiry)
 	// Each has its own cap, so background probes never hold up admission.
-	checker := func(origin string, maxInFlight int, timeout time.Duration) *preflight.Checker {
-		return preflight.NewChecker(fleet.ProbeClient(live, raw, cache), preflight.Options{
+	checker := func(origin string, probes fleet.ProbeClient, maxInFlight int, timeout time.Duration) *preflight.Checker {
+		return preflight.NewChecker(probes, preflight.Options{
 			Account: self.Status.UserInfo.Username, IgnoreDenialsFrom: o.ignoreDenialsFrom,
 			MaxInFlight: maxInFlight, Timeout: o.stretch.Of(timeout), Observe: m.Observer(origin),
 		})
 	}
+	probes := fleet.ProbeClient{Client: client.NewDryRunClient(live), Raw: raw, Cache: cache}
 
 	for path, handler := range webhooks.Handlers(webhooks.Options{
-		Client: live, Cache: cache, Live: fleet.Live{Reader: live}, Checker: checker("admission", o.maxProbes, admissionTimeout), Metrics: m,
-		Mode: o.mode, GitOpsManagers: o.gitOpsManagers, KeepRevisions: o.keepRevisions, Stretch: o.stretch,
+		Client: live, Cache: cache, Live: fleet.Live{Reader: live}, Checker: checker("admission", probes, o.maxProbes, admissionTimeout),
+		Metrics: m, Mode: o.mode, GitOpsManagers: o.gitOpsManagers, KeepRevisions: o.keepRevisions, Stretch: o.stretch,
 		Self: o.describe(self.Status.UserInfo),
 	}) {
 		mgr.GetWebhookServer().Register(path, drain.wrap(handler))
 		m.AddWebhook(path)
 	}
+	probes.CachedPolicies = true
 	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
-		Live: live, Cache: cache, Checker: checker("background", 0, 2*admissionTimeout), OwnersPerSecond: o.backgroundRate, UnthrottledAfterPolicyChange: !o.rateIsSet,
-		ServerTime: serverClock.Now, Publisher: conditions.NewPublisher(live, m),
+		Live: live, Cache: cache, Checker: checker("background", probes, 0, 2*admissionTimeout), Publisher: conditions.NewPublisher(live, m),
+		ServerTime: serverClock.Now, OwnersPerSecond: o.backgroundRate, UnthrottledAfterPolicyChange: !o.rateIsSet,
 	}))
+}
+
+// describe is what the server tells doctor, which could only guess it from manifests.
+func (o *options) describe(self authenticationv1.UserInfo) ping.Server {
+	server := ping.Server{
+		Version: version.String(), Mode: string(o.mode), Account: self.Username, Groups: self.Groups, IgnoreDenialsFrom: o.ignoreDenialsFrom,
+	}
+	if o.leaderElect {
+		server.LeaseNamespace = o.leaseNamespace
+	}
+	return server
+}
+
+// heapShare leaves the rest of a container's limit to the program's own pages, and to the child processes that render classes.
+const heapShare = 0.7
+
+// limitMemory has the garbage collector work harder near the container's memory limit, if there is one and GOMEMLIMIT is not set.
+func limitMemory() {
+	limit, err := memlimit.SetGoMemLimitWithOpts(memlimit.WithRatio(heapShare))
+	if err != nil {
+		ctrl.Log.V(1).Info("Found no memory limit", "cause", err.Error())
+	} else if limit > 0 {
+		ctrl.Log.Info("Set GOMEMLIMIT", "bytes", limit)
+	}
 }

@@ -17,6 +17,7 @@ import (
 	ctrl "sigs.k8s.io/controller-runtime"
 	"sigs.k8s.io/controller-runtime/pkg/log/zap"
 
+	"github.com/capiguard/capiguard/preflight"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -27,6 +28,7 @@ var (
 )
 
 func TestMain(m *testing.M) {
+	preflight.ServeIfChild()
 	flag.Func("race-program", "Build webhook or kubectl-capiguard with the race detector. It can be repeated.", func(program string) error {
 		raced = append(raced, program)
 		return nil

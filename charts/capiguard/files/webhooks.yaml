@@ -59,7 +59,7 @@ webhooks:
     service:
       name: capiguard
       namespace: capiguard-system
-      path: /history/others
+      path: /history
   failurePolicy: Ignore
   matchConditions:
   - expression: '!object.metadata.?ownerReferences.orValue([]).exists(o, o.kind in
@@ -128,7 +128,7 @@ webhooks:
     service:
       name: capiguard
       namespace: capiguard-system
-      path: /history/others
+      path: /history
   failurePolicy: Ignore
   matchConditions:
   - expression: |-
@@ -307,7 +307,7 @@ webhooks:
     service:
       name: capiguard
       namespace: capiguard-system
-      path: /preflight/others
+      path: /preflight/owners
   failurePolicy: Ignore
   matchConditions:
   - expression: |-

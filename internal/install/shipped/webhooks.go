@@ -23,9 +23,6 @@ const (
 	DeletionWebhook        = "deletions.consistency.capiguard.io"
 )
 
-// otherHistoryPath serves two webhooks. No kind matches both.
-const otherHistoryPath = "/history/others"
-
 type conditions = []admissionv1.MatchCondition
 
 // Webhook is what differs between our webhooks. All fail open.
@@ -71,7 +68,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Name: "clusterclasses.preflight.capiguard.io", Path: "/preflight/clusterclasses",
 		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
 	}, {
-		Name: "core.history.capiguard.io", Path: otherHistoryPath, Mutating: true,
+		Name: "core.history.capiguard.io", Path: "/history", Mutating: true,
 		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, "clusterclasses", "clusters"),
 			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"),
 			ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
@@ -82,7 +79,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		},
 	}, {
 		// Each of these is recorded in the version that it is written in.
-		Name: ProviderHistoryWebhook, Path: otherHistoryPath, Mutating: true,
+		Name: ProviderHistoryWebhook, Path: "/history", Mutating: true,
 		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
 		Conditions: conditions{
 			anyOf("is-a-template-or-a-control-plane",
@@ -91,7 +88,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 			isNoCopy, mayChangeOtherHistory,
 		},
 	}, {
-		Name: "others.preflight.capiguard.io", Path: "/preflight/others",
+		Name: "others.preflight.capiguard.io", Path: "/preflight/owners",
 		Rules: append(ownerRules(parts, kinds.Cloned), anyIn(kinds.ControlPlaneGroup)),
 		Conditions: conditions{
 			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)),

@@ -7,11 +7,14 @@ import (
 
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
@@ -28,6 +31,20 @@ type Target struct {
 	Conditions []metav1.Condition
 }
 
+// OnOwner is the Target for an owner.
+func OnOwner(owner *unstructured.Unstructured) Target {
+	return Target{owner.GroupVersionKind(), owner, capi.Conditions(owner)}
+}
+
+// OnCluster is the Target for a Cluster.
+func OnCluster(cluster *clusterv1.Cluster) Target {
+	return Target{capi.Cluster, cluster, cluster.Status.Conditions}
+}
+
+func (t Target) key() graph.Key {
+	return graph.Key{GroupKind: t.Kind.GroupKind(), Namespace: t.Object.GetNamespace(), Name: t.Object.GetName()}
+}
+
 // isAtomic reports whether an apply of ours would erase the target's own conditions.
 func (t Target) isAtomic() bool {
 	kind := kinds.Of(t.Kind)
@@ -36,8 +53,8 @@ func (t Target) isAtomic() bool {
 
 // Apply sets a condition by server-side apply, or removes it if it has no
 // status. It fails with a conflict if the target has a resource version that is
-// out of date. It does nothing to a kind whose conditions are atomic. No other kind of patch will do: while Cluster API's conversion
-// webhook is down, a merge patch erases an object's managed fields.
+// out of date. It does nothing to a kind whose conditions are atomic. No other kind of patch
+// will do: while Cluster API's conversion webhook is down, a merge patch erases an object's managed fields.
 func Apply(ctx context.Context, c client.Client, target Target, condition metav1.Condition) error {
 	if target.isAtomic() {
 		return nil

@@ -7,9 +7,9 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/server/metrics"
 )
 
@@ -24,12 +24,12 @@ type Publisher struct {
 	judged map[subject]judgement
 	// inMemory are the conditions of the objects that cannot take one, and listeners hear of each change to those.
 	inMemory  map[subject]metav1.Condition
-	listeners []func(Target)
+	listeners []func(graph.Key)
 }
 
 type subject struct {
-	kind, condition string
-	key             client.ObjectKey
+	key       graph.Key
+	condition string
 }
 
 type judgement struct {
@@ -46,9 +46,9 @@ func NewPublisher(c client.Client, m *metrics.Metrics) *Publisher {
 // wakes Cluster API's controllers.
 func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1.Condition) error {
 	var err error
-	s := subject{target.Kind.Kind, condition.Type, client.ObjectKeyFromObject(target.Object)}
+	s := subject{target.key(), condition.Type}
 	if stamped, changed := stamp(target, condition); target.isAtomic() {
-		p.keepInMemory(s, target, stamped)
+		p.keepInMemory(s, stamped)
 	} else if changed {
 		err = Apply(ctx, p.client, target, condition)
 	}
@@ -58,7 +58,7 @@ func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1
 		p.metrics.ConditionErrors.WithLabelValues(condition.Type).Inc()
 	}
 
-	if condition.Status != "" && condition.Status != p.told(s, target) {
+	if condition.Status != "" && condition.Status != p.lastAnnounced(s, target) {
 		p.events.send(ctx, target, condition)
 	}
 	p.remember(s, judgement{condition.Status, condition.Reason})
@@ -66,17 +66,19 @@ func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1
 }
 
 // Forget drops an object that is gone from the metric.
-func (p *Publisher) Forget(kind schema.GroupVersionKind, key client.ObjectKey, conditionType string) {
-	p.remember(subject{kind.Kind, conditionType, key}, judgement{})
+func (p *Publisher) Forget(key graph.Key, conditionTypes ...string) {
+	for _, conditionType := range conditionTypes {
+		p.remember(subject{key, conditionType}, judgement{})
+	}
 }
 
-// told is the status in the last Event. It takes an earlier leader to have told of the condition that it left.
-func (p *Publisher) told(s subject, target Target) metav1.ConditionStatus {
+// lastAnnounced is the status in the last Event. A new leader assumes that the stored condition was announced.
+func (p *Publisher) lastAnnounced(s subject, target Target) metav1.ConditionStatus {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before, known := p.judged[s]
-	if left := meta.FindStatusCondition(target.Conditions, s.condition); !known && left != nil {
-		return left.Status
+	if stored := meta.FindStatusCondition(target.Conditions, s.condition); !known && stored != nil {
+		return stored.Status
 	}
 	return before.status
 }
@@ -85,19 +87,18 @@ func (p *Publisher) remember(s subject, now judgement) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if before, known := p.judged[s]; known {
-		p.metrics.Conditions.WithLabelValues(s.kind, s.condition, string(before.status), before.reason).Dec()
+		p.metrics.Conditions.WithLabelValues(s.key.Kind, s.condition, string(before.status), before.reason).Dec()
 		delete(p.judged, s)
 	}
 	if now.status == "" {
 		delete(p.inMemory, s)
-	}
-	if now.status != "" {
-		p.metrics.Conditions.WithLabelValues(s.kind, s.condition, string(now.status), now.reason).Inc()
+	} else {
+		p.metrics.Conditions.WithLabelValues(s.key.Kind, s.condition, string(now.status), now.reason).Inc()
 		p.judged[s] = now
 	}
 }
 
-func (p *Publisher) keepInMemory(s subject, target Target, condition metav1.Condition) {
+func (p *Publisher) keepInMemory(s subject, condition metav1.Condition) {
 	p.mu.Lock()
 	before, listeners := p.inMemory[s], p.listeners
 	condition.LastTransitionTime = metav1.Time{}
@@ -105,23 +106,23 @@ func (p *Publisher) keepInMemory(s subject, target Target, condition metav1.Cond
 	p.mu.Unlock()
 	if before != condition {
 		for _, listener := range listeners {
-			listener(target)
+			listener(s.key)
 		}
 	}
 }
 
 // InMemory is the latest condition of an object that cannot take one, or nil. Its Cluster carries that.
-func (p *Publisher) InMemory(kind string, key client.ObjectKey, conditionType string) *metav1.Condition {
+func (p *Publisher) InMemory(key graph.Key, conditionType string) *metav1.Condition {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if condition, found := p.inMemory[subject{kind, conditionType, key}]; found {
+	if condition, found := p.inMemory[subject{key, conditionType}]; found {
 		return &condition
 	}
 	return nil
 }
 
 // OnInMemoryChange calls listener whenever what [Publisher.InMemory] returns for an object changes.
-func (p *Publisher) OnInMemoryChange(listener func(Target)) {
+func (p *Publisher) OnInMemoryChange(listener func(graph.Key)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.listeners = append(p.listeners, listener)

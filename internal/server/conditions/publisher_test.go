@@ -24,6 +24,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client/fake"
 	"sigs.k8s.io/controller-runtime/pkg/client/interceptor"
 
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/internal/server/metrics"
@@ -91,7 +92,8 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 			assert.Equal(t, test.events, told)
 			assert.InDelta(t, test.counted, testutil.ToFloat64(gauge), 0)
 
-			publisher.Forget(kinds.MachineDeployment.GroupVersionKind, client.ObjectKeyFromObject(pool), "MachinesAdmissible")
+			key := graph.Key{GroupKind: kinds.MachineDeployment.GroupKind(), Namespace: pool.GetNamespace(), Name: pool.GetName()}
+			publisher.Forget(key, "MachinesAdmissible")
 			assert.Zero(t, testutil.ToFloat64(gauge))
 		}
 		t.Run(test.name, func(t *testing.T) { synctest.Test(t, run) })

@@ -62,8 +62,9 @@ func New(registerer prometheus.Registerer, expiry func() time.Time) *Metrics {
 		ConstLabels: prometheus.Labels{"version": version.String()},
 	}).Set(1)
 	m := &Metrics{
-		Answers:         counter("capiguard_admission_answers_total", "Answers to admission requests.", "webhook", "answer"),
-		revisions:       counter("capiguard_revisions_total", "Revisions stamped, also on writes that failed later.", "kind", "effect", "unobserved"),
+		Answers: counter("capiguard_admission_answers_total", "Answers to admission requests.", "webhook", "answer"),
+		revisions: counter("capiguard_revisions_total", "Revisions stamped, also on writes that failed later.",
+			"kind", "effect", "unobserved"),
 		ConditionErrors: counter("capiguard_condition_write_errors_total", "Failures to write a condition.", "condition"),
 		verdicts:        counter("capiguard_verdicts_total", "Verdicts on clones.", "origin", "verdict", "cause"),
 		Conditions: factory.NewGaugeVec(prometheus.GaugeOpts{

@@ -22,19 +22,19 @@ import (
 // Objects serves the consistency rules from the API server. It lists a kind at
 // most once in each namespace, so it suits one command of the plugin.
 func Objects(reader client.Reader) graph.Reader {
-	live := liveObjects{reader}
-	return listedObjects{graph.Indexed(live), live}
+	live := liveGraph{reader}
+	return listedGraph{graph.Indexed(live), live}
 }
 
-type listedObjects struct {
+type listedGraph struct {
 	graph.Reader
-	live liveObjects
+	live liveGraph
 }
 
 // Referrers spares the question about one Cluster a list of its whole namespace.
-func (l listedObjects) Referrers(ctx context.Context, kind schema.GroupKind, target graph.Key) ([]*unstructured.Unstructured, error) {
+func (l listedGraph) Referrers(ctx context.Context, kind schema.GroupKind, target graph.Key) ([]*unstructured.Unstructured, error) {
 	if labelOn(kind, target) != "" {
-		return l.live.referrers(ctx, kind, target)
+		return l.live.Referrers(ctx, kind, target)
 	}
 	return l.Reader.Referrers(ctx, kind, target)
 }
@@ -43,42 +43,40 @@ func (l listedObjects) Referrers(ctx context.Context, kind schema.GroupKind, tar
 func labelOn(kind schema.GroupKind, target graph.Key) string {
 	switch owner := kinds.Preferred(target.GroupKind); {
 	// Cluster API's defaulters set it on each of its kinds that names a Cluster.
-	case target.GroupKind == capi.Cluster.GroupKind() && kind.Group == target.Group && kind != capi.ClusterClass.GroupKind():
+	case target.GroupKind == graph.ClusterKind && kind.Group == target.Group && kind != graph.ClassKind:
 		return clusterv1.ClusterNameLabel
-	case owner != nil && kind == capi.Machine.GroupKind():
+	case owner != nil && kind == graph.MachineKind:
 		return owner.MachineLabel
 	default:
 		return ""
 	}
 }
 
-type liveObjects struct{ reader client.Reader }
+type liveGraph struct{ reader client.Reader }
 
-func (l liveObjects) referrers(ctx context.Context, kind schema.GroupKind, target graph.Key) ([]*unstructured.Unstructured, error) {
+func (l liveGraph) Referrers(ctx context.Context, kind schema.GroupKind, target graph.Key) ([]*unstructured.Unstructured, error) {
 	options := []client.ListOption{client.InNamespace(target.Namespace)}
 	if label := labelOn(kind, target); label != "" {
 		options = append(options, client.MatchingLabels{label: format.MustFormatValue(target.Name)})
 	}
 	objects, err := l.list(ctx, kind, options...)
-	return referringTo(target, objects), err
+	return onlyReferrers(objects, target), err
 }
 
-func referringTo(target graph.Key, objects []*unstructured.Unstructured) []*unstructured.Unstructured {
+func onlyReferrers(objects []*unstructured.Unstructured, target graph.Key) []*unstructured.Unstructured {
 	return slices.DeleteFunc(objects, func(object *unstructured.Unstructured) bool {
 		return object == nil || !slices.Contains(graph.Targets(object), target)
 	})
 }
 
-var secretKind = corev1.SchemeGroupVersion.WithKind("Secret")
-
-func (l liveObjects) Get(ctx context.Context, key graph.Key) (*unstructured.Unstructured, error) {
+func (l liveGraph) Get(ctx context.Context, key graph.Key) (*unstructured.Unstructured, error) {
 	kind, err := l.versionOf(ctx, key.GroupKind)
 	if err != nil {
 		return nil, ignoreAbsence(err)
 	}
 	object := capi.New(kind)
 	into := client.Object(object)
-	if kind == secretKind { // Its content is never asked for.
+	if key.GroupKind == graph.SecretKind { // Its content is never asked for.
 		into = capi.Metadata(kind)
 		object.SetNamespace(key.Namespace)
 		object.SetName(key.Name)
@@ -89,17 +87,18 @@ func (l liveObjects) Get(ctx context.Context, key graph.Key) (*unstructured.Unst
 	return object, nil
 }
 
-func (l liveObjects) List(ctx context.Context, kind schema.GroupKind, namespace string) ([]*unstructured.Unstructured, error) {
+func (l liveGraph) List(ctx context.Context, kind schema.GroupKind, namespace string) ([]*unstructured.Unstructured, error) {
 	return l.list(ctx, kind, client.InNamespace(namespace))
 }
 
-func (l liveObjects) list(ctx context.Context, kind schema.GroupKind, options ...client.ListOption) (objects []*unstructured.Unstructured, _ error) {
+func (l liveGraph) list(ctx context.Context, kind schema.GroupKind, options ...client.ListOption) ([]*unstructured.Unstructured, error) {
 	versioned, err := l.versionOf(ctx, kind)
 	if err != nil {
 		return nil, ignoreAbsence(err)
 	}
 	list := capi.NewList(versioned)
 	err = l.reader.List(ctx, list, options...)
+	var objects []*unstructured.Unstructured
 	for i := range list.Items {
 		objects = append(objects, &list.Items[i])
 	}
@@ -107,17 +106,19 @@ func (l liveObjects) list(ctx context.Context, kind schema.GroupKind, options ..
 }
 
 // versionOf adds the API version in which the rules read a kind.
-func (l liveObjects) versionOf(ctx context.Context, kind schema.GroupKind) (schema.GroupVersionKind, error) {
-	switch owner := kinds.Preferred(kind); {
-	case owner != nil:
-		return owner.GroupVersionKind, nil
-	case kind.Group == corev1.GroupName:
-		return kind.WithVersion(corev1.SchemeGroupVersion.Version), nil
-	case kind.Group == clusterv1.GroupVersion.Group:
-		return kind.WithVersion(clusterv1.GroupVersion.Version), nil
-	default:
-		return capi.ContractKind(ctx, l.reader, kind)
+func (l liveGraph) versionOf(ctx context.Context, kind schema.GroupKind) (schema.GroupVersionKind, error) {
+	if fixed := fixedVersionOf(kind); fixed.Version != "" {
+		return fixed, nil
 	}
+	return capi.ContractKind(ctx, l.reader, kind)
+}
+
+// fixedVersionOf leaves the version empty for a provider's kind, whose CRD tells it.
+func fixedVersionOf(kind schema.GroupKind) schema.GroupVersionKind {
+	if owner := kinds.Preferred(kind); owner != nil {
+		return owner.GroupVersionKind
+	}
+	return kind.WithVersion(map[string]string{corev1.GroupName: "v1", capi.Cluster.Group: capi.Cluster.Version}[kind.Group])
 }
 
 // ignoreAbsence drops an error that says that an object, or its whole kind, is not there.

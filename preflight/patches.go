@@ -1,0 +1,52 @@
+package preflight
+
+import (
+	"reflect"
+	"slices"
+
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
+)
+
+// isLarge holds where the patches would take Cluster API's engine about a second. It decodes
+// and encodes each pool's template several times for every definition that selects it.
+func isLarge(in renderInput) bool {
+	return len(in.Class.Spec.Patches)*len(in.Cluster.Spec.Topology.Workers.MachineDeployments) > 1000
+}
+
+// withMergedPatches gives a large topology a class with fewer patches that do the same.
+// Neighbours with the same enabledIf become one, named "first to last".
+func withMergedPatches(in renderInput) renderInput {
+	if !isLarge(in) {
+		return in
+	}
+	var merged []clusterv1.ClusterClassPatch
+	var first string
+	in.Class = in.Class.DeepCopy()
+	for _, patch := range in.Class.Spec.Patches {
+		if len(merged) == 0 || merged[len(merged)-1].EnabledIf != patch.EnabledIf {
+			merged, first = append(merged, clusterv1.ClusterClassPatch{Name: patch.Name, EnabledIf: patch.EnabledIf}), patch.Name
+		} else {
+			merged[len(merged)-1].Name = first + " to " + patch.Name
+		}
+		last := &merged[len(merged)-1]
+		for _, definition := range patch.Definitions {
+			last.Definitions = withDefinition(last.Definitions, definition)
+		}
+	}
+	in.Class.Spec.Patches = merged
+	return in
+}
+
+// withDefinition adds to the last definition for the same kind if that selects the same, which keeps the order for every template.
+func withDefinition(definitions []clusterv1.PatchDefinition, next clusterv1.PatchDefinition) []clusterv1.PatchDefinition {
+	for i, earlier := range slices.Backward(definitions) {
+		if reflect.DeepEqual(earlier.Selector, next.Selector) {
+			definitions[i].JSONPatches = append(earlier.JSONPatches, next.JSONPatches...)
+			return definitions
+		}
+		if earlier.Selector.Kind == next.Selector.Kind {
+			break
+		}
+	}
+	return append(definitions, next)
+}
