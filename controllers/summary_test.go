@@ -39,14 +39,18 @@ func TestSumUp(t *testing.T) {
 	}{
 		{"no owners give no status", nil, judged("", "", "")},
 		{"all admitted is True", []*fleet.Owner{pool("a", admitted), pool("b", admitted)}, admitted},
-		{"Unknown outranks True", []*fleet.Owner{pool("a", admitted), pool("b", unchecked)}, judged("Unknown", "Unchecked", "* MachineDeployment b: late")},
-		{"False outranks Unknown", []*fleet.Owner{pool("a", unchecked), pool("b", denied)}, judged("False", "MachineDenied", "* MachineDeployment b: no")},
-		{"bad news does not wait for other owners", []*fleet.Owner{unjudged("a"), pool("b", denied)}, judged("False", "MachineDenied", "* MachineDeployment b: no")},
+		{"Unknown outranks True", []*fleet.Owner{pool("a", admitted), pool("b", unchecked)},
+			judged("Unknown", "Unchecked", "* MachineDeployment b: late")},
+		{"False outranks Unknown", []*fleet.Owner{pool("a", unchecked), pool("b", denied)},
+			judged("False", "MachineDenied", "* MachineDeployment b: no")},
+		{"bad news does not wait for other owners", []*fleet.Owner{unjudged("a"), pool("b", denied)},
+			judged("False", "MachineDenied", "* MachineDeployment b: no")},
 		{
 			"the first owner gives the reason", []*fleet.Owner{controlPlane, pool("a", denied)},
 			judged("False", "TemplateNotFound", "* KubeadmControlPlane cp: gone\n* MachineDeployment a: no"),
 		},
-		{"three owners are named", []*fleet.Owner{pool("a", denied), pool("b", denied), pool("c", denied)}, judged("False", "MachineDenied", three)},
+		{"three owners are named", []*fleet.Owner{pool("a", denied), pool("b", denied), pool("c", denied)},
+			judged("False", "MachineDenied", three)},
 		{
 			"more are counted", []*fleet.Owner{pool("a", denied), pool("b", denied), pool("c", denied), pool("d", denied), pool("e", denied)},
 			judged("False", "MachineDenied", three+"\n* and 2 more"),

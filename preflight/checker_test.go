@@ -50,7 +50,8 @@ func TestAProbeThatGoesWrongSpoilsOnlyItsOwnFinding(t *testing.T) {
 
 func TestAPanicGivesBackItsPlaceInFlight(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		checker := preflight.NewChecker(apiServer(func(context.Context, client.Object) error { panic("boom") }), preflight.Options{MaxInFlight: 1})
+		checker := preflight.NewChecker(apiServer(func(context.Context, client.Object) error { panic("boom") }),
+			preflight.Options{MaxInFlight: 1})
 		result := checker.Check(t.Context(), preflight.Subject{Owner: md()})
 		assert.Len(t, result.Where(func(f preflight.Finding) bool { return f.Cause == preflight.Failed }), 3)
 	})
@@ -98,7 +99,8 @@ func TestInABurstThatIsTooLargeEveryFaultyTemplateIsStillDenied(t *testing.T) {
 			case <-ctx.Done():
 			}
 			if kindOf(clone) == "AWSMachine" && strings.HasPrefix(clone.GetName(), "faulty") {
-				return apierrors.NewInvalid(schema.GroupKind{Kind: "AWSMachine"}, clone.GetName(), field.ErrorList{field.Required(field.NewPath("spec", "ami"), "")})
+				return apierrors.NewInvalid(schema.GroupKind{Kind: "AWSMachine"}, clone.GetName(),
+					field.ErrorList{field.Required(field.NewPath("spec", "ami"), "")})
 			}
 			return ctx.Err()
 		}), preflight.Options{MaxInFlight: 5})

@@ -50,11 +50,13 @@ func TestARefusalOfTheCloneIsDenied(t *testing.T) {
 			"spec.rootVolume.throughput: throughput must be between 125 Mib/s and 2000 MiB/s" + byProvider, []string{"spec.rootVolume.throughput"},
 		},
 		{
-			"a webhook's prose becomes one line", fromWebhook(status(400, "\n\nblocked:\n  spec.tags[0].key is reserved\x1b[0m")), preflight.ByWebhook,
+			"a webhook's prose becomes one line", fromWebhook(status(400, "\n\nblocked:\n  spec.tags[0].key is reserved\x1b[0m")),
+			preflight.ByWebhook,
 			`blocked: spec.tags[0].key is reserved\x1b[0m` + byProvider, []string{"spec.tags[0].key"},
 		},
 		{
-			"a webhook need not explain", status(400, `admission webhook "`+providerWebhook+`" denied the request without explanation`), preflight.ByWebhook,
+			"a webhook need not explain", status(400, `admission webhook "`+providerWebhook+`" denied the request without explanation`),
+			preflight.ByWebhook,
 			"without explanation" + byProvider, nil,
 		},
 		{
@@ -65,25 +67,30 @@ func TestARefusalOfTheCloneIsDenied(t *testing.T) {
 			"an account that only starts like ours is another", fromWebhook(status(403, "ask "+account+"-admin")), preflight.ByWebhook,
 			"ask " + account + "-admin" + byProvider, nil,
 		},
-		{"a policy says Invalid", fromPolicy("sshKeyName must be one of ops"), preflight.ByPolicy, "sshKeyName must be one of ops (policy house)", nil},
+		{"a policy says Invalid", fromPolicy("sshKeyName must be one of ops"), preflight.ByPolicy,
+			"sshKeyName must be one of ops (policy house)", nil},
 		{"a policy says Forbidden", forbiddenByPolicy, preflight.ByPolicy, "sshKeyName must be one of ops (policy house)", nil},
 		{
 			"the schema's errors are put in order, less its note on rules",
 			invalid(
 				field.NotSupported(field.NewPath("spec", "tenancy"), "mine", []string{"default"}),
 				field.Required(field.NewPath("spec", "instanceType"), ""),
-				field.Invalid(nil, nil, "some validation rules were not checked because the object was invalid; correct the existing errors to complete validation"),
+				field.Invalid(nil, nil,
+					"some validation rules were not checked because the object was invalid; correct the existing errors to complete validation"),
 			), preflight.BySchema,
-			`spec.instanceType: Required value, spec.tenancy: Unsupported value: "mine": supported values: "default"`, []string{"spec.instanceType", "spec.tenancy"},
+			`spec.instanceType: Required value, spec.tenancy: Unsupported value: "mine": supported values: "default"`,
+			[]string{"spec.instanceType", "spec.tenancy"},
 		},
 		{
 			"strict decoding finds an unknown field",
-			apierrors.NewBadRequest(`AWSMachine in version "v1beta2" cannot be handled as a AWSMachine: strict decoding error: unknown field "spec.sshKey"`),
+			apierrors.NewBadRequest(`AWSMachine in version "v1beta2" cannot be handled as a AWSMachine: strict decoding error: ` +
+				`unknown field "spec.sshKey"`),
 			preflight.BySchema, `unknown field "spec.sshKey"`, []string{"spec.sshKey"},
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			f := classify(t, only(preflight.Infrastructure, md()), test.answer, wholeCluster(policy("house", requiring("object.spec.sshKeyName == 'ops'")))...)
+			f := classify(t, only(preflight.Infrastructure, md()), test.answer,
+				wholeCluster(policy("house", requiring("object.spec.sshKeyName == 'ops'")))...)
 			assert.Equal(t, preflight.Denied, f.Verdict)
 			assert.Equal(t, test.cause, f.Cause)
 			assert.Equal(t, test.detail, f.Detail)
@@ -104,32 +111,43 @@ func TestAnyOtherAnswerIsUnchecked(t *testing.T) {
 	}{
 		{
 			"we lack a right, and say what to grant",
-			forbidden(`User "` + account + `" cannot create resource "awsmachines" in API group "` + infraGroup + `" in the namespace "shop"`), preflight.NoRights,
+			forbidden(`User "` + account + `" cannot create resource "awsmachines" in API group "` + infraGroup + `" in the namespace "shop"`),
+			preflight.NoRights,
 			"grant " + account + ` get, list and watch on awsmachinetemplates and create on awsmachines in the API group "` + infraGroup + `"`,
 		},
 		{
-			"a quota is used up", forbidden("exceeded quota: machines, requested: count/awsmachines=1, used: count/awsmachines=5, limited: count/awsmachines=5"),
+			"a quota is used up", forbidden("exceeded quota: machines, requested: count/awsmachines=1, used: count/awsmachines=5, " +
+				"limited: count/awsmachines=5"),
 			preflight.Quota, "the ResourceQuota machines has no room for it",
 		},
 		{
 			"a quota has not been counted yet", forbidden("status unknown for quota: machines, resources: count/awsmachines"),
 			preflight.Quota, "the ResourceQuota machines has no room for it",
 		},
-		{"the name is taken", apierrors.NewAlreadyExists(awsMachines, workerProbe), preflight.Failed, "the API server answered with status 409 AlreadyExists"},
-		{"we are throttled", apierrors.NewTooManyRequests("try again later", 1), preflight.Failed, "the API server answered with status 429 TooManyRequests"},
-		{"our token has expired", apierrors.NewUnauthorized("Unauthorized"), preflight.Failed, "the API server answered with status 401 Unauthorized"},
-		{"etcd fails", apierrors.NewInternalError(errors.New("etcdserver: leader changed")), preflight.Failed, "the API server answered with status 500 InternalError"},
+		{"the name is taken", apierrors.NewAlreadyExists(awsMachines, workerProbe), preflight.Failed,
+			"the API server answered with status 409 AlreadyExists"},
+		{"we are throttled", apierrors.NewTooManyRequests("try again later", 1), preflight.Failed,
+			"the API server answered with status 429 TooManyRequests"},
+		{"our token has expired", apierrors.NewUnauthorized("Unauthorized"), preflight.Failed,
+			"the API server answered with status 401 Unauthorized"},
+		{"etcd fails", apierrors.NewInternalError(errors.New("etcdserver: leader changed")), preflight.Failed,
+			"the API server answered with status 500 InternalError"},
 		{"an unknown plugin refuses", forbidden("not today"), preflight.Failed, "the API server answered with status 403 Forbidden"},
-		{"a webhook reports a conflict", fromWebhook(status(409, "spec.name is taken")), preflight.Failed, "the webhook " + providerWebhook + " failed with status 409"},
-		{"a webhook throttles us", fromWebhook(status(429, "spec.ami: slow down")), preflight.Failed, "the webhook " + providerWebhook + " failed with status 429"},
+		{"a webhook reports a conflict", fromWebhook(status(409, "spec.name is taken")), preflight.Failed,
+			"the webhook " + providerWebhook + " failed with status 409"},
+		{"a webhook throttles us", fromWebhook(status(429, "spec.ami: slow down")), preflight.Failed,
+			"the webhook " + providerWebhook + " failed with status 429"},
 		{
-			"a webhook lacks rights of its own", fromWebhook(status(500, `User "capa" cannot list resource "awsclusters" in API group "infrastructure.cluster.x-k8s.io"`)),
+			"a webhook lacks rights of its own",
+			fromWebhook(status(500, `User "capa" cannot list resource "awsclusters" in API group "infrastructure.cluster.x-k8s.io"`)),
 			preflight.Failed, "the webhook " + providerWebhook + " failed with status 500",
 		},
-		{"a webhook panics", fromWebhook(status(500, "panic: spec.ami is nil [recovered]")), preflight.Failed, "the webhook " + providerWebhook + " failed with status 500"},
+		{"a webhook panics", fromWebhook(status(500, "panic: spec.ami is nil [recovered]")), preflight.Failed,
+			"the webhook " + providerWebhook + " failed with status 500"},
 		{
 			"a webhook is down",
-			apierrors.NewInternalError(errors.New(`failed calling webhook "` + providerWebhook + `": failed to call webhook: Post "https://127.0.0.1:41873/validate": connection refused`)),
+			apierrors.NewInternalError(errors.New(`failed calling webhook "` + providerWebhook + `": failed to call webhook: Post ` +
+				`"https://127.0.0.1:41873/validate": connection refused`)),
 			preflight.WebhookDown, "the webhook " + providerWebhook + " does not answer",
 		},
 		{
@@ -140,10 +158,12 @@ func TestAnyOtherAnswerIsUnchecked(t *testing.T) {
 			"a webhook has side effects", apierrors.NewBadRequest(`admission webhook "audit.example.com" does not support dry run`),
 			preflight.Failed, `admission webhook "audit.example.com" does not support dry run`,
 		},
-		{"the namespace is missing", apierrors.NewNotFound(corev1.Resource("namespaces"), "shop"), preflight.NamespaceNotFound, "the namespace shop does not exist"},
+		{"the namespace is missing", apierrors.NewNotFound(corev1.Resource("namespaces"), "shop"), preflight.NamespaceNotFound,
+			"the namespace shop does not exist"},
 		{"the namespace is going", terminating, preflight.NamespaceNotFound, "its namespace is being deleted"},
 		{"the clone's kind is not discovered", &meta.NoKindMatchError{}, preflight.KindNotInstalled, "the API server does not serve it"},
-		{"the clone's kind has gone", status(404, "the server could not find the requested resource"), preflight.KindNotInstalled, "the API server does not serve it"},
+		{"the clone's kind has gone", status(404, "the server could not find the requested resource"), preflight.KindNotInstalled,
+			"the API server does not serve it"},
 		{"the API server times out", apierrors.NewTimeoutError("request did not complete", 0), preflight.Timeout, "no answer came in time"},
 		{"the client times out", &url.Error{Op: "Post", Err: context.DeadlineExceeded}, preflight.Timeout, "no answer came in time"},
 		{"the API server is down", &net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}, preflight.Failed, "the API server could not be reached"},
@@ -174,12 +194,15 @@ func TestARefusalOfTheProbeIsUnchecked(t *testing.T) {
 		cause   preflight.Cause
 	}{
 		{"it names our account", workers, fromWebhook(status(403, account+" may not set spec.ami")), wholeCluster(), preflight.AboutCaller},
-		{"it names our account as a path", workers, fromWebhook(status(403, "capiguard-system/capiguard is no controller")), wholeCluster(), preflight.AboutCaller},
+		{"it names our account as a path", workers, fromWebhook(status(403, "capiguard-system/capiguard is no controller")), wholeCluster(),
+			preflight.AboutCaller},
 		{"its policy reads userInfo", workers, fromPolicy("only CAPI"), house(requiring(onlyCAPI)), preflight.AboutCaller},
 		{"its policy reads dryRun", workers, fromPolicy("no"), house(requiring("!request.dryRun")), preflight.AboutCaller},
 		{
 			"its policy asks the authorizer in a variable", workers, fromPolicy("only CAPI"),
-			house(admissionv1.ValidatingAdmissionPolicySpec{Variables: []admissionv1.Variable{{Expression: "authorizer.requestResource.check('own').allowed()"}}}),
+			house(admissionv1.ValidatingAdmissionPolicySpec{
+				Variables: []admissionv1.Variable{{Expression: "authorizer.requestResource.check('own').allowed()"}},
+			}),
 			preflight.AboutCaller,
 		},
 		{
@@ -193,9 +216,11 @@ func TestARefusalOfTheProbeIsUnchecked(t *testing.T) {
 				Webhooks:   []admissionv1.ValidatingWebhook{{Name: providerWebhook, MatchConditions: conditions}},
 			}), preflight.AboutCaller,
 		},
-		{"its policy is misconfigured", workers, fromPolicy("failed to configure binding: no params found"), house(requiring("true")), preflight.Failed},
+		{"its policy is misconfigured", workers, fromPolicy("failed to configure binding: no params found"), house(requiring("true")),
+			preflight.Failed},
 
-		{"it names the made-up MachineSet", workers, fromWebhook(status(403, `MachineSet "shop-workers-guard" not found`)), wholeCluster(), preflight.AboutStandIn},
+		{"it names the made-up MachineSet", workers, fromWebhook(status(403, `MachineSet "shop-workers-guard" not found`)), wholeCluster(),
+			preflight.AboutStandIn},
 		{
 			"it names the stand-in Cluster", preflight.StandIn(machineTemplate(), preflight.Infrastructure),
 			fromWebhook(status(403, `spec.subnet: Cluster "capiguard-stand-in" has none`)), nil, preflight.AboutStandIn,

@@ -46,7 +46,8 @@ func TestAReferenceThatCannotBeCloned(t *testing.T) {
 	}{
 		{"the template is missing", "name: lrage", preflight.Unchecked, "AWSMachineTemplate lrage does not exist"},
 		{"the provider is not installed", "kind: GCPMachineTemplate", preflight.Unchecked, "there is no CRD gcpmachinetemplates." + infraGroup},
-		{"the kind is not a template", "kind: AWSMachine", preflight.Denied, "AWSMachine large is not a template: did you mean the kind AWSMachineTemplate?"},
+		{"the kind is not a template", "kind: AWSMachine", preflight.Denied,
+			"AWSMachine large is not a template: did you mean the kind AWSMachineTemplate?"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			owner := md("spec: {template: {spec: {infrastructureRef: {" + test.ref + "}}}}")
@@ -93,7 +94,9 @@ func TestATemplateInTheRequestStandsInForTheStoredOne(t *testing.T) {
 
 func TestEveryCloneHasItsOwnersLabelsAndAHarmlessOwnerReference(t *testing.T) {
 	const labels = "{metadata: {labels: {team: shop}}}"
-	for _, owner := range []*unstructured.Unstructured{md("spec: {template: " + labels + "}"), kcp("spec: {machineTemplate: " + labels + "}")} {
+	for _, owner := range []*unstructured.Unstructured{
+		md("spec: {template: " + labels + "}"), kcp("spec: {machineTemplate: " + labels + "}"),
+	} {
 		for kind, clone := range sent(t, preflight.Subject{Owner: owner, Cluster: cluster()}) {
 			about := owner.GetKind() + "'s " + kind
 			assert.Equal(t, "shop", clone.Get("metadata.labels.team").Str, about)

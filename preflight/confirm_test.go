@@ -51,7 +51,8 @@ func TestWhatASecondProbeIsFor(t *testing.T) {
 }
 
 func TestAKindThatIsNotKnownIsNotTakenForAnother(t *testing.T) {
-	result := preflight.NewChecker(apiServer(answering(nil)), preflight.Options{}).Check(t.Context(), preflight.Subject{Owner: md(`kind: MachinePool`)})
+	result := preflight.NewChecker(apiServer(answering(nil)), preflight.Options{}).Check(t.Context(),
+		preflight.Subject{Owner: md(`kind: MachinePool`)})
 	assert.Equal(t, preflight.Unchecked, result.Verdict())
 	assert.Contains(t, result.String(), "does not know how a MachinePool")
 }

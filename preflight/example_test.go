@@ -3,6 +3,7 @@ package preflight_test
 import (
 	"context"
 	"fmt"
+	"strings"
 
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -22,11 +23,13 @@ func ExampleChecker_Check() {
 
 	fmt.Println(result.Verdict(), result.Condition(nil).Reason)
 	for _, finding := range result {
-		fmt.Println(finding)
+		fmt.Println(strings.ReplaceAll(finding.String(), ": ", ":\n"))
 	}
 	// Output:
 	// Denied InfrastructureDenied
-	// the AWSMachine cloned from AWSMachineTemplate large is denied: spec.rootVolume.throughput: throughput must be between 125 Mib/s and 2000 MiB/s (webhook validation.awsmachine.infrastructure.cluster.x-k8s.io)
+	// the AWSMachine cloned from AWSMachineTemplate large is denied:
+	// spec.rootVolume.throughput:
+	// throughput must be between 125 Mib/s and 2000 MiB/s (webhook validation.awsmachine.infrastructure.cluster.x-k8s.io)
 	// the KubeadmConfig cloned from KubeadmConfigTemplate join is admitted
 	// its Machine is admitted
 }

@@ -115,7 +115,9 @@ func requiring(expression string) admissionv1.ValidatingAdmissionPolicySpec {
 // apiServer holds the providers' CRDs, two templates and the given objects,
 // and has admit answer each probe.
 func apiServer(admit func(context.Context, client.Object) error, objects ...client.Object) client.WithWatch {
-	for _, name := range []string{"awsmachinetemplates." + infraGroup, "awsclusters." + infraGroup, "kubeadmconfigtemplates." + bootstrapGroup} {
+	for _, name := range []string{
+		"awsmachinetemplates." + infraGroup, "awsclusters." + infraGroup, "kubeadmconfigtemplates." + bootstrapGroup,
+	} {
 		objects = append(objects, &apiextensionsv1.CustomResourceDefinition{
 			ObjectMeta: metav1.ObjectMeta{Name: name, Labels: map[string]string{"cluster.x-k8s.io/v1beta2": "v1beta2"}},
 		})
@@ -124,7 +126,8 @@ func apiServer(admit func(context.Context, client.Object) error, objects ...clie
 		WithInterceptorFuncs(interceptor.Funcs{
 			Create: func(ctx context.Context, _ client.WithWatch, clone client.Object, options ...client.CreateOption) error {
 				// Every probe in these tests is held to this.
-				if asked := new(client.CreateOptions).ApplyOptions(options); strings.Join(asked.DryRun, "") != "All" || asked.FieldValidation != "Strict" {
+				asked := new(client.CreateOptions).ApplyOptions(options)
+				if strings.Join(asked.DryRun, "") != "All" || asked.FieldValidation != "Strict" {
 					return fmt.Errorf("not a strict dry run: %+v", asked)
 				}
 				return admit(ctx, clone)

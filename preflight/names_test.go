@@ -27,12 +27,14 @@ func TestProbesAreNamedAsRealMachinesAre(t *testing.T) {
 	}{
 		{"a deployment's name has its set's suffix and its own", md(), "shop-workers-guard-probe"},
 		{"a deployment's long name is cut to 63 characters", md(named(long)), long[:58] + "probe"},
-		{"a deployment's naming template is filled in", md(naming("{{ .cluster.name }}.{{ .machineSet.name }}.{{ .random }}")), "shop.shop-workers-guard.probe"},
+		{"a deployment's naming template is filled in", md(naming("{{ .cluster.name }}.{{ .machineSet.name }}.{{ .random }}")),
+			"shop.shop-workers-guard.probe"},
 		{"a naming template may call functions", md(naming(`{{ printf "%.2s-%03d" .cluster.name 7 }}-{{ .random }}`)), "sh-007-probe"},
 		{"a control plane's name has one suffix", kcp(), "shop-cp-probe"},
 		{"a control plane's name of 63 characters is whole", kcp(named(long[:57])), long[:57] + "-probe"},
 		{"a control plane's long name is cut to 63 characters", kcp(named(long)), long[:58] + "probe"},
-		{"a control plane's naming template is filled in", kcp(naming("{{ .random }}.{{ .kubeadmControlPlane.name }}.{{ .cluster.name }}")), "probe.shop-cp.shop"},
+		{"a control plane's naming template is filled in", kcp(naming("{{ .random }}.{{ .kubeadmControlPlane.name }}.{{ .cluster.name }}")),
+			"probe.shop-cp.shop"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			clones := sent(t, preflight.Subject{Owner: test.owner, Cluster: cluster()})
@@ -43,7 +45,8 @@ func TestProbesAreNamedAsRealMachinesAre(t *testing.T) {
 			assert.Equal(t, test.want, clones["Machine"].Get("spec.bootstrap.configRef.name").Str)
 
 			if capi.KindOf(test.owner) == kinds.KubeadmControlPlane {
-				upstream, err := desiredstate.ComputeDesiredMachine(must(capi.Typed[controlplanev1.KubeadmControlPlane](test.owner)), cluster(), "", nil)
+				typed := must(capi.Typed[controlplanev1.KubeadmControlPlane](test.owner))
+				upstream, err := desiredstate.ComputeDesiredMachine(typed, cluster(), "", nil)
 				require.NoError(t, err)
 				assert.Len(t, upstream.Name, len(test.want))
 			}

@@ -3,14 +3,22 @@ package preflight
 import (
 	"reflect"
 	"slices"
+	"time"
 
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 )
 
-// isLarge holds where the patches would take Cluster API's engine about a second. It decodes
-// and encodes each pool's template several times for every definition that selects it.
-func isLarge(in renderInput) bool {
-	return len(in.Class.Spec.Patches)*len(in.Cluster.Spec.Topology.Workers.MachineDeployments) > 1000
+// loadOf is about how many seconds Cluster API's engine needs for a topology's patches. It
+// decodes and encodes each pool's templates several times for every definition that selects them.
+func loadOf(in renderInput) int {
+	return len(in.Class.Spec.Patches) * len(in.Cluster.Spec.Topology.Workers.MachineDeployments) / 1000
+}
+
+func isLarge(in renderInput) bool { return loadOf(in) > 0 }
+
+// timeToRender is up to eight times a check's timeout. Merging does not spare the running of each template for each pool.
+func timeToRender(in renderInput, timeout time.Duration) time.Duration {
+	return time.Duration(min(1+loadOf(in)/4, 8)) * timeout
 }
 
 // withMergedPatches gives a large topology a class with fewer patches that do the same.

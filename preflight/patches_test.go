@@ -3,6 +3,7 @@ package preflight
 import (
 	"fmt"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -18,8 +19,10 @@ func TestALargeTopologyGoesThroughThePatchEngineOnceForEachSelector(t *testing.T
 		})
 	}
 	assert.Len(t, withMergedPatches(in).Class.Spec.Patches, 200, "a small topology keeps the names of its patches")
+	assert.Equal(t, 15*time.Second, timeToRender(in, 15*time.Second))
 
 	in.Cluster.Spec.Topology.Workers.MachineDeployments = make([]clusterv1.MachineDeploymentTopology, 100)
+	assert.Equal(t, 90*time.Second, timeToRender(in, 15*time.Second))
 	merged := withMergedPatches(in).Class.Spec.Patches
 	require.Len(t, merged, 1)
 	assert.Equal(t, "0 to 199", merged[0].Name)

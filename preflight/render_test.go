@@ -129,9 +129,12 @@ func TestRenderSaysWhyItFailed(t *testing.T) {
 		words  string
 	}{
 		{"a patch fails", withPatch("", `{{ fail "no" }}`), preflight.ErrPatchFailed, `patch "suspect"`},
-		{"a patch's output is long and is no YAML", withPatch("", `{{ repeat 100000 "a" }}: [`), preflight.ErrPatchFailed, "rendered template: [redacted]"},
-		{"a template is missing", func(t *preflight.Topology) { t.Templates = t.Templates[1:] }, preflight.ErrClassIncomplete, "standard-machine"},
-		{"a variable is missing too", func(t *preflight.Topology) { t.Templates, t.Cluster.Spec.Topology.Variables = nil, nil }, preflight.ErrInvalidVariables, "diskThroughput"},
+		{"a patch's output is long and is no YAML", withPatch("", `{{ repeat 100000 "a" }}: [`), preflight.ErrPatchFailed,
+			"rendered template: [redacted]"},
+		{"a template is missing", func(t *preflight.Topology) { t.Templates = t.Templates[1:] }, preflight.ErrClassIncomplete,
+			"standard-machine"},
+		{"a variable is missing too", func(t *preflight.Topology) { t.Templates, t.Cluster.Spec.Topology.Variables = nil, nil },
+			preflight.ErrInvalidVariables, "diskThroughput"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			topology := exampleTopology()
@@ -156,7 +159,8 @@ func TestAProgramThatRunsAwayIsStoppedAndNamed(t *testing.T) {
 	}{
 		{"a patch loops", withPatch("", spin), patch + "was still running"},
 		{"enabledIf loops", withPatch(spin, "a"), patch + "was still running"},
-		{"a patch loops with output", withPatch("", "{{ range until 100000 }}{{ range until 100000 }}"+strings.Repeat("x", 1000)+"{{ end }}{{ end }}"), patch + memory},
+		{"a patch loops with output", withPatch("",
+			"{{ range until 100000 }}{{ range until 100000 }}"+strings.Repeat("x", 1000)+"{{ end }}{{ end }}"), patch + memory},
 		{"a patch makes one huge string", withPatch("", `{{ repeat 2000000000 "x" }}`), patch + memory},
 		{"a patch asks for more than any system has", withPatch("", `{{ repeat 200000000000000 "x" }}`), patch + memory},
 		{"a patch makes one huge list", withPatch("", `{{ until 2000000000 | len }}`), patch + memory},
@@ -173,7 +177,8 @@ func TestAProgramThatRunsAwayIsStoppedAndNamed(t *testing.T) {
 				}}
 			}
 			schema.Default = &apiextensionsv1.JSON{Raw: []byte("{}")}
-			t.Class.Spec.Variables = append(t.Class.Spec.Variables, clusterv1.ClusterClassVariable{Name: "nested", Schema: clusterv1.VariableSchema{OpenAPIV3Schema: schema}})
+			t.Class.Spec.Variables = append(t.Class.Spec.Variables,
+				clusterv1.ClusterClassVariable{Name: "nested", Schema: clusterv1.VariableSchema{OpenAPIV3Schema: schema}})
 		}, "the check of the variables " + memory},
 	} {
 		t.Run(test.name, func(t *testing.T) {

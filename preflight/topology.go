@@ -53,16 +53,11 @@ type Topology struct {
 //
 // A class's templates and CEL rules are programs, so they run in a child process
 // that can be stopped: see [ErrRunaway]. The child is the caller's own
-// executable, started again, so the program must call [ServeIfChild].
+// executable, started again, so the program must call [ServeIfChild]. If ctx has no deadline, a large topology gets more time.
 func (c *Checker) Render(ctx context.Context, t Topology) (Rendering, error) {
-	// The answer names the patch that took too long, so it must come before the caller stops waiting.
-	timeout := c.options.Timeout
-	if deadline, ok := ctx.Deadline(); ok {
-		timeout = min(timeout, time.Until(deadline))
-	}
-	ctx, cancel := context.WithTimeout(ctx, timeout-timeout/20)
+	start := time.Now()
+	reading, cancel := context.WithTimeout(ctx, c.options.Timeout)
 	defer cancel()
-
 	// Discovery takes no context, so a read can outlive it.
 	in, read := &renderInput{Cluster: t.Cluster, Class: t.Class}, make(chan error, 1)
 	go func() {
@@ -72,11 +67,19 @@ func (c *Checker) Render(ctx context.Context, t Topology) (Rendering, error) {
 				read <- fmt.Errorf("rendering hit a bug: %v", r)
 			}
 		}()
-		read <- c.readClass(ctx, in, t.Templates)
+		read <- c.readClass(reading, in, t.Templates)
 	}()
-	if err, inTime := receive(ctx, read); err != nil || !inTime {
-		return Rendering{}, cmp.Or(err, ctx.Err())
+	if err, inTime := receive(reading, read); err != nil || !inTime {
+		return Rendering{}, cmp.Or(err, reading.Err())
 	}
+
+	timeout := timeToRender(*in, c.options.Timeout)
+	if deadline, ok := ctx.Deadline(); ok {
+		timeout = min(c.options.Timeout, deadline.Sub(start))
+	}
+	// The answer names the patch that took too long, so it must come before the caller stops waiting.
+	ctx, cancel = context.WithDeadline(ctx, start.Add(timeout-timeout/20))
+	defer cancel()
 	state, err := render(ctx, *in)
 	if err != nil {
 		return Rendering{}, err

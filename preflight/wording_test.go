@@ -51,7 +51,8 @@ func TestWhatAWebhooksWordsProve(t *testing.T) {
 }
 
 func TestAPassingErrorIsWordedWithoutItsPorts(t *testing.T) {
-	f := classify(t, only(preflight.Infrastructure, md()), fromWebhook(status(403, "read tcp 10.0.0.5:53422->[fd00::1]:443: connection reset")), wholeCluster()...)
+	f := classify(t, only(preflight.Infrastructure, md()),
+		fromWebhook(status(403, "read tcp 10.0.0.5:53422->[fd00::1]:443: connection reset")), wholeCluster()...)
 	assert.Contains(t, f.Detail, "read tcp 10.0.0.5->[fd00::1]: connection reset")
 }
 

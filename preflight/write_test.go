@@ -33,19 +33,27 @@ func TestTheAnswerToAWriteIsJudgedAsThatToAClone(t *testing.T) {
 		cause   preflight.Cause
 		detail  string
 	}{
-		"no error admits it":                       {verdict: preflight.Admitted},
-		"so does a name that is taken":             {err: apierrors.NewAlreadyExists(schema.GroupResource{}, "large"), verdict: preflight.Admitted},
-		"a webhook's refusal denies it":            {saying("aws", "too large"), preflight.Denied, preflight.ByWebhook, "too large (webhook aws)"},
-		"a refusal of the caller proves nothing":   {saying("aws", account+" may not"), preflight.Unchecked, preflight.AboutCaller, "of the account that asked"},
-		"nor does a look-up that failed":           {saying("aws", "failed to get it: connection refused"), preflight.Unchecked, preflight.Failed, "could not look something up"},
-		"nor does a refusal by our own webhook":    {saying("templates.preflight.capiguard.io", "no machines"), preflight.Unchecked, preflight.Ignored, "no machines"},
-		"a whole object is cut out of the refusal": {quoting(map[string]string{"all": strings.Repeat("x", 5000)}), preflight.Denied, preflight.ByWebhook, "spec.template: it is immutable (webhook aws)"},
-		"a short value stays in it":                {quoting(map[string]int{"size": 1}), preflight.Denied, preflight.ByWebhook, `{"size":1}: it is immutable`},
-		"an error that is no answer is unchecked":  {errors.New("broken"), preflight.Unchecked, preflight.Failed, "broken"},
+		"no error admits it": {verdict: preflight.Admitted},
+		"so does a name that is taken": {err: apierrors.NewAlreadyExists(schema.GroupResource{}, "large"),
+			verdict: preflight.Admitted},
+		"a webhook's refusal denies it": {saying("aws", "too large"), preflight.Denied, preflight.ByWebhook,
+			"too large (webhook aws)"},
+		"a refusal of the caller proves nothing": {saying("aws", account+" may not"), preflight.Unchecked, preflight.AboutCaller,
+			"of the account that asked"},
+		"nor does a look-up that failed": {saying("aws", "failed to get it: connection refused"), preflight.Unchecked,
+			preflight.Failed, "could not look something up"},
+		"nor does a refusal by our own webhook": {saying("templates.preflight.capiguard.io", "no machines"), preflight.Unchecked,
+			preflight.Ignored, "no machines"},
+		"a whole object is cut out of the refusal": {quoting(map[string]string{"all": strings.Repeat("x", 5000)}), preflight.Denied,
+			preflight.ByWebhook, "spec.template: it is immutable (webhook aws)"},
+		"a short value stays in it": {quoting(map[string]int{"size": 1}), preflight.Denied, preflight.ByWebhook,
+			`{"size":1}: it is immutable`},
+		"an error that is no answer is unchecked": {errors.New("broken"), preflight.Unchecked, preflight.Failed, "broken"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			c := apiServer(answering(test.err))
-			got, _ := preflight.NewChecker(c, preflight.Options{Account: account, Timeout: time.Minute}).Try(t.Context(), c, preflight.Write{Object: machineTemplate()})
+			got, _ := preflight.NewChecker(c, preflight.Options{Account: account, Timeout: time.Minute}).Try(t.Context(), c,
+				preflight.Write{Object: machineTemplate()})
 			assert.Equal(t, test.verdict, got.Verdict)
 			assert.Equal(t, test.cause, got.Cause)
 			assert.Contains(t, got.Detail, test.detail)

@@ -12,9 +12,7 @@ import (
 	"golang.org/x/sync/errgroup"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
@@ -36,13 +34,6 @@ type classEffect struct {
 	obstacle string
 	// breakage is empty if it does no harm.
 	breakage string
-}
-
-func (g *guard) class(ctx context.Context, r admission.Request) (admission.Response, error) {
-	if r.Kind.Kind != capi.ClusterClass.Kind {
-		return admission.Response{}, fmt.Errorf("the kind %q is not a ClusterClass", r.Kind.Kind)
-	}
-	return g.preflight(ctx, r, g.judgeClass, "spec")
 }
 
 // judgeClass never refuses: a class serves many Clusters, and the change may be the repair of most.

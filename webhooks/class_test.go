@@ -18,7 +18,8 @@ func TestTheWarningAboutAClassSaysWhyAClusterWasLeftOut(t *testing.T) {
 		"one breaks": {[]classEffect{sound, broken}, []string{
 			"ClusterClass standard would break 1 Cluster: prod/b. 2 of its 2 Clusters could be checked", "it is denied"}},
 		"time ran out": {[]classEffect{sound, {}}, []string{
-			"ClusterClass standard breaks none that was tried, but only 1 of its 2 Clusters could be checked in the time allowed; kubectl capiguard check -f checks them all"}},
+			"ClusterClass standard breaks none that was tried, but only 1 of its 2 Clusters could be checked in the time allowed; " +
+				"kubectl capiguard check -f checks them all"}},
 		"a webhook is down": {[]classEffect{{obstacle: "connection refused"}, {}}, []string{
 			"ClusterClass standard breaks none that was tried, but only 0 of its 2 Clusters could be checked: connection refused"}},
 	} {

@@ -10,7 +10,6 @@ import (
 
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/policy"
@@ -18,13 +17,6 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
 )
-
-func (g *guard) cluster(ctx context.Context, r admission.Request) (admission.Response, error) {
-	if r.Kind.Kind != capi.Cluster.Kind {
-		return admission.Response{}, fmt.Errorf("the kind %q is not a Cluster", r.Kind.Kind)
-	}
-	return g.preflight(ctx, r, g.judgeCluster, "spec.topology")
-}
 
 func (g *guard) judgeCluster(ctx context.Context, w write) (a answer, _ error) {
 	next, old, err := typedPair[clusterv1.Cluster](w)

@@ -43,7 +43,8 @@ func denying(words string, faults interceptor.Funcs) map[string]http.Handler {
 
 func denyingOptions(words string, faults interceptor.Funcs, stored ...client.Object) Options {
 	faults.Create = func(_ context.Context, _ client.WithWatch, clone client.Object, _ ...client.CreateOption) error {
-		return apierrors.NewInvalid(capi.Machine.GroupKind(), clone.GetName(), field.ErrorList{field.Required(field.NewPath("spec", "version"), words)})
+		return apierrors.NewInvalid(capi.Machine.GroupKind(), clone.GetName(),
+			field.ErrorList{field.Required(field.NewPath("spec", "version"), words)})
 	}
 	c := fake.NewClientBuilder().WithScheme(capi.NewScheme()).WithObjects(stored...).WithInterceptorFuncs(faults).Build()
 	return Options{

@@ -29,12 +29,31 @@ type write struct {
 // judge probes the clones that a write bears on.
 type judge func(context.Context, write) (answer, error)
 
-// preflight answers a request that is not exempt. The consistency rules judge it, and so
-// does probe, unless it is an update that changes none of the fields that end up in a clone.
-func (g *guard) preflight(ctx context.Context, r admission.Request, probe judge, cloned ...kinds.Path) (admission.Response, error) {
+// judgeOf returns the judge of a kind, and its fields that end up in a clone. A kind that only the rules judge has neither.
+func (g *guard) judgeOf(kind schema.GroupVersionKind) (judge, []kinds.Path, error) {
+	switch owner := kinds.Of(kind); {
+	case owner != nil:
+		return g.judgeOwner, owner.With(kinds.Cloned), nil
+	case kinds.IsMachineTemplate(kind.Kind):
+		return g.judgeTemplate, []kinds.Path{"spec.template"}, nil
+	case kind == capi.Cluster:
+		return g.judgeCluster, []kinds.Path{"spec.topology"}, nil
+	case kind == capi.ClusterClass:
+		return g.judgeClass, []kinds.Path{"spec"}, nil
+	case kind == capi.HealthCheck, kind == capi.MachinePool:
+		return nil, nil, nil
+	default:
+		return nil, nil, fmt.Errorf("the kind %q makes no Machines", kind.Kind)
+	}
+}
+
+// validate answers a creation or an update. Unless it is exempt, the consistency rules judge it, and so
+// does its kind's judge, unless it is an update that changes none of the fields that end up in a clone.
+func (g *guard) validate(ctx context.Context, r admission.Request) (admission.Response, error) {
 	allowed := answer{}.response(r)
-	if policy.Exempt(namedManager(r), isDryRun(r), g.GitOpsManagers) {
-		return allowed, nil
+	probe, cloned, err := g.judgeOf(schema.GroupVersionKind(r.Kind))
+	if err != nil || policy.Exempt(namedManager(r), isDryRun(r), g.GitOpsManagers) {
+		return allowed, err
 	}
 	object, errObject := decode(r.Object, r.Namespace)
 	old, errOld := decode(r.OldObject, r.Namespace)
@@ -45,7 +64,6 @@ func (g *guard) preflight(ctx context.Context, r admission.Request, probe judge,
 		return allowed, nil
 	}
 	w := write{policy.Write{Object: object, Old: old, ServerMode: g.Mode}, r.UserInfo.Username, isDryRun(r)}
-	var err error
 	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Cache, r.Namespace); err != nil {
 		return allowed, err
 	}
@@ -118,14 +136,6 @@ func (g *guard) clusterOf(ctx context.Context, owner *unstructured.Unstructured)
 		return nil, fmt.Errorf("reading the Cluster: %w", err)
 	}
 	return cluster, nil
-}
-
-func (g *guard) owner(ctx context.Context, r admission.Request) (admission.Response, error) {
-	kind := kinds.Of(schema.GroupVersionKind(r.Kind))
-	if kind == nil {
-		return admission.Response{}, fmt.Errorf("the kind %q makes no Machines", r.Kind.Kind)
-	}
-	return g.preflight(ctx, r, g.judgeOwner, kind.With(kinds.Cloned)...)
 }
 
 func (g *guard) judgeOwner(ctx context.Context, w write) (a answer, _ error) {

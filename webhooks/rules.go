@@ -7,10 +7,8 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
@@ -29,14 +27,6 @@ const (
 	// deleteForMove is the annotation with which clusterctl move removes what it has copied.
 	deleteForMove = "clusterctl.cluster.x-k8s.io/delete-for-move"
 )
-
-// consistency is the handler for the kinds that only the rules judge.
-func (g *guard) consistency(ctx context.Context, r admission.Request) (admission.Response, error) {
-	if !slices.Contains([]schema.GroupVersionKind{capi.HealthCheck, capi.MachinePool}, schema.GroupVersionKind(r.Kind)) {
-		return admission.Response{}, fmt.Errorf("no rule is about the kind %q alone", r.Kind.Kind)
-	}
-	return g.preflight(ctx, r, nil)
-}
 
 // applyRules tells of what a write brings in. It only warns, since the other half of a change may be
 // next in the file. But no later write stops a runaway before it has made Machines, so that is refused.

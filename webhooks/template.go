@@ -11,7 +11,6 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
@@ -25,13 +24,6 @@ import (
 // maxListTime is for the search for owners that the cache lacks. In a namespace
 // so crowded that this is not enough, the cache has caught up by then.
 const maxListTime = time.Second
-
-func (g *guard) template(ctx context.Context, r admission.Request) (admission.Response, error) {
-	if _, ok := preflight.RoleOf(r.Kind.Kind); !ok {
-		return admission.Response{}, fmt.Errorf("the kind %q is not a template for Machines", r.Kind.Kind)
-	}
-	return g.preflight(ctx, r, g.judgeTemplate, "spec.template")
-}
 
 func (g *guard) judgeTemplate(ctx context.Context, w write) (a answer, _ error) {
 	namespace, ref := w.Object.GetNamespace(), capi.RefTo(w.Object)

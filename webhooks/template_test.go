@@ -62,19 +62,24 @@ func TestATemplateThatManyOwnersShare(t *testing.T) {
 		atMostProbes int
 	}{
 		{
-			name: "a fault in the template is refused after a few probes", admit: func(context.Context, int) error { return denial }, atMostProbes: firstBatch,
-			words: []string{"MachineDeployment pool-0000, MachineDeployment pool-0001 and MachineDeployment pool-0002 could not", "997 more owners"},
+			name: "a fault in the template is refused after a few probes", admit: func(context.Context, int) error { return denial },
+			atMostProbes: firstBatch,
+			words: []string{
+				"MachineDeployment pool-0000, MachineDeployment pool-0001 and MachineDeployment pool-0002 could not", "997 more owners",
+			},
 		},
 		{
-			name: "so is a warning given", admit: func(context.Context, int) error { return denial }, mode: "warn", allowed: true, atMostProbes: firstBatch,
-			words: []string{"Allowed because", "997 more owners"},
+			name: "so is a warning given", admit: func(context.Context, int) error { return denial }, mode: "warn", allowed: true,
+			atMostProbes: firstBatch,
+			words:        []string{"Allowed because", "997 more owners"},
 		},
 		{
 			name: "a fault for one owner in the middle is found", atMostProbes: 550, words: []string{"MachineDeployment pool-0500 could not"},
 			admit: func(_ context.Context, pool int) error { return map[int]error{500: denial}[pool] },
 		},
 		{
-			name: "a denial is kept when time runs out for the others", atMostProbes: firstBatch, words: []string{"MachineDeployment pool-0001 could not"},
+			name: "a denial is kept when time runs out for the others", atMostProbes: firstBatch,
+			words: []string{"MachineDeployment pool-0001 could not"},
 			admit: func(ctx context.Context, pool int) error {
 				if pool == 1 {
 					return denial
@@ -84,7 +89,8 @@ func TestATemplateThatManyOwnersShare(t *testing.T) {
 			},
 		},
 		{
-			name: "those for whom there was no time are counted", allowed: true, atMostProbes: 100, words: []string{"955 more owners, for which it was not tried"},
+			name: "those for whom there was no time are counted", allowed: true, atMostProbes: 100,
+			words: []string{"955 more owners, for which it was not tried"},
 			admit: func(context.Context, int) error {
 				<-time.After(700 * time.Millisecond)
 				return nil
@@ -120,7 +126,8 @@ func TestATemplateThatManyOwnersShare(t *testing.T) {
 
 // A real cache lags for milliseconds, and never on demand.
 func TestADeniedTemplateGetsTheSameAnswerHoweverTheCacheLags(t *testing.T) {
-	without, with, template := denyingOptions("no", interceptor.Funcs{}, toyPools(0)...), denyingOptions("no", interceptor.Funcs{}, toyPools(1)...), toyTemplate(t)
+	without, with, template := denyingOptions("no", interceptor.Funcs{}, toyPools(0)...),
+		denyingOptions("no", interceptor.Funcs{}, toyPools(1)...), toyTemplate(t)
 
 	for name, cache := range map[string]Cache{"has the owner": with.Cache, "has no owner": without.Cache} {
 		t.Run("the cache "+name, func(t *testing.T) {

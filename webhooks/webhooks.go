@@ -70,11 +70,11 @@ func Handlers(options Options) map[string]http.Handler {
 	handlers := map[string]http.Handler{}
 	for path, handle := range map[string]handler{
 		"/history":                  g.history,
-		"/preflight/owners":         g.owner,
-		"/preflight/templates":      g.template,
-		"/preflight/clusters":       g.cluster,
-		"/preflight/clusterclasses": g.class,
-		"/consistency":              g.consistency,
+		"/preflight/owners":         g.validate,
+		"/preflight/templates":      g.validate,
+		"/preflight/clusters":       g.validate,
+		"/preflight/clusterclasses": g.validate,
+		"/consistency":              g.validate,
 		deletionPath:                g.deletion,
 	} {
 		handlers[path] = &failOpen{path: path, handle: g.pingable(path, handle), answers: options.Metrics.Answers, stretch: options.Stretch}

@@ -28,7 +28,8 @@ func TestTheCacheReadsEveryPageOfOwnersAndWatchesFromTheirVersion(t *testing.T) 
 				page := capi.NewList(kinds.MachineDeployment.GroupVersionKind)
 				page.SetResourceVersion("7")
 				page.SetContinue(map[string]string{"": "next"}[options.Continue])
-				page.Items = append(page.Items, *object(t, kinds.MachineDeployment, `{metadata: {namespace: shop, name: pool`+options.Continue+`}, spec: {clusterName: shop}}`))
+				page.Items = append(page.Items,
+					*object(t, kinds.MachineDeployment, `{metadata: {namespace: shop, name: pool`+options.Continue+`}, spec: {clusterName: shop}}`))
 				return page, nil
 			},
 			WatchFuncWithContext: func(_ context.Context, options metav1.ListOptions) (watch.Interface, error) {

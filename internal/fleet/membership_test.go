@@ -37,11 +37,13 @@ func TestWhoBelongsToWhom(t *testing.T) {
 	}
 	// With this quota, the consistency rules have a finding on every owner, which says whose they take it to be.
 	quota := object(t, &kinds.Kind{GroupVersionKind: capi.Quota},
-		`{metadata: {namespace: shop, name: full}, spec: {hard: {count/machines.cluster.x-k8s.io: 0}}, status: {used: {count/machines.cluster.x-k8s.io: 0}}}`)
+		`{metadata: {namespace: shop, name: full}, spec: {hard: {count/machines.cluster.x-k8s.io: 0}}, status: {used: `+
+			`{count/machines.cluster.x-k8s.io: 0}}}`)
 	adoptedBy := func(name string) *unstructured.Unstructured {
 		return controlPlane(fmt.Sprintf(`labels: {cluster.x-k8s.io/cluster-name: %[1]s}, ownerReferences: [{kind: Cluster, name: %[1]s}]`, name))
 	}
-	pool := object(t, kinds.MachineDeployment, `{metadata: {namespace: shop, name: pool, labels: {cluster.x-k8s.io/cluster-name: b}}, spec: {clusterName: b, replicas: 1}}`)
+	pool := object(t, kinds.MachineDeployment,
+		`{metadata: {namespace: shop, name: pool, labels: {cluster.x-k8s.io/cluster-name: b}}, spec: {clusterName: b, replicas: 1}}`)
 
 	for _, test := range []struct {
 		name     string
@@ -52,8 +54,10 @@ func TestWhoBelongsToWhom(t *testing.T) {
 		{"a pool names its Cluster", []*clusterv1.Cluster{cluster("a", "cp"), cluster("b", "cp")}, pool, "b"},
 		{"a pool's Cluster is missing", []*clusterv1.Cluster{cluster("a", "cp")}, pool, ""},
 		{"a new control plane is named by its Cluster", []*clusterv1.Cluster{cluster("a", "other"), cluster("b", "cp")}, controlPlane(""), "b"},
-		{"of two that name it, the older has it", []*clusterv1.Cluster{madeIn(2026, cluster("a", "cp")), madeIn(2025, cluster("b", "cp"))}, controlPlane(""), "b"},
-		{"one that is not created yet comes last", []*clusterv1.Cluster{cluster("a", "cp"), madeIn(2025, cluster("b", "cp"))}, controlPlane(""), "b"},
+		{"of two that name it, the older has it", []*clusterv1.Cluster{madeIn(2026, cluster("a", "cp")), madeIn(2025, cluster("b", "cp"))},
+			controlPlane(""), "b"},
+		{"one that is not created yet comes last", []*clusterv1.Cluster{cluster("a", "cp"), madeIn(2025, cluster("b", "cp"))}, controlPlane(""),
+			"b"},
 		{
 			"a topology's names its Cluster before that names it", []*clusterv1.Cluster{cluster("a", "other"), cluster("b", "")},
 			controlPlane(`labels: {cluster.x-k8s.io/cluster-name: b, topology.cluster.x-k8s.io/owned: ""}`), "b",
@@ -84,11 +88,13 @@ func TestWhoBelongsToWhom(t *testing.T) {
 			isOnOwner := func(f finding.Finding) bool { return f.Reason == rules.OverQuota }
 			findings := rules.Review(t.Context(), rules.Change{Live: graph.NewSet(objects...), Applied: objects[:1]}).Findings
 			require.True(t, slices.ContainsFunc(findings, isOnOwner))
-			assert.Equal(t, cmp.Or(test.want, capi.ClusterName(test.owner)), findings[slices.IndexFunc(findings, isOnOwner)].Cluster, "by the consistency rules")
+			assert.Equal(t, cmp.Or(test.want, capi.ClusterName(test.owner)), findings[slices.IndexFunc(findings, isOnOwner)].Cluster,
+				"by the consistency rules")
 
 			for _, c := range test.clusters {
 				if c.Name != test.want {
-					assert.False(t, slices.ContainsFunc(rules.Cluster(t.Context(), graph.NewSet(objects...), "shop", c.Name).Findings, isOnOwner), "%s is blamed", c.Name)
+					assert.False(t, slices.ContainsFunc(rules.Cluster(t.Context(), graph.NewSet(objects...), "shop", c.Name).Findings, isOnOwner),
+						"%s is blamed", c.Name)
 				}
 				members, err := live.Members(t.Context(), c)
 				require.NoError(t, err)

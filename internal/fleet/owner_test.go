@@ -52,7 +52,8 @@ func cached(t *testing.T, kind *kinds.Kind, spec string) *unstructured.Unstructu
 	require.NoError(t, err)
 	assert.NotContains(t, string(encoded), "bulk")
 	assert.Equal(t, []any{kind.GroupVersionKind, "shop", "it", "u", "7", int64(3)},
-		[]any{untyped.GroupVersionKind(), untyped.GetNamespace(), untyped.GetName(), string(untyped.GetUID()), untyped.GetResourceVersion(), untyped.GetGeneration()})
+		[]any{untyped.GroupVersionKind(), untyped.GetNamespace(), untyped.GetName(), string(untyped.GetUID()), untyped.GetResourceVersion(),
+			untyped.GetGeneration()})
 	assert.NotNil(t, untyped.GetDeletionTimestamp())
 	assert.True(t, capi.OwnerPaused(untyped))
 	assert.Equal(t, []capi.Ref{{Kind: "AWSMachineTemplate", Name: "large"}}, owner.Templates)

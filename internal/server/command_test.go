@@ -24,7 +24,8 @@ func start(t *testing.T, flags string) error {
 	cmd := server.NewCommand()
 	cmd.SetOut(io.Discard)
 	cmd.SetErr(io.Discard)
-	cmd.SetArgs(append([]string{"--webhook-cert-dir", dir, "--kubeconfig", filepath.Join(dir, "absent"), "--zap-log-level=error"}, strings.Fields(flags)...))
+	cmd.SetArgs(append([]string{"--webhook-cert-dir", dir, "--kubeconfig", filepath.Join(dir, "absent"), "--zap-log-level=error"},
+		strings.Fields(flags)...))
 	return cmd.ExecuteContext(t.Context())
 }
 

@@ -10,7 +10,6 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/client-go/discovery"
-	"k8s.io/client-go/dynamic"
 	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -103,10 +102,6 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	if err != nil {
 		return err
 	}
-	raw, err := rest.UnversionedRESTClientForConfigAndClient(dynamic.ConfigFor(mgr.GetConfig()), &sharing)
-	if err != nil {
-		return err
-	}
 	self := &authenticationv1.SelfSubjectReview{}
 	if err := live.Create(ctx, self); err != nil {
 		return fmt.Errorf("asking the API server who we are: %w", err)
@@ -123,7 +118,7 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 			MaxInFlight: maxInFlight, Timeout: o.stretch.Of(timeout), Observe: m.Observer(origin),
 		})
 	}
-	probes := fleet.ProbeClient{Client: client.NewDryRunClient(live), Raw: raw, Cache: cache}
+	probes := fleet.ProbeClient{Client: client.NewDryRunClient(live), Cache: cache}
 
 	for path, handler := range webhooks.Handlers(webhooks.Options{
 		Client: live, Cache: cache, Live: fleet.Live{Reader: live}, Checker: checker("admission", probes, o.maxProbes, admissionTimeout),

@@ -23,7 +23,8 @@ var runaways = []runaway{
 	// No system grants this much, so it fails before any page is filled.
 	{`{{ repeat 200000000000000 "x" }}`, `the patch "extra" needs more than 128 MiB of memory`},
 	// The machine's speed decides whether this meets the limit on memory or the deadline first.
-	{`{{ range until 100000 }}{{ range until 100000 }}{{ repeat 1000000 "x" }}{{ end }}{{ end }}`, `rendering was stopped: in ClusterClass standard, the patch "extra"`},
+	{`{{ range until 100000 }}{{ range until 100000 }}{{ repeat 1000000 "x" }}{{ end }}{{ end }}`,
+		`rendering was stopped: in ClusterClass standard, the patch "extra"`},
 }
 
 func (r runaway) class() *unstructured.Unstructured {

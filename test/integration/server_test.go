@@ -145,7 +145,8 @@ func TestEveryWebhookFailsOpenAndLeavesSubresourcesAlone(t *testing.T) {
 	var configurations struct {
 		Items []struct{ Webhooks []admissionv1.MutatingWebhook }
 	}
-	require.NoError(t, json.Unmarshal([]byte(s.kubectl(nil, "get", "mutatingwebhookconfiguration/capiguard", "validatingwebhookconfiguration/capiguard", "-o=json").exits(0).stdout), &configurations))
+	require.NoError(t, json.Unmarshal([]byte(s.kubectl(nil, "get", "mutatingwebhookconfiguration/capiguard",
+		"validatingwebhookconfiguration/capiguard", "-o=json").exits(0).stdout), &configurations))
 	require.Len(t, configurations.Items, 2)
 	for _, configuration := range configurations.Items {
 		require.NotEmpty(t, configuration.Webhooks)
@@ -167,7 +168,8 @@ func TestEveryWebhookFailsOpenAndLeavesSubresourcesAlone(t *testing.T) {
 
 func TestOurAccountCanOnlyDryRun(t *testing.T) {
 	s := parallel(t)
-	machine := parse(`{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachine, metadata: {name: a}, spec: {instanceType: m6i.large, sshKeyName: ops}}`)
+	machine := parse(`{apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachine, metadata: {name: a}, spec: ` +
+		`{instanceType: m6i.large, sshKeyName: ops}}`)
 	s.kubectl(machine, "create", "--as", ourAccount, "--dry-run=server").exits(0)
 	s.kubectl(machine, "create", "--as", ourAccount).exits(1, "this account may only dry-run")
 	s.kubectl(nil, "get", "secrets", "--as", ourAccount).exits(1, "Forbidden")

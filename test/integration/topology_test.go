@@ -67,7 +67,8 @@ func (s *sandbox) editClass(object *unstructured.Unstructured, options ...client
 func TestABadVariableIsRefusedInTheProvidersWords(t *testing.T) {
 	s := parallel(t).givenClass(topology().get(class))
 	s.create(topology().with(depot, throughput(50)).get(depot)).refused(
-		"the control plane of Cluster depot could not create machines: the AWSMachine cloned from AWSMachineTemplate standard-machine is denied: ",
+		"the control plane of Cluster depot could not create machines: the AWSMachine cloned from AWSMachineTemplate "+
+			"standard-machine is denied: ",
 		"the pool pool-a of Cluster depot could not create machines", tooSlow)
 
 	s.create(topology().get(depot)).silent()
@@ -103,12 +104,14 @@ func TestAClusterIsRefusedOnlyForADenialThatTheWriteBringsIn(t *testing.T) {
 }
 
 func TestAnUpgradeIsJudgedAtItsVersionForTheWorkersToo(t *testing.T) {
-	s := parallel(t).givenClass(withPatch(topology(), workerPatch(`{{ eq .builtin.machineDeployment.version "v1.35.0" }}`, "rootVolume/throughput", "50")))
+	s := parallel(t).givenClass(withPatch(topology(),
+		workerPatch(`{{ eq .builtin.machineDeployment.version "v1.35.0" }}`, "rootVolume/throughput", "50")))
 	s.create(topology().get(depot)).silent()
 	s.pool()
 	// Cluster API refuses an upgrade of a control plane that is not up yet, unless told not to.
 	upgrade := func(version string) *outcome {
-		return s.edit(depot, `{metadata: {annotations: {unsafe.topology.cluster.x-k8s.io/disable-update-version-check: "true"}}, spec: {topology: {version: `+version+`}}}`, client.DryRunAll)
+		return s.edit(depot, `{metadata: {annotations: {unsafe.topology.cluster.x-k8s.io/disable-update-version-check: "true"}}, `+
+			`spec: {topology: {version: `+version+`}}}`, client.DryRunAll)
 	}
 	refusal := upgrade("v1.35.0")
 	refusal.refused("the pool pool-a of", tooSlow)
@@ -118,7 +121,8 @@ func TestAnUpgradeIsJudgedAtItsVersionForTheWorkersToo(t *testing.T) {
 
 func TestWhatWeRenderIsWhatTheTopologyControllerCreates(t *testing.T) {
 	rich := patched(withPatch(topology(), workerPatch(`{{ .tagged }}`, "additionalTags",
-		`{pool: "{{ .builtin.machineDeployment.topologyName }}", md: "{{ .builtin.machineDeployment.name }}", at: "{{ .builtin.cluster.namespace }}", team: "{{ .team }}"}`)),
+		`{pool: "{{ .builtin.machineDeployment.topologyName }}", md: "{{ .builtin.machineDeployment.name }}", `+
+			`at: "{{ .builtin.cluster.namespace }}", team: "{{ .team }}"}`)),
 		`spec: {controlPlane: {naming: {template: "{{ .cluster.name }}-masters"}, metadata: {labels: {from: class}}}, variables: [
 			{name: diskThroughput, required: true, schema: {openAPIV3Schema: {type: integer}}},
 			{name: tagged, required: false, schema: {openAPIV3Schema: {type: boolean, default: true}}},
@@ -127,9 +131,10 @@ func TestWhatWeRenderIsWhatTheTopologyControllerCreates(t *testing.T) {
 		map[string]any{"template": "{{ .random }}-{{ .machineDeployment.topologyName }}"}
 	home := parallel(t).givenClass(rich)
 	s := alone(t).withoutHouseRules()
-	written := patched(topology().get(depot), `{metadata: {namespace: `+s.ns+`}, spec: {topology: {classRef: {namespace: `+home.ns+`}}}}`, pools(
-		`{class: general, name: plain, failureDomain: zone-a}`,
-		`{class: general, name: tuned, variables: {overrides: [{name: diskThroughput, value: 500}, {name: tagged, value: false}]}}`))
+	written := patched(topology().get(depot), `{metadata: {namespace: `+s.ns+`}, spec: {topology: {classRef: {namespace: `+home.ns+`}}}}`,
+		pools(
+			`{class: general, name: plain, failureDomain: zone-a}`,
+			`{class: general, name: tuned, variables: {overrides: [{name: diskThroughput, value: 500}, {name: tagged, value: false}]}}`))
 	s.create(written).silent()
 
 	var live []*unstructured.Unstructured
@@ -154,7 +159,8 @@ func TestWhatWeRenderIsWhatTheTopologyControllerCreates(t *testing.T) {
 			assert.Equal(t, field.In(part.Live.Object), field.In(part.Owner.Object), "%s of the %s", field, part)
 		}
 		for _, template := range part.Templates {
-			assert.Equal(t, s.get(id{template.GroupVersionKind(), template.GetName()}).Object["spec"], template.Object["spec"], "%s of the %s", template.GetKind(), part)
+			assert.Equal(t, s.get(id{template.GroupVersionKind(), template.GetName()}).Object["spec"], template.Object["spec"], "%s of the %s",
+				template.GetKind(), part)
 		}
 	}
 	assertHolds(t, fmt.Sprint(parts[1].Templates[0]), "team:depot-team", "md:"+parts[1].Live.GetName(), "at:"+s.ns, "throughput:250")
@@ -171,7 +177,8 @@ func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
 	s.editClass(doubled, client.DryRunAll).warned(
 		fmt.Sprintf("ClusterClass standard would break 2 Clusters: %[1]s/fast, %[1]s/faster. 3 of its 3 Clusters could be checked", s.ns),
 		"the pool pool-a of Cluster fast could not create machines", tooSlow)
-	s.editClass(withPatch(topology(), workerPatch("true", "nowhere/at/all", "1")), client.DryRunAll).warned("would break 3 Clusters", "could not be rendered")
+	s.editClass(withPatch(topology(), workerPatch("true", "nowhere/at/all", "1")), client.DryRunAll).warned("would break 3 Clusters",
+		"could not be rendered")
 	s.editClass(withPatch(topology(), workerPatch("true", "instanceType", "m7i.large")), client.DryRunAll).silent()
 
 	failing := s.webhook(hook{resources: "awsmachines", handle: func(context.Context, admission.Request) admission.Response {
@@ -252,7 +259,8 @@ func TestTheProvidersPublishedClassAppliesUnchanged(t *testing.T) {
 	assert.NotContains(t, s.kubectl(file, "apply").exits(0).stderr, "capiguard")
 	s.check(file).exits(0, "(control plane): no change to its machines", "(pool md-0): no change to its machines")
 
-	s.kubectl(verbatim(strings.Replace(string(file), "value: ops", "value: old-laptop", 1)), "apply").exits(1, "the pool md-0 of Cluster shop", "sshKeyName must be one of")
+	s.kubectl(verbatim(strings.Replace(string(file), "value: ops", "value: old-laptop", 1)), "apply").exits(1,
+		"the pool md-0 of Cluster shop", "sshKeyName must be one of")
 }
 
 func TestCheckJudgesAClassAndItsClusterThatDoNotExistYet(t *testing.T) {
@@ -266,7 +274,8 @@ func TestCheckJudgesAClassAndItsClusterThatDoNotExistYet(t *testing.T) {
 	check("", "").exits(0, "2 admitted", "0 warnings")
 	check("value: 250", "value: 50").exits(1, "(control plane)", "(pool pool-a)", fmt.Sprintf("<stdin>:%d: ", line), tooSlow)
 	check("value: 250", "value: fast").exits(1, "the variables do not fit the ClusterClass")
-	check("classRef: {name: standard}", "classRef: {name: standrd}").exits(1, "ClusterClass standrd, which does not exist; did you mean standard?")
+	check("classRef: {name: standard}", "classRef: {name: standrd}").exits(1,
+		"ClusterClass standrd, which does not exist; did you mean standard?")
 	s.kubectl(topology().without(depot), "capiguard", "check").exits(0, "no Cluster uses the class")
 	assert.Empty(t, s.list(capi.ClusterClass))
 }
@@ -299,7 +308,8 @@ func TestCheckJudgesEveryLiveClusterOfAChangedClassAndSaysWhichPoolsRoll(t *test
 	s.eventually("the controller does as previewed", func(c *assert.CollectT) {
 		var effects []string
 		for _, pool := range s.list(md.kind) {
-			effects = append(effects, pool.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]+" "+s.revisions(id{md.kind, pool.GetName()})[0])
+			effects = append(effects,
+				pool.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel]+" "+s.revisions(id{md.kind, pool.GetName()})[0])
 		}
 		assert.ElementsMatch(c, []string{"a 1 Initial", "b 2 Rollout"}, effects)
 	})

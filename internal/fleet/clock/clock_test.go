@@ -14,7 +14,9 @@ import (
 )
 
 func TestTheClockFollowsTheLatestDateThatItCanRead(t *testing.T) {
-	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) { w.Header().Set("Date", r.Header.Get("Echo")) }))
+	server := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("Date", r.Header.Get("Echo"))
+	}))
 	defer server.Close()
 	config := &rest.Config{Host: server.URL}
 	serverClock := clock.Follow(config)

@@ -33,7 +33,8 @@ import (
 func TestPublishingTheSameDenialTwice(t *testing.T) {
 	const news = "Warning MachineDenied MachinesAdmissible is False: no"
 	judged := func(is metav1.ConditionStatus, message string, generation int64) []metav1.Condition {
-		return []metav1.Condition{{Type: "MachinesAdmissible", Status: is, Reason: "MachineDenied", Message: message, ObservedGeneration: generation}}
+		return []metav1.Condition{{Type: "MachinesAdmissible", Status: is, Reason: "MachineDenied", Message: message,
+			ObservedGeneration: generation}}
 	}
 	outage := apierrors.NewInternalError(errors.New("conversion webhook failed"))
 	quota := apierrors.NewForbidden(schema.GroupResource{}, "event", errors.New("exceeded quota"))
@@ -53,7 +54,8 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 		{name: "writes new words with no Event", has: judged("False", "nay", 2), applies: 2, counted: 1},
 		{name: "writes a new generation with no Event", has: judged("False", "no", 1), applies: 2, counted: 1},
 		{name: "gives one Event for a new status", has: judged("True", "", 2), applies: 2, events: []string{news}, counted: 1},
-		{name: "gives the Event and the metric while it cannot write", answer: outage, wantErr: outage, applies: 2, events: []string{news}, counted: 1},
+		{name: "gives the Event and the metric while it cannot write", answer: outage, wantErr: outage, applies: 2, events: []string{news},
+			counted: 1},
 		{name: "sends an Event again that was lost", firstEvent: io.EOF, applies: 2, events: []string{news, news}, counted: 1},
 		{name: "gives up on an Event that is refused", firstEvent: quota, applies: 2, events: []string{news}, counted: 1},
 		{name: "does not fail for an Event that cannot be stored", firstEvent: outage, applies: 2, events: []string{news}, counted: 1},
@@ -82,7 +84,8 @@ func TestPublishingTheSameDenialTwice(t *testing.T) {
 
 			var errs []error
 			for range 2 {
-				errs = append(errs, publisher.Publish(t.Context(), conditions.Target{Kind: kinds.MachineDeployment.GroupVersionKind, Object: pool, Conditions: test.has}, judged("False", "no", 0)[0]))
+				errs = append(errs, publisher.Publish(t.Context(), conditions.Target{Kind: kinds.MachineDeployment.GroupVersionKind, Object: pool,
+					Conditions: test.has}, judged("False", "no", 0)[0]))
 			}
 			require.ErrorIs(t, errors.Join(errs...), test.wantErr)
 
@@ -126,7 +129,8 @@ func TestEventsThatHangHoldUpNoConditionAndAreBounded(t *testing.T) {
 		start := time.Now()
 		for i := range 1100 {
 			pool := &clusterv1.MachineDeployment{ObjectMeta: metav1.ObjectMeta{Name: strconv.Itoa(i)}}
-			require.NoError(t, publisher.Publish(t.Context(), conditions.Target{Kind: kinds.MachineDeployment.GroupVersionKind, Object: pool}, metav1.Condition{Type: "MachinesAdmissible", Status: "True"}))
+			require.NoError(t, publisher.Publish(t.Context(), conditions.Target{Kind: kinds.MachineDeployment.GroupVersionKind, Object: pool},
+				metav1.Condition{Type: "MachinesAdmissible", Status: "True"}))
 		}
 		synctest.Wait()
 		assert.Zero(t, time.Since(start))

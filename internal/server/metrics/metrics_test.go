@@ -105,7 +105,8 @@ func TestTheReferenceListsEveryMetricWithItsTypeAndLabels(t *testing.T) {
 		for _, label := range family.Metric[0].Label {
 			labels = append(labels, "`"+label.GetName()+"`")
 		}
-		rows = append(rows, fmt.Sprintf("| `%s` | %s | %s |", family.GetName(), strings.ToLower(family.GetType().String()), strings.Join(labels, ", ")))
+		rows = append(rows, fmt.Sprintf("| `%s` | %s | %s |", family.GetName(), strings.ToLower(family.GetType().String()),
+			strings.Join(labels, ", ")))
 	}
 	page, err := os.ReadFile("../../../docs/reference.md")
 	require.NoError(t, err)
