@@ -1,6 +1,13 @@
 package certs
 
 import (
+	"cmp"
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
+	"crypto/x509"
+	"crypto/x509/pkix"
+	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
@@ -8,9 +15,7 @@ import (
 	"path/filepath"
 	"time"
 
-	cmapi "github.com/cert-manager/cert-manager/pkg/apis/certmanager/v1"
-	"github.com/cert-manager/cert-manager/pkg/util/pki"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/client-go/util/keyutil"
 )
 
 // Issue writes a self-signed certificate for hosts, which are DNS names or IP
@@ -20,46 +25,31 @@ func Issue(dir string, validFor time.Duration, hosts ...string) error {
 	if len(hosts) == 0 {
 		return errors.New("a certificate needs at least one host")
 	}
-	spec := cmapi.CertificateSpec{
-		CommonName: "capiguard",
-		Duration:   &metav1.Duration{Duration: validFor},
-		IsCA:       true,
-		Usages:     []cmapi.KeyUsage{cmapi.UsageDigitalSignature, cmapi.UsageServerAuth},
-		PrivateKey: &cmapi.CertificatePrivateKey{Algorithm: cmapi.ECDSAKeyAlgorithm},
+	template := &x509.Certificate{
+		Subject: pkix.Name{CommonName: "capiguard"}, NotBefore: time.Now(), NotAfter: time.Now().Add(validFor),
+		IsCA: true, BasicConstraintsValid: true,
+		KeyUsage: x509.KeyUsageDigitalSignature | x509.KeyUsageCertSign, ExtKeyUsage: []x509.ExtKeyUsage{x509.ExtKeyUsageServerAuth},
 	}
 	for _, host := range hosts {
-		if net.ParseIP(host) != nil {
-			spec.IPAddresses = append(spec.IPAddresses, host)
+		if ip := net.ParseIP(host); ip != nil {
+			template.IPAddresses = append(template.IPAddresses, ip)
 		} else {
-			spec.DNSNames = append(spec.DNSNames, host)
+			template.DNSNames = append(template.DNSNames, host)
 		}
 	}
-	cert, key, err := selfSign(&cmapi.Certificate{Spec: spec})
+	key, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
 	if err != nil {
-		return fmt.Errorf("issuing a certificate: %w", err)
-	}
-	if err := os.MkdirAll(dir, 0o700); err != nil {
 		return err
 	}
+	signed, errCert := x509.CreateCertificate(rand.Reader, template, template, key.Public(), key)
+	keyPEM, errKey := keyutil.MarshalPrivateKeyToPEM(key)
+	if err := cmp.Or(errCert, errKey, os.MkdirAll(dir, 0o700)); err != nil {
+		return fmt.Errorf("issuing a certificate: %w", err)
+	}
+	certPEM := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: signed})
 	return errors.Join(
-		os.WriteFile(filepath.Join(dir, keyFile), key, 0o600),
-		os.WriteFile(filepath.Join(dir, certFile), cert, 0o600),
-		os.WriteFile(filepath.Join(dir, caFile), cert, 0o600),
+		os.WriteFile(filepath.Join(dir, keyFile), keyPEM, 0o600),
+		os.WriteFile(filepath.Join(dir, certFile), certPEM, 0o600),
+		os.WriteFile(filepath.Join(dir, caFile), certPEM, 0o600),
 	)
-}
-
-func selfSign(request *cmapi.Certificate) (certPEM, keyPEM []byte, err error) {
-	key, err := pki.GeneratePrivateKeyForCertificate(request)
-	if err != nil {
-		return nil, nil, err
-	}
-	template, err := pki.CertificateTemplateFromCertificate(request)
-	if err != nil {
-		return nil, nil, err
-	}
-	if certPEM, _, err = pki.SignCertificate(template, template, key.Public(), key); err != nil {
-		return nil, nil, err
-	}
-	keyPEM, err = pki.EncodePrivateKey(key, cmapi.PKCS1)
-	return certPEM, keyPEM, err
 }

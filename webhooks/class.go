@@ -139,10 +139,11 @@ func (a *answer) reportClass(class string, users []client.ObjectKey, effects []c
 	} else if judged < len(users) {
 		coverage += " in the time allowed; kubectl capiguard check -f checks them all"
 	}
-	switch count := len(broken); {
-	case count > maxNamedClusters:
+	count := len(broken)
+	if count > maxNamedClusters {
 		broken = append(broken[:maxNamedClusters], fmt.Sprintf("and %d more", count-maxNamedClusters))
-		fallthrough
+	}
+	switch {
 	case count > 0:
 		a.warn(fmt.Sprintf("ClusterClass %s would break %s: %s. %s", class, text.Count(count, "Cluster"), strings.Join(broken, ", "), coverage))
 		a.warn(example)

@@ -47,7 +47,12 @@ func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	var response admission.Response
 	r, err := readReview(httpRequest.Body, f.path == deletionPath)
 	if err == nil {
-		response, err = f.run(httpRequest.Context(), r)
+		ctx, cancel := context.WithTimeout(httpRequest.Context(), f.stretch.Of(deadline))
+		defer cancel()
+		err = recovering(func() (err error) {
+			response, err = f.handle(ctx, r)
+			return err
+		})
 	}
 
 	outcome := "allowed"
@@ -70,16 +75,6 @@ func (f *failOpen) ServeHTTP(w http.ResponseWriter, httpRequest *http.Request) {
 	if err := json.NewEncoder(w).Encode(review); err != nil {
 		log.Log.Error(err, "Could not send an answer", f.describe(r)...)
 	}
-}
-
-func (f *failOpen) run(ctx context.Context, r admission.Request) (response admission.Response, _ error) {
-	ctx, cancel := context.WithTimeout(ctx, f.stretch.Of(deadline))
-	defer cancel()
-	err := recovering(func() (err error) {
-		response, err = f.handle(ctx, r)
-		return err
-	})
-	return response, err
 }
 
 var errBug = errors.New("capiguard hit a bug")

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/finding"
@@ -34,7 +35,7 @@ func (g *guard) applyRules(ctx context.Context, w write) (a answer) {
 	if w.Restores() {
 		return a
 	}
-	findings, a := g.confirmedFindings(ctx, w.Old, w.Object)
+	findings := g.confirmedFindings(ctx, &a, w.Old, w.Object)
 	for i, f := range findings {
 		switch {
 		case f.Reason == rules.SelectorRunaway:
@@ -58,8 +59,8 @@ func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
 }
 
 // confirmedFindings asks the cache, and reads from the API server only if that finds something.
-// The answer warns of a rule for which either took too long. Written is nil for a deletion.
-func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstructured.Unstructured) (_ []finding.Finding, a answer) {
+// It adds a warning for a rule for which either took too long. Written is nil for a deletion.
+func (g *guard) confirmedFindings(ctx context.Context, a *answer, stored, written *unstructured.Unstructured) []finding.Finding {
 	searching, cancel := context.WithTimeout(ctx, g.Stretch.Of(rulesTime))
 	defer cancel()
 	search := rules.Write(searching, g.Cache.Objects(g.Live, 0), stored, written)
@@ -68,7 +69,7 @@ func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstruct
 		a.warnOfUnchecked(search.Skipped[0].Reason, searching.Err())
 	}
 	if len(suspected) == 0 {
-		return nil, a
+		return nil
 	}
 	confirmed := rules.Write(ctx, g.Cache.Objects(g.Live, maxFreshReads), stored, written).Findings
 	lost := slices.IndexFunc(suspected, func(s finding.Finding) bool {
@@ -77,7 +78,7 @@ func (g *guard) confirmedFindings(ctx context.Context, stored, written *unstruct
 	if lost >= 0 && ctx.Err() != nil {
 		a.warnOfUnchecked(suspected[lost].Reason, ctx.Err())
 	}
-	return confirmed, a
+	return confirmed
 }
 
 func (a *answer) warnOfUnchecked(rule finding.Reason, err error) {
@@ -88,21 +89,17 @@ func (a *answer) warnOfUnchecked(rule finding.Reason, err error) {
 func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Response, error) {
 	var a answer
 	template, err := decode(r.OldObject, r.Namespace)
-	if err != nil {
+	if err != nil || labels.Set(template.GetAnnotations()).Has(deleteForMove) {
 		return a.response(r), err
-	}
-	if _, moved := template.GetAnnotations()[deleteForMove]; moved {
-		return a.response(r), nil
 	}
 	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(deletionTime))
 	defer cancel()
-	labels, err := namespaceLabels(ctx, g.Cache, r.Namespace)
-	if w := (policy.Write{Object: template, NamespaceLabels: labels, ServerMode: g.Mode}); err == nil && w.Setting().Mode != policy.Off {
-		var findings []finding.Finding
-		findings, a = g.confirmedFindings(ctx, template, nil)
-		for _, f := range findings {
-			a.warn(f.String())
-		}
+	w := policy.Write{Object: template, ServerMode: g.Mode}
+	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Cache, r.Namespace); err != nil || w.Setting().Mode == policy.Off {
+		return a.response(r), err
 	}
-	return a.response(r), err
+	for _, f := range g.confirmedFindings(ctx, &a, template, nil) {
+		a.warn(f.String())
+	}
+	return a.response(r), nil
 }

@@ -45,7 +45,8 @@ func toyPools(n int) []client.Object {
 func toyTemplate(t *testing.T) []byte {
 	return review(t, func(r *admissionv1.AdmissionRequest) {
 		r.Kind.Kind, r.Name, r.DryRun = "ToyMachineTemplate", "large", new(true)
-		r.Object.Raw = []byte(`{"apiVersion":"example.com/v1","kind":"ToyMachineTemplate","metadata":{"name":"large"},"spec":{"template":{"spec":{}}}}`)
+		r.Object.Raw = []byte(`{"apiVersion":"example.com/v1","kind":"ToyMachineTemplate","metadata":{"name":"large"},` +
+			`"spec":{"template":{"spec":{}}}}`)
 	})
 }
 

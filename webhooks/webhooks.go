@@ -64,7 +64,7 @@ type Cache interface {
 // deletionPath is the only webhook path that gets reviews of a DELETE, and it gets no others.
 const deletionPath = "/consistency/deletions"
 
-// Handlers returns the handler for each path.
+// Handlers returns the handler for each path. Validating paths share one, and differ in the metrics and in a reply to doctor.
 func Handlers(options Options) map[string]http.Handler {
 	g := &guard{options, &updates{live: options.Live, attempts: cache.NewExpiring()}}
 	handlers := map[string]http.Handler{}

@@ -15,7 +15,8 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 )
 
-// runaway is a patch that cannot be rendered within our limits. No stored Cluster may ever use one: Cluster API's own controller would run it.
+// runaway is a patch that cannot be rendered within our limits.
+// No stored Cluster may ever use one: Cluster API's own controller would run it.
 type runaway struct{ template, words string }
 
 var runaways = []runaway{

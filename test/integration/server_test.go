@@ -128,10 +128,12 @@ func TestAnErrorInAHandlerAllowsTheWriteWithAWarning(t *testing.T) {
 	// Send our handlers a kind that they were not made for.
 	var ours admissionv1.ValidatingWebhookConfiguration
 	require.NoError(t, env.Client.Get(t.Context(), client.ObjectKey{Name: "capiguard"}, &ours))
-	s.clusterWide(parse(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration, metadata: {name: %[1]s}, webhooks: [{
+	s.clusterWide(parse(fmt.Sprintf(`{apiVersion: admissionregistration.k8s.io/v1, kind: ValidatingWebhookConfiguration,
+		metadata: {name: %[1]s}, webhooks: [{
 		name: misdirected.example.com, clientConfig: %[2]s, failurePolicy: Fail, sideEffects: None, admissionReviewVersions: [v1],
 		namespaceSelector: {matchLabels: {kubernetes.io/metadata.name: %[1]s}},
-		rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]}]}`, s.ns, must(json.Marshal(ours.Webhooks[0].ClientConfig)))))
+		rules: [{apiGroups: [""], apiVersions: [v1], operations: [CREATE], resources: [configmaps]}]}]}`,
+		s.ns, must(json.Marshal(ours.Webhooks[0].ClientConfig)))))
 
 	s.eventually("the write draws a warning", func(c *assert.CollectT) {
 		written := s.create(parse(`{apiVersion: v1, kind: ConfigMap, metadata: {generateName: a}}`)[0])

@@ -48,7 +48,8 @@ func withPatch(file manifests, patch string) *unstructured.Unstructured {
 // workerPatch sets a field of the workers' machines, if enabledIf gives "true".
 func workerPatch(enabledIf, path, value string) string {
 	return fmt.Sprintf(`{name: extra, enabledIf: %q, definitions: [{
-		selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, matchResources: {machineDeploymentClass: {names: [general]}}},
+		selector: {apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate,
+			matchResources: {machineDeploymentClass: {names: [general]}}},
 		jsonPatches: [{op: add, path: /spec/template/spec/%s, valueFrom: {template: %q}}]}]}`, enabledIf, path, value)
 }
 

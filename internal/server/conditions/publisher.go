@@ -7,6 +7,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/graph"
@@ -20,10 +21,8 @@ type Publisher struct {
 	events  *events
 	metrics *metrics.Metrics
 
-	mu     sync.Mutex
-	judged map[subject]judgement
-	// inMemory are the conditions of the objects that cannot take one, and listeners hear of each change to those.
-	inMemory  map[subject]metav1.Condition
+	mu        sync.Mutex
+	judged    map[subject]judgement
 	listeners []func(graph.Key)
 }
 
@@ -35,20 +34,20 @@ type subject struct {
 type judgement struct {
 	status metav1.ConditionStatus
 	reason string
+	// inMemory is the whole condition, for an object that cannot take one.
+	inMemory *metav1.Condition
 }
 
 // NewPublisher returns a Publisher that writes through c.
 func NewPublisher(c client.Client, m *metrics.Metrics) *Publisher {
-	return &Publisher{client: c, events: newEvents(c), metrics: m, judged: map[subject]judgement{}, inMemory: map[subject]metav1.Condition{}}
+	return &Publisher{client: c, events: newEvents(c), metrics: m, judged: map[subject]judgement{}}
 }
 
-// Publish applies a condition unless the target has it already: each write
-// wakes Cluster API's controllers.
-func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1.Condition) error {
-	var err error
-	s := subject{target.key(), condition.Type}
+// Publish applies a condition unless the target has it already: each write wakes Cluster API's controllers.
+func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1.Condition) (err error) {
+	now := judgement{status: condition.Status, reason: condition.Reason}
 	if stamped, changed := stamp(target, condition); target.isAtomic() {
-		p.keepInMemory(s, stamped)
+		stamped.LastTransitionTime, now.inMemory = metav1.Time{}, &stamped
 	} else if changed {
 		err = Apply(ctx, p.client, target, condition)
 	}
@@ -58,67 +57,50 @@ func (p *Publisher) Publish(ctx context.Context, target Target, condition metav1
 		p.metrics.ConditionErrors.WithLabelValues(condition.Type).Inc()
 	}
 
-	if condition.Status != "" && condition.Status != p.lastAnnounced(s, target) {
+	before, listeners := p.replace(subject{target.key(), condition.Type}, now)
+	// A new leader assumes that the stored condition was announced.
+	if stored := meta.FindStatusCondition(target.Conditions, condition.Type); before.status == "" && stored != nil {
+		before.status = stored.Status
+	}
+	if now.status != "" && now.status != before.status {
 		p.events.send(ctx, target, condition)
 	}
-	p.remember(s, judgement{condition.Status, condition.Reason})
+	if !ptr.Equal(before.inMemory, now.inMemory) {
+		for _, listener := range listeners {
+			listener(target.key())
+		}
+	}
 	return err
 }
 
 // Forget drops an object that is gone from the metric.
 func (p *Publisher) Forget(key graph.Key, conditionTypes ...string) {
 	for _, conditionType := range conditionTypes {
-		p.remember(subject{key, conditionType}, judgement{})
+		p.replace(subject{key, conditionType}, judgement{})
 	}
 }
 
-// lastAnnounced is the status in the last Event. A new leader assumes that the stored condition was announced.
-func (p *Publisher) lastAnnounced(s subject, target Target) metav1.ConditionStatus {
+// replace records and counts a judgement, unless it has no status. It returns the one before, and who listens.
+func (p *Publisher) replace(s subject, now judgement) (judgement, []func(graph.Key)) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	before, known := p.judged[s]
-	if stored := meta.FindStatusCondition(target.Conditions, s.condition); !known && stored != nil {
-		return stored.Status
-	}
-	return before.status
-}
-
-func (p *Publisher) remember(s subject, now judgement) {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if before, known := p.judged[s]; known {
+	if known {
 		p.metrics.Conditions.WithLabelValues(s.key.Kind, s.condition, string(before.status), before.reason).Dec()
 		delete(p.judged, s)
 	}
-	if now.status == "" {
-		delete(p.inMemory, s)
-	} else {
+	if now.status != "" {
 		p.metrics.Conditions.WithLabelValues(s.key.Kind, s.condition, string(now.status), now.reason).Inc()
 		p.judged[s] = now
 	}
-}
-
-func (p *Publisher) keepInMemory(s subject, condition metav1.Condition) {
-	p.mu.Lock()
-	before, listeners := p.inMemory[s], p.listeners
-	condition.LastTransitionTime = metav1.Time{}
-	p.inMemory[s] = condition
-	p.mu.Unlock()
-	if before != condition {
-		for _, listener := range listeners {
-			listener(s.key)
-		}
-	}
+	return before, p.listeners
 }
 
 // InMemory is the latest condition of an object that cannot take one, or nil. Its Cluster carries that.
 func (p *Publisher) InMemory(key graph.Key, conditionType string) *metav1.Condition {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if condition, found := p.inMemory[subject{key, conditionType}]; found {
-		return &condition
-	}
-	return nil
+	return p.judged[subject{key, conditionType}].inMemory.DeepCopy()
 }
 
 // OnInMemoryChange calls listener whenever what [Publisher.InMemory] returns for an object changes.
