@@ -4,10 +4,12 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"math"
 	"slices"
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -22,6 +24,7 @@ import (
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -146,6 +149,11 @@ func (c *converged) gather(ctx context.Context, key graph.Key, owner *unstructur
 	e.Machines, e.ExpiredLeases, e.Admissible = machines.Items, *c.leases.expired.Load(), capi.Current(owner, preflight.ConditionType)
 	if kept := c.Publisher.InMemory(key, preflight.ConditionType); kept != nil {
 		e.Admissible = capi.IfCurrent(owner, kept)
+	}
+	// The rules need live reads, so they are applied again only to a Cluster that is known to break one.
+	if e.Cluster != nil && meta.IsStatusConditionFalse(e.Cluster.Status.Conditions, rules.ConditionType) {
+		report := rules.Blockers(ctx, c.Cache.Objects(c.Live, math.MaxInt), key.Namespace, e.Cluster.Name)
+		e.Inconsistency = policy.StandingOf(report.Findings, e.Cluster, c.ServerTime()).ErrorIn(key)
 	}
 	return e, err
 }

@@ -102,7 +102,7 @@ func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 	c.loadAroundInput(ctx)
 	c.dryRunInput(ctx)
 	rows := append(unusedClasses, c.inputRows(ctx)...)
-	c.planRecreations(rows)
+	c.planRecreations(ctx, rows)
 	rows = c.applyRules(ctx, rows)
 
 	out := c.report(rows)

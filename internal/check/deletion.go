@@ -9,6 +9,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/plan"
@@ -48,7 +49,7 @@ func (c *checker) deletionRows(ctx context.Context) (rows []*row) {
 		} else if in.isJudged() && key.GroupKind != graph.ClusterKind && kinds.Preferred(key.GroupKind) == nil {
 			// One that cannot be read is taken to be there, as its manifest says.
 			if live, err := c.stored(ctx, in.Unstructured); err != nil || live != nil && !isBeingDeleted(live) {
-				rows = append(rows, c.deletionOf(in.Unstructured))
+				rows = append(rows, c.deletionOf(ctx, in.Unstructured))
 			}
 		}
 	}
@@ -58,16 +59,27 @@ func (c *checker) deletionRows(ctx context.Context) (rows []*row) {
 	}
 	for _, live := range listed {
 		if c.input[graph.KeyOf(live)] == nil && c.loses(live) && !isBeingDeleted(live) {
-			rows = append(rows, c.deletionOf(live))
+			rows = append(rows, c.deletionOf(ctx, live))
 		}
 	}
 	return rows
 }
 
-func (c *checker) deletionOf(live *unstructured.Unstructured) *row {
+// planDeletion counts an owner's Machines where it may, since its status lags behind them.
+func (c *checker) planDeletion(ctx context.Context, live *unstructured.Unstructured) *report.Change {
+	change := plan.Deletion(live)
+	if isOwner(live) && int64(change.Counts.Delete) != plan.Replicas(live) {
+		if machines, err := fleet.MachinesOf(ctx, c.Client, live); err == nil {
+			change.Counts.Delete = len(machines)
+		}
+	}
+	return change
+}
+
+func (c *checker) deletionOf(ctx context.Context, live *unstructured.Unstructured) *row {
 	key, cluster := graph.KeyOf(live), typedCluster(clusterOf(c.before, live))
 	r := newRow(key, c.deleted[key])
-	r.Change = plan.Deletion(live)
+	r.Change = c.planDeletion(ctx, live)
 	if cluster != nil {
 		r.Cluster = cluster.Name
 	}
@@ -108,7 +120,7 @@ func (c *checker) whyRecreated(r *row) string {
 }
 
 // planRecreations corrects the plan of each object that is deleted and created again, and not updated.
-func (c *checker) planRecreations(rows []*row) {
+func (c *checker) planRecreations(ctx context.Context, rows []*row) {
 	startsSync := sync.OnceValue(func() bool {
 		return slices.ContainsFunc(rows, func(r *row) bool {
 			return r.isOfInput() && r.isOutOfSync() || r.Change.Deletes() || r.Change != nil && r.Change.Effect == report.Create
@@ -120,7 +132,7 @@ func (c *checker) planRecreations(rows []*row) {
 		}
 		if why := c.whyRecreated(r); why != "" {
 			r.Change, r.minor = plan.Recreation(r.before, r.after, why), false
-			r.Change.Values, r.Change.PausedBy = changedValues(r.before, r.after), c.deletionOf(r.before).Change.PausedBy
+			r.Change.Values, r.Change.PausedBy = changedValues(r.before, r.after), c.deletionOf(ctx, r.before).Change.PausedBy
 		} else if policy.RecreatedAtEverySync(r.after) && !c.Replace && !kinds.IsTemplate(r.Kind) &&
 			!c.ignores(r.after, reasonRecreatedAtSync) && startsSync() {
 			r.add(warningAt(r.Location, reasonRecreatedAtSync, "it does not change, but with Force=true,Replace=true Argo CD deletes and "+

@@ -55,7 +55,7 @@ func (c *checker) topologyRows(ctx context.Context, cluster *unstructured.Unstru
 		c.skip(report.SkippedClones, "the MachinePool "+pool.Name+" of "+key.String())
 	}
 	// What leaves a topology goes whether or not the rest can be rendered.
-	rows := append(t.removedPools(), t.machinePoolRows(ctx)...)
+	rows := append(t.removedPools(ctx), t.machinePoolRows(ctx)...)
 	if misfit := t.misfit(); misfit != nil {
 		return append(rows, misfit)
 	}
@@ -225,7 +225,7 @@ func (t *topology) planPart(ctx context.Context, owner *unstructured.Unstructure
 }
 
 // removedPools has a row for each live pool that the topology no longer lists.
-func (t *topology) removedPools() (rows []*row) {
+func (t *topology) removedPools(ctx context.Context) (rows []*row) {
 	for _, owner := range t.members[t.key] {
 		kind := capi.KindOf(owner)
 		pool := owner.GetLabels()[kind.Topology.NameLabel]
@@ -233,7 +233,7 @@ func (t *topology) removedPools() (rows []*row) {
 			continue
 		}
 		r := t.row(preflight.Part{Pool: pool}.String())
-		r.key, r.Change = graph.KeyOf(owner), plan.Deletion(owner)
+		r.key, r.Change = graph.KeyOf(owner), t.planDeletion(ctx, owner)
 		r.Change.Name, r.Change.PausedBy = pool, plan.PausedBy(r.Change, owner, t.cluster)
 		rows = append(rows, r)
 	}

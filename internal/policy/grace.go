@@ -13,6 +13,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -80,6 +81,14 @@ func StandingOf(findings []finding.Finding, cluster *clusterv1.Cluster, now time
 		}
 	}
 	return s
+}
+
+// ErrorIn is the first error in one object, or "".
+func (s Standing) ErrorIn(object graph.Key) string {
+	if i := slices.IndexFunc(s.Errors, func(f finding.Finding) bool { return f.Object == object }); i >= 0 {
+		return s.Errors[i].String()
+	}
+	return ""
 }
 
 // maxListed keeps the message of a Cluster with many pools readable.

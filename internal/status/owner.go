@@ -79,9 +79,7 @@ func (j *clusterJudge) evidence(owner *unstructured.Unstructured) convergence.Ev
 	// A set goes on reporting a skew for a while after the control plane's version has ended it.
 	isSkew := func(f finding.Finding) bool { return f.Object == key && f.Reason == rules.VersionSkew }
 	e.Skewed = slices.ContainsFunc(slices.Concat(j.standing.Errors, j.standing.Warnings), isSkew)
-	if i := slices.IndexFunc(j.standing.Errors, func(f finding.Finding) bool { return f.Object == key }); i >= 0 {
-		e.Inconsistency = j.standing.Errors[i].String()
-	}
+	e.Inconsistency = j.standing.ErrorIn(key)
 	return e
 }
 
