@@ -68,11 +68,11 @@ func limitsChanged(before, after client.Object) bool {
 }
 
 func clusterOfPool(_ context.Context, pool client.Object) ([]graph.Key, error) {
-	return []graph.Key{fleet.ClusterKey(pool.GetNamespace(), pool.(*clusterv1.MachinePool).Spec.ClusterName)}, nil
+	return []graph.Key{graph.ClusterKey(pool.GetNamespace(), pool.(*clusterv1.MachinePool).Spec.ClusterName)}, nil
 }
 
 func clusterOfHealthCheck(_ context.Context, check client.Object) ([]graph.Key, error) {
-	return []graph.Key{fleet.ClusterKey(check.GetNamespace(), check.(*clusterv1.MachineHealthCheck).Spec.ClusterName)}, nil
+	return []graph.Key{graph.ClusterKey(check.GetNamespace(), check.(*clusterv1.MachineHealthCheck).Spec.ClusterName)}, nil
 }
 
 // rivals are the Clusters from which this one may have taken a reference.
@@ -96,7 +96,7 @@ func (c *consistent) clustersWhere(ctx context.Context, namespace string, keep f
 	clusters, err := c.Cache.Clusters(ctx, namespace)
 	for _, cluster := range clusters {
 		if keep(cluster) {
-			keys = append(keys, fleet.ClusterKey(cluster.Namespace, cluster.Name))
+			keys = append(keys, graph.ClusterKey(cluster.Namespace, cluster.Name))
 		}
 	}
 	return keys, err

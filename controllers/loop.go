@@ -184,7 +184,7 @@ func editedOrAnnotated(before, after client.Object) bool {
 }
 
 func clusterItself(_ context.Context, cluster client.Object) ([]graph.Key, error) {
-	return []graph.Key{fleet.ClusterKey(cluster.GetNamespace(), cluster.GetName())}, nil
+	return []graph.Key{graph.ClusterKey(cluster.GetNamespace(), cluster.GetName())}, nil
 }
 
 func (l *loop) clusterOfOwner(ctx context.Context, owner client.Object) ([]graph.Key, error) {

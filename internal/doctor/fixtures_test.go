@@ -184,7 +184,8 @@ func (f *fakeCluster) admit(ctx context.Context, o client.Object, isDeletion boo
 		called := slices.ContainsFunc(w.Rules, func(rule admissionv1.Rule) bool {
 			return has(rule.APIGroups, kind.Group) && has(rule.Resources, capi.Resource(kind.Kind))
 		})
-		if w.Name == shipped.ProviderHistoryWebhook && strings.HasPrefix(kind.Kind, "Kubeadm") {
+		isForOthers := w.Name == shipped.ProviderHistoryWebhook || w.Name == "others.preflight.capiguard.io"
+		if isForOthers && strings.HasPrefix(kind.Kind, "Kubeadm") {
 			continue // Its match condition leaves them out.
 		}
 		if called && w.OnDelete == isDeletion && !slices.Contains(f.silent, w.Name) && (refusal == nil || w.Mutating) {

@@ -72,13 +72,11 @@ func TestWhoBelongsToWhom(t *testing.T) {
 			for _, c := range test.clusters {
 				stored.WithObjects(c.DeepCopy())
 			}
-			live, snapshot := fleet.Live{Reader: stored.Build()}, fleet.NewSnapshot(test.clusters, []*unstructured.Unstructured{test.owner})
+			live := fleet.Live{Reader: stored.Build()}
 
 			fromLive, err := live.ClusterOf(t.Context(), test.owner)
 			require.NoError(t, err)
-			for _, found := range []*clusterv1.Cluster{fromLive, snapshot.ClusterOf(test.owner)} {
-				assert.Equal(t, test.want, cmp.Or(found, &clusterv1.Cluster{}).Name)
-			}
+			assert.Equal(t, test.want, cmp.Or(fromLive, &clusterv1.Cluster{}).Name)
 			objects := []*unstructured.Unstructured{test.owner, quota}
 			for _, c := range test.clusters {
 				untyped, err := capi.Untyped(capi.Cluster, c)
@@ -100,7 +98,6 @@ func TestWhoBelongsToWhom(t *testing.T) {
 				require.NoError(t, err)
 				want := map[bool]int{true: 1}[c.Name == test.want]
 				assert.Len(t, members, want, "live members of %s", c.Name)
-				assert.Len(t, snapshot.Members(c), want, "members of %s in a snapshot", c.Name)
 			}
 		})
 	}

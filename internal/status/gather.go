@@ -128,15 +128,20 @@ func (r *reading) readClusters(ctx context.Context, live fleet.Live, within []cl
 	if err := live.List(ctx, &list, within...); err != nil {
 		return err
 	}
-	var clusters []*clusterv1.Cluster
+	var objects []*unstructured.Unstructured
+	byKey := map[graph.Key]*clusterv1.Cluster{}
 	for _, cluster := range list.Items {
-		clusters = append(clusters, &cluster)
+		objects, byKey[graph.ClusterKey(cluster.Namespace, cluster.Name)] = append(objects, untyped(&cluster)), &cluster
 		r.add(&cluster)
 	}
-	snapshot := fleet.NewSnapshot(clusters, nil)
+	clusters := graph.NewSet(objects...)
 	owners, err := live.Owners(ctx, within...)
 	for _, owner := range owners {
-		r.add(snapshot.ClusterOf(owner), owner)
+		if cluster, _ := graph.ClusterOf(ctx, clusters, owner); cluster != nil { // A set in memory never fails.
+			r.add(byKey[graph.KeyOf(cluster)], owner)
+		} else {
+			r.add(nil, owner)
+		}
 	}
 	return err
 }
