@@ -38,8 +38,8 @@ func (g *guard) applyRules(ctx context.Context, w write) (a answer) {
 	findings := g.confirmedFindings(ctx, &a, w.Old, w.Object)
 	for i, f := range findings {
 		switch {
-		case f.Reason == rules.SelectorRunaway:
-			a.deny(f.String(), g.excuseForRunaway(ctx, w))
+		case rules.Refuses(f):
+			a.deny(f.String(), g.excuseForRule(ctx, w))
 		// A dry run never sees the other objects of its file.
 		case f.Reason == rules.ReferenceNotFound && w.dryRun:
 		case i < maxRuleWarnings:
@@ -51,7 +51,7 @@ func (g *guard) applyRules(ctx context.Context, w write) (a answer) {
 	return a
 }
 
-func (g *guard) excuseForRunaway(ctx context.Context, w write) string {
+func (g *guard) excuseForRule(ctx context.Context, w write) string {
 	if err := g.readExcuses(ctx, &w.Write); err != nil {
 		return "its mode could not be read: " + err.Error()
 	}

@@ -44,9 +44,8 @@ func (c *checker) applyRules(ctx context.Context, rows []*row) []*row {
 	}
 	rows = c.addFindings(rows, rules.Review(ctx, change))
 	for _, r := range rows {
-		// This is the one rule that refuses the write of an owner.
-		if r.isOfInput() && slices.ContainsFunc(r.Findings, func(f finding.Finding) bool { return f.Reason == rules.SelectorRunaway }) {
-			r.noteExcuse(c.excuseOfWrite(ctx, r.source, c.namespaces[r.Namespace].nearby), rules.SelectorRunaway)
+		if i := slices.IndexFunc(r.Findings, rules.Refuses); i >= 0 && r.isOfInput() {
+			r.noteExcuse(c.excuseOfWrite(ctx, r.source, c.namespaces[r.Namespace].nearby), r.Findings[i].Reason)
 		}
 	}
 	return rows

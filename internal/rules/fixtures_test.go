@@ -194,7 +194,7 @@ func reasonsIn(report Report) (reasons []finding.Reason) {
 func reviewOf(t *testing.T, reason finding.Reason, scenarios []scenario) {
 	for _, s := range scenarios {
 		t.Run(s.name, func(t *testing.T) {
-			findings, skipped := s.reviewOf(t, reason)
+			findings, skipped := s.review(t, reason)
 			var got []string
 			for _, found := range findings {
 				got = append(got, summary(found))
@@ -213,13 +213,13 @@ func reviewOf(t *testing.T, reason finding.Reason, scenarios []scenario) {
 					s.live = s.live.with(title, ignoring(string(reason)))
 				}
 			}
-			findings, _ = s.reviewOf(t, reason)
+			findings, _ = s.review(t, reason)
 			assert.Empty(t, findings, "with the annotation")
 		})
 	}
 }
 
-func (s scenario) reviewOf(t *testing.T, reason finding.Reason) (_ []finding.Finding, skipped bool) {
+func (s scenario) review(t *testing.T, reason finding.Reason) (_ []finding.Finding, skipped bool) {
 	change := Change{Live: partial{graph.Indexed(graph.NewSet(s.live...)), s.unreadable}, Applied: s.applied}
 	for _, title := range s.deleted {
 		change.Deleted = append(change.Deleted, graph.KeyOf(s.live.get(title)))

@@ -22,6 +22,8 @@ type rule struct {
 	judgesDeletionOf func(context.Context, *review, graph.Key) bool
 	// blocks says that the rule can find an error in a cluster as it stands, and not only in a change.
 	blocks bool
+	// refuses says that an error refuses the write that brings it in, where other rules only warn.
+	refuses bool
 	// destroys says that an error is reported even as a silenced one: see [Report.Silenced].
 	destroys bool
 	// readsSecrets keeps the rule from the server, which may read none.
@@ -50,6 +52,11 @@ func Reasons() (reasons []finding.Reason) {
 		reasons = append(reasons, rule.reason)
 	}
 	return reasons
+}
+
+// Refuses reports whether a finding of [Write] refuses that write, unless there is an excuse.
+func Refuses(f finding.Finding) bool {
+	return f.Severity == finding.Error && slices.ContainsFunc(all, func(r rule) bool { return r.refuses && r.reason == f.Reason })
 }
 
 // subject is the object that a rule judges, and the review that it is part of.

@@ -22,7 +22,7 @@ import (
 const SelectorRunaway finding.Reason = "SelectorRunaway"
 
 func init() {
-	define(rule{reason: SelectorRunaway, find: selectorRunaway, blocks: true, judgesMove: true})
+	define(rule{reason: SelectorRunaway, find: selectorRunaway, blocks: true, refuses: true, judgesMove: true})
 }
 
 func selectorRunaway(_ context.Context, s *subject) (findings []finding.Finding, _ error) {

@@ -59,7 +59,7 @@ func TestAClusterOfAHundredPoolsAndAClassOf200KBKeepAHistory(t *testing.T) {
 		entries = append(entries, fmt.Sprintf(`{class: general, name: pool-%d, replicas: 1, `+
 			`metadata: {labels: {node.cluster.x-k8s.io/tier: web}}}`, i))
 	}
-	// No Cluster uses the large class: to render it for a hundred pools would outlast any deadline.
+	// No Cluster uses the large class, which spares Cluster API the rendering.
 	large, file := class.named("large"), topology()
 	for i := range 200 {
 		file[slices.IndexFunc(file, class.is)] = withPatch(file,
