@@ -9,10 +9,10 @@ import (
 	"sync"
 	"time"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	coordinationclient "k8s.io/client-go/kubernetes/typed/coordination/v1"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	ctrl "sigs.k8s.io/controller-runtime"
@@ -54,7 +54,7 @@ func (c *converged) setup(ctx context.Context, mgr ctrl.Manager) (err error) {
 	if err := errors.Join(err, c.start(mgr, "control-plane-converged", c, controllerOptions{})); err != nil {
 		return err
 	}
-	byOwner := func(machine client.Object) []string { return []string{controllerOf(machine).String()} }
+	byOwner := func(machine client.Object) []string { return []string{graph.ControllerOf(machine).String()} }
 	return errors.Join(
 		c.Cache.IndexField(ctx, &clusterv1.Machine{}, machineOwnerIndex, byOwner),
 		c.onStart(func(ctx context.Context, q queue) {
@@ -79,18 +79,8 @@ func (c *converged) follow(kind *kinds.Kind) error {
 	return c.on(trigger{object: capi.New(kind.GroupVersionKind), matters: anyChange, affected: ownerItself, pace: atOnce, atStart: true})
 }
 
-// controllerOf is the zero key for a Machine that has none.
-func controllerOf(machine client.Object) graph.Key {
-	ref := metav1.GetControllerOfNoCopy(machine)
-	if ref == nil {
-		return graph.Key{}
-	}
-	kind := schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind()
-	return graph.Key{GroupKind: kind, Namespace: machine.GetNamespace(), Name: ref.Name}
-}
-
 func controlPlaneOfMachine(_ context.Context, machine client.Object) ([]graph.Key, error) {
-	if key := controllerOf(machine); kinds.Preferred(key.GroupKind) != nil && graph.IsControlPlane(key.GroupKind) {
+	if key := graph.ControllerOf(machine); kinds.Preferred(key.GroupKind) != nil && graph.IsControlPlane(key.GroupKind) {
 		return []graph.Key{key}, nil
 	}
 	return nil, nil
@@ -150,12 +140,26 @@ func (c *converged) gather(ctx context.Context, key graph.Key, owner *unstructur
 	if kept := c.Publisher.InMemory(key, preflight.ConditionType); kept != nil {
 		e.Admissible = capi.IfCurrent(owner, kept)
 	}
-	// The rules need live reads, so they are applied again only to a Cluster that is known to break one.
-	if e.Cluster != nil && meta.IsStatusConditionFalse(e.Cluster.Status.Conditions, rules.ConditionType) {
-		report := rules.Blockers(ctx, c.Cache.Objects(c.Live, math.MaxInt), key.Namespace, e.Cluster.Name)
-		e.Inconsistency = policy.StandingOf(report.Findings, e.Cluster, c.ServerTime()).ErrorIn(key)
+	if e.Cluster != nil && meta.IsStatusConditionFalse(e.Cluster.Status.Conditions, rules.ConditionType) && err == nil {
+		e.Inconsistency, err = c.inconsistency(ctx, key, e.Cluster)
 	}
 	return e, err
+}
+
+// inconsistency is the first error that the rules find in a control plane, or "". Only one that the cache shows is confirmed live.
+func (c *converged) inconsistency(ctx context.Context, key graph.Key, cluster *clusterv1.Cluster) (found string, _ error) {
+	for _, freshReads := range []int{0, math.MaxInt} {
+		report := rules.Blockers(ctx, c.Cache.Objects(c.Live, freshReads), key.Namespace, cluster.Name)
+		for _, skipped := range report.Skipped {
+			if !apierrors.IsForbidden(skipped.Err) {
+				return "", skipped.Err
+			}
+		}
+		if found = policy.StandingOf(report.Findings, cluster, c.ServerTime()).ErrorIn(key); found == "" {
+			break
+		}
+	}
+	return found, nil
 }
 
 // followTrail adds to the evidence what tells why a control plane is held up, and returns when to look again.

@@ -24,7 +24,7 @@ func timeToRender(in renderInput, timeout time.Duration) time.Duration {
 // withMergedPatches gives a large topology a class with fewer patches that do the same.
 // Neighbours with the same enabledIf become one, named "first to last".
 func withMergedPatches(in renderInput) renderInput {
-	if !isLarge(in) {
+	if !isLarge(in) || slices.ContainsFunc(in.Class.Spec.Patches, replacesSpec) {
 		return in
 	}
 	var merged []clusterv1.ClusterClassPatch
@@ -43,6 +43,13 @@ func withMergedPatches(in renderInput) renderInput {
 	}
 	in.Class.Spec.Patches = merged
 	return in
+}
+
+// replacesSpec finds a patch that cannot be merged: after each definition, Cluster API takes back only a spec that is still there.
+func replacesSpec(patch clusterv1.ClusterClassPatch) bool {
+	return slices.ContainsFunc(patch.Definitions, func(definition clusterv1.PatchDefinition) bool {
+		return slices.ContainsFunc(definition.JSONPatches, func(operation clusterv1.JSONPatch) bool { return operation.Path == "/spec" })
+	})
 }
 
 // withDefinition adds to the last definition for the same kind if that selects the same, which keeps the order for every template.

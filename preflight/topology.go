@@ -74,7 +74,7 @@ func (c *Checker) Render(ctx context.Context, t Topology) (Rendering, error) {
 	}
 
 	timeout := timeToRender(*in, c.options.Timeout)
-	if deadline, ok := ctx.Deadline(); ok {
+	if deadline, ok := ctx.Deadline(); ok && deadline.Sub(start) < timeout {
 		timeout = min(c.options.Timeout, deadline.Sub(start))
 	}
 	// The answer names the patch that took too long, so it must come before the caller stops waiting.

@@ -90,6 +90,7 @@ func strippedTopology(topology clusterv1.Topology) clusterv1.Topology {
 	}
 	for i, pool := range workers.MachinePools {
 		workers.MachinePools[i] = clusterv1.MachinePoolTopology{Name: pool.Name, FailureDomains: pool.FailureDomains}
+		workers.MachinePools[i].Metadata.Annotations = cachedAnnotationsOf(pool.Metadata.Annotations)
 	}
 	return clusterv1.Topology{ClassRef: topology.ClassRef, Version: topology.Version, Workers: workers}
 }

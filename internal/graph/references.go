@@ -42,13 +42,18 @@ func References(object *unstructured.Unstructured) (refs []Reference) {
 	case kind == HealthCheckKind:
 		refs = []Reference{clusterRef(object, "spec.clusterName")}
 	case kind == MachineKind:
-		refs = []Reference{clusterRef(object, "spec.clusterName")}
-		if controller := metav1.GetControllerOf(object); controller != nil {
-			controllerKind := schema.FromAPIVersionAndKind(controller.APIVersion, controller.Kind).GroupKind()
-			refs = append(refs, Reference{"metadata.ownerReferences", Key{controllerKind, object.GetNamespace(), controller.Name}})
-		}
+		refs = []Reference{clusterRef(object, "spec.clusterName"), {"metadata.ownerReferences", ControllerOf(object)}}
 	}
 	return Defined(refs)
+}
+
+// ControllerOf is zero for an object that has none. It ignores the UID, since Cluster API gives a control plane its Machines by name.
+func ControllerOf(object metav1.Object) Key {
+	ref := metav1.GetControllerOfNoCopy(object)
+	if ref == nil {
+		return Key{}
+	}
+	return Key{schema.FromAPIVersionAndKind(ref.APIVersion, ref.Kind).GroupKind(), object.GetNamespace(), ref.Name}
 }
 
 // TemplateRefs are an owner's references to what describes its Machines.
