@@ -56,7 +56,7 @@ func replacesSpec(patch clusterv1.ClusterClassPatch) bool {
 func withDefinition(definitions []clusterv1.PatchDefinition, next clusterv1.PatchDefinition) []clusterv1.PatchDefinition {
 	for i, earlier := range slices.Backward(definitions) {
 		if reflect.DeepEqual(earlier.Selector, next.Selector) {
-			definitions[i].JSONPatches = append(earlier.JSONPatches, next.JSONPatches...)
+			definitions[i].JSONPatches = append(definitions[i].JSONPatches, next.JSONPatches...)
 			return definitions
 		}
 		if earlier.Selector.Kind == next.Selector.Kind {

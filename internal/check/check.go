@@ -101,7 +101,7 @@ func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 	unusedClasses := c.findTopologies(ctx)
 	c.loadAroundInput(ctx)
 	c.dryRunInput(ctx)
-	rows := append(unusedClasses, c.inputRows(ctx)...)
+	rows := slices.Concat(unusedClasses, c.inputRows(ctx))
 	c.planRecreations(ctx, rows)
 	rows = c.applyRules(ctx, rows)
 

@@ -208,11 +208,12 @@ type file struct {
 // loadPath opens whatever is named outright, be it a pipe.
 func (r *reader) loadPath(path string) (err error) {
 	var f *file
-	if path == "-" {
+	switch {
+	case path == "-":
 		f, _, err = r.load("<stdin>", r.Stdin)
-	} else if r.isDir(path) {
+	case r.isDir(path):
 		return r.loadFolder(path, false)
-	} else {
+	default:
 		f, _, err = r.loadFile(path)
 	}
 	if err == nil {

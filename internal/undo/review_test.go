@@ -4,6 +4,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/report"
@@ -36,7 +37,7 @@ func TestAReviewRefusesOnlyAnErrorThatTheUndoBringsIn(t *testing.T) {
 				assert.ErrorContains(t, err, test.refusal)
 				return
 			}
-			assert.NoError(t, err)
+			require.NoError(t, err)
 			assert.Len(t, r.Warnings, 1)
 		})
 	}

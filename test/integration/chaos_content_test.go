@@ -66,8 +66,8 @@ func (w *contentWriter) step() {
 	left := w.stored
 	for i, entry := range h.Revisions {
 		var fields map[string]any
-		assert.NoError(w.t, json.Unmarshal(must(h.At(entry.Revision)),
-			&fields)) //nolint:testifylint // Only the test's own goroutine may stop it.
+		err := json.Unmarshal(must(h.At(entry.Revision)), &fields)
+		assert.NoError(w.t, err) //nolint:testifylint // Only the test's own goroutine may stop it.
 		at := slices.Index(left, w.field.In(fields))
 		if !assert.True(w.t, at == len(left)-1 || at >= 0 && i > 0 &&
 			h.Revisions[i-1].Unobserved, "revision %d of %s has %v, after %v", entry.Revision, w.object.name, w.field.In(fields), left) {

@@ -391,7 +391,9 @@ func contentOf(object *unstructured.Unstructured) map[string]any {
 	case capi.Cluster.Kind:
 		unstructured.RemoveNestedField(object.Object, "spec", "paused") // See wakeTopology.
 	case capi.Machine.Kind:
-		unstructured.RemoveNestedField(object.Object, "spec", "bootstrap", "dataSecretName") // It comes some time after the Machine.
+		// These come some time after the Machine.
+		unstructured.RemoveNestedField(object.Object, "spec", "bootstrap", "dataSecretName")
+		unstructured.RemoveNestedField(object.Object, "spec", "providerID")
 	}
 	return map[string]any{
 		"metadata": map[string]any{"labels": valueIn(object.Object, "metadata.labels"), "annotations": annotations},
