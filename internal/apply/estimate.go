@@ -66,12 +66,21 @@ func (o owners) mergeLists(file, live []any) []any {
 	for _, item := range live {
 		step := o.stepTo(item)
 		i := slices.IndexFunc(file, func(given any) bool { return step.Equals(o.stepTo(given)) })
-		if i < 0 && !o.ownsAlone(step) {
-			merged = append(merged, item)
-		} else if i >= 0 && step.Key != nil {
+		members, _ := item.(map[string]any)
+		switch {
+		case i >= 0 && step.Key != nil:
 			given, _ := file[i].(map[string]any)
-			members, _ := item.(map[string]any)
 			merged[i] = o.below(step).mergeMaps(given, members)
+		case i >= 0, o.ownsAlone(step):
+		case step.Key != nil:
+			// The item stays for another manager's sake, with its keys and without what the applier held alone.
+			keys := map[string]any{}
+			for _, key := range *step.Key {
+				keys[key.Name] = members[key.Name]
+			}
+			merged = append(merged, o.below(step).mergeMaps(keys, members))
+		default:
+			merged = append(merged, item)
 		}
 	}
 	return merged
