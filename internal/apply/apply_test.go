@@ -119,6 +119,6 @@ func TestTheEstimateOfAServerSideApply(t *testing.T) {
 func TestAnItemThatAnotherManagerSharesLosesWhatTheApplierHeldAlone(t *testing.T) {
 	applier := holding("kustomize-controller", "Apply", `"f:args": {'k:{"name":"v"}': {".": {}, "f:name": {}, "f:value": {}}}`)
 	other := holding("operator", "Update", `"f:args": {'k:{"name":"v"}': {".": {}, "f:name": {}}}`)
-	live := pool(t, `managedFields: [`+applier+`, `+other+`]`, `args: [{name: v, value: 1}]`)
+	live := pool(t, `managedFields: [`+applier+other+`]`, `args: [{name: v, value: 1}]`)
 	assert.Equal(t, pool(t, "", `args: [{name: v}]`).Object["spec"], AsBefore(pool(t, "", ``), live, nil).Estimate.Object["spec"])
 }
