@@ -10,6 +10,7 @@ import (
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/cli-runtime/pkg/genericclioptions"
 	"k8s.io/client-go/discovery"
 	"k8s.io/client-go/discovery/cached/memory"
@@ -33,7 +34,9 @@ type session struct {
 	// output and allNamespaces are -o and -A, of the commands that have them.
 	output        string
 	allNamespaces bool
-	warned        []string
+	// selector is -l.
+	selector labels.Selector
+	warned   []string
 
 	// connect sets these.
 	config    *rest.Config
