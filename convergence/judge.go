@@ -68,7 +68,7 @@ func Judge(object *unstructured.Unstructured, e Evidence) Verdict {
 	desired := int32(number(kind.Replicas, 1))
 	if kind == kinds.MachinePool {
 		o.readPool(desired)
-		return o.judge()
+		return o.withMissingNodes(o.judge())
 	}
 	o.census = count(e.Machines, desired, freshnessUnder(kind, object))
 	o.problems, o.remediation = o.problemsOf(e), o.stoppedRemediation(e.HealthChecks)
@@ -89,7 +89,7 @@ func Judge(object *unstructured.Unstructured, e Evidence) Verdict {
 	case kinds.AsMachineSet:
 		o.readHold(o.GetName(), o.conditions, e.Skewed)
 	}
-	return o.judge()
+	return o.withMissingNodes(o.judge())
 }
 
 func (o *owner) judge() Verdict {

@@ -15,10 +15,14 @@ import (
 func (o *owner) lastProgress() time.Time {
 	times := []time.Time{capi.LastSpecWrite(o), clusterProgress(o.Cluster), lastStep(o, o.conditions, clusterv1.PausedCondition)}
 	for _, m := range o.Machines {
-		times = append(times, lastStep(&m, m.Status.Conditions, clusterv1.MachineBootstrapConfigReadyCondition,
-			clusterv1.MachineInfrastructureReadyCondition, clusterv1.MachineReadyCondition, clusterv1.MachineAvailableCondition))
+		times = append(times, machineProgress(&m))
 	}
 	return latest(times...)
+}
+
+func machineProgress(m *clusterv1.Machine) time.Time {
+	return lastStep(m, m.Status.Conditions, clusterv1.MachineBootstrapConfigReadyCondition,
+		clusterv1.MachineInfrastructureReadyCondition, clusterv1.MachineReadyCondition, clusterv1.MachineAvailableCondition)
 }
 
 // clusterProgress is the last of the steps that every Machine of a Cluster waits for. It is zero for a nil Cluster.

@@ -156,6 +156,8 @@ const (
 	ProviderError      Obstacle = "ProviderError"
 	DrainHeld          Obstacle = "DrainHeld"
 	RemediationStopped Obstacle = "RemediationStopped"
+	// NoNode is for Machines that never get a Node, where no provider says why. Its Object is their health check, if they have one.
+	NoNode Obstacle = "NoNode"
 	// AwaitsDeletion is for the strategy OnDelete.
 	AwaitsDeletion Obstacle = "AwaitsDeletion"
 	// AwaitsControlPlane is for workers that Cluster API holds back until their control plane is stable.

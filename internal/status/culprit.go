@@ -31,6 +31,25 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 	}
 	var culprit *timeline.Revision
 	var field string
+	if v.Root.Obstacle == convergence.NoNode {
+		culprit, field = j.bootstrapCulprit(ctx, object, v.Since)
+	} else {
+		culprit, field = j.culpritOf(ctx, v.Root, object)
+	}
+	if culprit == nil || changesTopologyVersion(culprit) {
+		return step{}
+	}
+	namespace, name := culprit.Object.GetNamespace(), culprit.Object.Short()
+	return step{
+		fmt.Sprintf("take back revision %d of %s, which changed %s", culprit.Revision, name, field),
+		fmt.Sprintf("kubectl capiguard undo -n %s %s --to-revision=%d", namespace, name, culprit.Revision-1),
+	}
+}
+
+// culpritOf finds the latest revision that touched a cause, or nil.
+func (j *clusterJudge) culpritOf(ctx context.Context, root convergence.Root, object *unstructured.Unstructured) (
+	culprit *timeline.Revision, field string,
+) {
 	for _, suspect := range j.suspects(ctx, object) {
 		revisions, _ := suspect.Revisions() // One with no history has no revision to blame.
 		// A later change to the same field has taken the earlier one's place.
@@ -38,20 +57,14 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 		for _, r := range slices.Backward(revisions[min(1, len(revisions)):]) {
 			for _, change := range r.Changes {
 				isNewer := culprit == nil || r.Time.After(culprit.Time)
-				if isNewer && !overwritten.Has(change.Field()) && !r.Lost && touches(r, change, v.Root) {
+				if isNewer && !overwritten.Has(change.Field()) && !r.Lost && touches(r, change, root) {
 					culprit, field = r, change.Field()
 				}
 				overwritten.Insert(change.Field())
 			}
 		}
 	}
-	if culprit == nil || changesTopologyVersion(culprit) {
-		return step{}
-	}
-	return step{
-		fmt.Sprintf("take back revision %d of %s, which changed %s", culprit.Revision, culprit.Object.Short(), field),
-		fmt.Sprintf("kubectl capiguard undo -n %s %s --to-revision=%d", j.Namespace, culprit.Object.Short(), culprit.Revision-1),
-	}
+	return culprit, field
 }
 
 // changesTopologyVersion reports whether going back to before a revision would give a Cluster's topology

@@ -59,6 +59,10 @@ func (j *clusterJudge) nextStep(v convergence.Verdict, stalled bool, object *uns
 	}
 	describe := kubectl("describe", root)
 	touch := kubectl("annotate", cluster) + " --overwrite " + reconcileRequest(j.cluster, v.Since)
+	bootLog := "read the boot log of a machine that has no Node"
+	if v.Root.Object.Kind == capi.HealthCheck.Kind {
+		bootLog += ", and raise nodeStartupTimeoutSeconds if it is only slow"
+	}
 	if cure, known := map[convergence.Obstacle]step{
 		convergence.CloneDenied:        {"correct what is denied, or the rule that denies it", kubectl("capiguard check", short)},
 		convergence.TemplateMissing:    {"create the template, or refer to one that exists", kubectl("get", missingKind(v, object))},
@@ -68,6 +72,7 @@ func (j *clusterJudge) nextStep(v convergence.Verdict, stalled bool, object *uns
 		convergence.QuotaFull:          {"raise the quota, or ask for fewer machines", kubectl("edit", root)},
 		convergence.MachineFailed:      {"correct what the provider reports, and then delete the Machine", describe},
 		convergence.ProviderError:      {"correct what the provider reports", describe},
+		convergence.NoNode:             {bootLog, describe},
 		convergence.DrainHeld:          {"let the pod be evicted, or relax its disruption budget", describe},
 		convergence.RemediationStopped: {"mend or delete the unhealthy Machines, or let more be unhealthy", describe},
 		convergence.AwaitsReconcile:    {"Cluster API takes up to ten minutes to notice; a write to the Cluster makes it look now", touch},
