@@ -24,17 +24,18 @@ type historyCommand struct {
 
 func newHistory(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "history (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME | -A)",
+		Use:   "history (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME | -A | -l SELECTOR)",
 		Short: "List who changed what: in a whole cluster, in one object, or in the fleet",
 		Example: `  kubectl capiguard history cluster/shop --since 18:00
   kubectl capiguard history md/shop-workers --revision 3
   kubectl capiguard history kubeadmconfigtemplate/shop-workers -o wide
-  kubectl capiguard history -A --since=12h`,
+  kubectl capiguard history -A --since=12h -l env=prod`,
 	}
 	h := &historyCommand{session: s}
 	number := cmd.Flags().Int64("revision", 0, "Show this revision whole.")
 	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "List the revisions of every cluster.")
 	addTime(cmd, &h.since, "since", "List only the revisions after this time. With no object, those of the namespace.")
+	s.addSelector(cmd)
 	s.addOutput(cmd, "json", "yaml", "wide")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		switch {
@@ -44,7 +45,11 @@ func newHistory(s *session) *cobra.Command {
 			return errors.New("--revision goes with neither --since nor -A")
 		case s.allNamespaces && len(args) > 0:
 			return errObjectAndAll
-		case s.allNamespaces || len(args) == 0 && !h.since.IsZero():
+		case !s.selector.Empty() && len(args) > 0:
+			return errObjectAndSelector
+		case !s.selector.Empty() && *number > 0:
+			return errors.New("--revision needs an object, not -l")
+		case s.allNamespaces || !s.selector.Empty() || len(args) == 0 && !h.since.IsZero():
 			return h.listFleet(cmd.Context())
 		}
 		t, err := parseOnlyTarget(args, recorded)
@@ -99,9 +104,12 @@ func (h *historyCommand) listFleet(ctx context.Context) error {
 	if err := h.connect(); err != nil {
 		return err
 	}
-	found, err := timeline.GatherFleet(ctx, memo.Client(h.client), h.namespace)
+	found, err := timeline.GatherFleet(ctx, memo.Client(h.client), h.namespace, h.selector)
 	if err != nil {
 		return err
+	}
+	if found.Clusters == 0 && !h.selector.Empty() {
+		return h.errNoMatch()
 	}
 	h.sayEach("Skipped ", found.Unread)
 	if found.WithoutHistory > 0 {

@@ -1,7 +1,9 @@
 package cli
 
 import (
+	"cmp"
 	"errors"
+	"fmt"
 
 	"github.com/spf13/cobra"
 	"k8s.io/apimachinery/pkg/labels"
@@ -17,4 +19,9 @@ func (s *session) addSelector(cmd *cobra.Command) {
 		return err
 	}}, "selector", "l", "Only the Clusters with these labels, such as env=prod or 'tier in (a,b)'.")
 	_ = cmd.RegisterFlagCompletionFunc("selector", cobra.NoFileCompletions) // The flag exists.
+}
+
+// errNoMatch keeps a pipeline with a misspelt label from passing.
+func (s *session) errNoMatch() error {
+	return fmt.Errorf("no Cluster in %s matches -l %s", cmp.Or(s.namespace, "any namespace"), s.selector)
 }

@@ -18,7 +18,7 @@ import (
 
 func newStatus(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "status [cluster/NAME | kcp/NAME | md/NAME | -A]",
+		Use:   "status [cluster/NAME | kcp/NAME | md/NAME | -A | -l SELECTOR]",
 		Short: "Show ready against desired, and what stands in the way",
 		Long: `Show ready against desired, and what stands in the way. It is worked out from
 the objects, so it is right also while capiguard's server is down.
@@ -27,12 +27,14 @@ With no object it lists the clusters of the namespace, the worst first. It exits
 1 if something has not converged, and 3 if all has but a part could not be read.`,
 		Example: `  kubectl capiguard status cluster/shop
   kubectl capiguard status cluster/shop --wait --timeout=30m --stall-timeout=10m
-  kubectl capiguard status -A`,
+  kubectl capiguard status -A
+  kubectl capiguard status -A -l env=prod -o wide`,
 	}
 	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "List the clusters of every namespace.")
 	wait := cmd.Flags().Bool("wait", false, "Print each change, until it has converged (exit 0), or is Blocked or the time is up (exit 1).")
 	timeout := cmd.Flags().Duration("timeout", 30*time.Minute, "How long to wait. 0 means for ever.")
 	stall := cmd.Flags().Duration("stall-timeout", 0, "With --wait, exit 1 once any part has made no progress for this long. 0 means never.")
+	s.addSelector(cmd)
 	s.addOutput(cmd, "json", "yaml", "wide")
 
 	cmd.RunE = func(cmd *cobra.Command, args []string) (err error) {
@@ -40,6 +42,8 @@ With no object it lists the clusters of the namespace, the worst first. It exits
 		switch {
 		case s.allNamespaces && len(args) > 0:
 			return errObjectAndAll
+		case !s.selector.Empty() && len(args) > 0:
+			return errObjectAndSelector
 		case *timeout < 0, cmd.Flags().Changed("timeout") && !*wait:
 			return errors.New("--timeout needs --wait, and a time that is not negative")
 		case *stall < 0, cmd.Flags().Changed("stall-timeout") && !*wait:
@@ -60,7 +64,7 @@ With no object it lists the clusters of the namespace, the worst first. It exits
 		if err != nil {
 			return err
 		}
-		scope := status.Scope{Kind: kind, Name: t.name, Namespace: s.namespace}
+		scope := status.Scope{Kind: kind, Name: t.name, Namespace: s.namespace, Selector: s.selector}
 		surveyor := &status.Surveyor{ServerTime: s.clock.Now}
 		var latest *status.Survey
 		if *wait {
@@ -73,6 +77,9 @@ With no object it lists the clusters of the namespace, the worst first. It exits
 			reader := memo.Client(s.client)
 			surveyor.Prober = s.prober(ctx, reader)
 			latest, err = surveyor.Take(ctx, reader, scope)
+		}
+		if isEmpty := errors.Is(err, status.ErrNoClusters) || latest != nil && len(latest.Clusters) == 0; isEmpty && !s.selector.Empty() {
+			return s.errNoMatch()
 		}
 		if errors.As(err, new(status.GaveUp)) {
 			say(s.stderr, "error: %v", err)

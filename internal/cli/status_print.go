@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"fmt"
 	"io"
+	"maps"
 	"slices"
 	"strings"
 	"time"
@@ -28,24 +29,53 @@ func (s *session) printSurvey(latest *status.Survey, scope status.Scope) error {
 	case scope.Name == "":
 		return printTable(s.stdout, fleetTable(latest, s.output == "wide"))
 	default:
-		return printTree(s.stdout, latest.Clusters[0], latest.Time, scope.Kind == capi.Cluster)
+		return printTree(s.stdout, latest.Clusters[0], latest.Time, scope.Kind == capi.Cluster, s.output == "wide")
 	}
 }
 
 func fleetTable(latest *status.Survey, wide bool) [][]string {
 	const maxCause = 100
-	rows := [][]string{{"NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "SINCE", "CAUSE"}}
+	heading := withImage(wide, "IMAGES", "NAMESPACE", "CLUSTER", "CONTROL-PLANE", "WORKERS", "STATE", "SINCE", "VERSION")
+	// The cause stays last, since it alone has spaces.
+	rows := [][]string{append(heading, "CAUSE")}
 	for _, cluster := range latest.Clusters {
 		cause := cluster.Cause
 		if !wide {
 			cause = text.Clip(cause, maxCause)
 		}
-		rows = append(rows, []string{
+		row := withImage(wide, imagesOf(cluster.Owners...),
 			cluster.Namespace, orNone(cluster.Name), ratio(cluster, kinds.ControlPlane), ratio(cluster, kinds.Workers),
-			string(cluster.Reason), orNone(sinceProgress(cluster.State, latest.Time)), orNone(cause),
-		})
+			string(cluster.Reason), orNone(sinceProgress(cluster.State, latest.Time)), orNone(cluster.Versions.String()))
+		rows = append(rows, append(row, orNone(cause)))
 	}
 	return rows
+}
+
+// withImage is a row that ends in an image if it is wide.
+func withImage(wide bool, image string, cells ...string) []string {
+	if wide {
+		return append(cells, image)
+	}
+	return cells
+}
+
+// imagesOf has each image of some owners once. An image that takes several fields has their names.
+func imagesOf(owners ...status.Owner) string {
+	var images []string
+	for _, owner := range owners {
+		var parts []string
+		for _, field := range slices.Sorted(maps.Keys(owner.Image)) {
+			part := owner.Image[field]
+			if len(owner.Image) > 1 {
+				part = field[strings.LastIndex(field, ".")+1:] + "=" + part
+			}
+			parts = append(parts, part)
+		}
+		if image := strings.Join(parts, ","); image != "" && !slices.Contains(images, image) {
+			images = append(images, image)
+		}
+	}
+	return orNone(strings.Join(images, ";"))
 }
 
 // ratio is ready against desired. The old Machines of a rollout are counted apart, and those beyond the desired ones not at all.
@@ -77,8 +107,8 @@ func sinceProgress(state status.State, now time.Time) string {
 }
 
 // printTree prints a cluster's owners, under the cluster itself if rooted.
-func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted bool) error {
-	rows := [][]string{{"NAME", "DESIRED", "READY", "UP-TO-DATE", "REVISION", "STATE"}}
+func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted, wide bool) error {
+	rows := [][]string{withImage(wide, "IMAGE", "NAME", "DESIRED", "READY", "UP-TO-DATE", "REVISION", "STATE", "VERSION")}
 	// notes go under the row of the same index, outside the columns.
 	notes := map[int][]string{}
 	note := func(indent, label, words string) { notes[len(rows)-1] = append(notes[len(rows)-1], indent+label+words) }
@@ -90,7 +120,7 @@ func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted bool) 
 		note(indent, "next:  ", state.Next)
 	}
 	if rooted {
-		rows = append(rows, []string{"cluster/" + cluster.Name, "", "", "", "", string(cluster.Reason)})
+		rows = append(rows, []string{"cluster/" + cluster.Name, "", "", "", "", string(cluster.Reason), orNone(cluster.Versions.String())})
 		if hasOwnCause(cluster) {
 			explain("│ ", cluster.State)
 		}
@@ -110,7 +140,8 @@ func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted bool) 
 			ready = fmt.Sprintf("%d old, %d new", owner.Old.Ready, owner.New.Ready)
 			upToDate = fmt.Sprintf("%d of %d", owner.UpToDate, owner.Current)
 		}
-		rows = append(rows, []string{branch + owner.Short, fmt.Sprint(owner.Desired), ready, upToDate, revision, string(owner.Reason)})
+		rows = append(rows, withImage(wide, imagesOf(owner),
+			branch+owner.Short, fmt.Sprint(owner.Desired), ready, upToDate, revision, string(owner.Reason), orNone(owner.Versions.String())))
 		if owner.Cause != "" {
 			explain(indent, owner.State)
 		}

@@ -34,6 +34,10 @@ func TestBadUsageExitsWith2AndSaysWhatToTypeBeforeAnyRequest(t *testing.T) {
 
 		"status machine/a":            `cannot use "machine/a": name an object as md/NAME or kcp/NAME or cluster/NAME`,
 		"status md/a md/b":            `unexpected argument "md/b": name one object`,
+		"status md/a -l a=b":          "give an object or -l, not both",
+		"history md/a -l a=b":         "give an object or -l, not both",
+		"history -l a=b --revision 1": "--revision needs an object, not -l",
+		"status -l a=(":               `invalid argument "a=(" for "-l, --selector" flag`,
 		"status md/a -A":              "give an object or -A, not both",
 		"status --timeout=1m":         "--timeout needs --wait, and a time that is not negative",
 		"status --wait --timeout=-1s": "--timeout needs --wait, and a time that is not negative",

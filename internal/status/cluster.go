@@ -55,6 +55,9 @@ func (j *clusterJudge) judge(ctx context.Context) Cluster {
 	if j.whole && j.cluster != nil {
 		c.Owners = append(c.Owners, j.missingPools(ctx)...)
 	}
+	if j.whole {
+		c.Versions = clusterVersions(j.version(ctx, c.Owners), j.hasTopology(), c.Owners)
+	}
 	c.State = State{Status: metav1.ConditionTrue, Reason: convergence.Converged}
 	for _, o := range c.Owners {
 		if o.urgency() < c.urgency() {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"maps"
 	"sync"
 
 	coordinationv1 "k8s.io/api/coordination/v1"
@@ -12,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/api/meta"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -28,6 +30,8 @@ import (
 type Scope struct {
 	Kind            schema.GroupVersionKind
 	Namespace, Name string
+	// Selector narrows a scope with no Name to the Clusters that have some labels. It may be nil.
+	Selector labels.Selector
 }
 
 // reading is all that one survey has read.
@@ -81,6 +85,11 @@ func (s *Surveyor) read(ctx context.Context, c client.Client, scope Scope) (*rea
 		within = append(within, client.MatchingLabels{clusterv1.ClusterNameLabel: name})
 	} else if err := r.readClusters(ctx, live, within); err != nil {
 		return nil, err
+	}
+	if selector := scope.Selector; selector != nil && !selector.Empty() {
+		maps.DeleteFunc(r.clusters, func(_ client.ObjectKey, j *clusterJudge) bool {
+			return j.cluster == nil || !selector.Matches(labels.Set(j.cluster.Labels))
+		})
 	}
 	if err := r.readMachines(ctx, kinds.Of(scope.Kind), within); err != nil {
 		return nil, err

@@ -41,6 +41,9 @@ type Owner struct {
 	Kind     string `json:"kind"`
 	Name     string `json:"name"`
 	Revision int64  `json:"revision,omitempty"`
+	Versions
+	// Image has the fields of its infrastructure template that name the image of new Machines.
+	Image map[string]string `json:"image,omitempty"`
 	convergence.Counts
 	// Old and New tell the Machines of a rollout apart.
 	Old *convergence.Group `json:"old,omitempty"`
@@ -59,6 +62,7 @@ type Cluster struct {
 	Namespace string `json:"namespace"`
 	// Name is empty for a control plane that no Cluster refers to.
 	Name string `json:"name"`
+	Versions
 	State
 	Owners []Owner `json:"owners"`
 }

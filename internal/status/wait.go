@@ -29,8 +29,8 @@ type GaveUp string
 
 func (g GaveUp) Error() string { return string(g) }
 
-// errNoClusters keeps a pipeline that names the wrong namespace from passing.
-var errNoClusters = errors.New("there are no clusters to wait for")
+// ErrNoClusters keeps a pipeline that names the wrong namespace from passing.
+var ErrNoClusters = errors.New("there are no clusters to wait for")
 
 // Waiting has the limits of a wait, and hears how it goes.
 type Waiting struct {
@@ -50,7 +50,7 @@ func (s *Surveyor) Wait(ctx context.Context, live client.WithWatch, scope Scope,
 	for {
 		next, err := s.Take(ctx, memo.Client(live), scope)
 		if err == nil && len(next.Clusters) == 0 {
-			err = errNoClusters
+			err = ErrNoClusters
 		}
 		switch {
 		case err == nil:
@@ -66,7 +66,7 @@ func (s *Surveyor) Wait(ctx context.Context, live client.WithWatch, scope Scope,
 			return latest, GaveUp("not converged after " + w.Timeout.String())
 		case latest == nil:
 			return nil, err
-		case errors.Is(err, errNoClusters), apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
+		case errors.Is(err, ErrNoClusters), apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err):
 			return nil, GaveUp("it was deleted while waiting: " + err.Error())
 		// An API server that is starting refuses even what it will allow, so no other error is final.
 		case !lost:

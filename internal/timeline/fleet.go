@@ -6,6 +6,8 @@ import (
 	"slices"
 
 	"golang.org/x/sync/errgroup"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/types"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -16,6 +18,8 @@ import (
 // Fleet is the revisions of many clusters. An object that several share is in it once.
 type Fleet struct {
 	Revisions []*Revision
+	// Clusters counts those that were selected.
+	Clusters int
 	// Unread says what the caller may not read, and WithoutHistory counts the objects that have none.
 	Unread         []string
 	WithoutHistory int
@@ -31,12 +35,13 @@ func (f *Fleet) has(object *Object) bool {
 	return has
 }
 
-// GatherFleet reads a namespace, or all for "". The reader should remember what it has read.
-func GatherFleet(ctx context.Context, reader client.Client, namespace string) (*Fleet, error) {
+// GatherFleet reads the selected Clusters of a namespace, or of all for "". The reader should remember what it has read.
+func GatherFleet(ctx context.Context, reader client.Client, namespace string, selector labels.Selector) (*Fleet, error) {
 	list := capi.NewList(capi.Cluster)
 	if err := reader.List(ctx, list, client.InNamespace(namespace)); err != nil {
 		return nil, err
 	}
+	list.Items = slices.DeleteFunc(list.Items, func(c unstructured.Unstructured) bool { return !selector.Matches(labels.Set(c.GetLabels())) })
 	clusters := make([]*Cluster, len(list.Items))
 	var group errgroup.Group
 	group.SetLimit(12)
@@ -49,13 +54,15 @@ func GatherFleet(ctx context.Context, reader client.Client, namespace string) (*
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	rest, err := unattached(ctx, reader, namespace)
-	if err != nil {
-		return nil, err
+	f := &Fleet{Clusters: len(clusters), clusterOf: map[types.UID]string{}}
+	if selector.Empty() {
+		rest, err := unattached(ctx, reader, namespace)
+		if err != nil {
+			return nil, err
+		}
+		clusters = append(clusters, rest)
 	}
-
-	f := &Fleet{clusterOf: map[types.UID]string{}}
-	for _, cluster := range append(clusters, rest) {
+	for _, cluster := range clusters {
 		revisions, _ := cluster.Revisions() // The objects that have none are counted below.
 		f.Revisions = append(f.Revisions, slices.DeleteFunc(revisions, func(r *Revision) bool { return f.has(r.Object) })...)
 		for _, object := range slices.DeleteFunc(cluster.Objects(), f.has) {
