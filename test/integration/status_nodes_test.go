@@ -27,7 +27,7 @@ func TestStatusNamesTheHealthCheckThatReplacesMachinesWithNoNode(t *testing.T) {
 	newMachineOtherThan := func(name string) (found *unstructured.Unstructured) {
 		s.eventually("the pool has a new Machine", func(c *assert.CollectT) {
 			for _, machine := range s.ofPool(anyMachine, md.name) {
-				if capi.String(&machine, "spec", "providerID") == neverBoots && machine.GetName() != name {
+				if capi.String(&machine, "status", "nodeRef", "name") == "" && machine.GetName() != name {
 					found = &machine
 				}
 			}
