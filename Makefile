@@ -49,7 +49,7 @@ SYSTEM_TEST = $(call GO_TEST,testname) -count=1 -timeout=60m -parallel=3
 PURE := ./internal/kinds ./internal/text
 IMPURE = $(filter-out $(PURE) ./test/% ./hack/%,$(TESTED))
 CONCURRENT = $(shell go list -f '{{.ImportPath}} {{.Imports}}' $(IMPURE) | awk '/[ \/]sync[] \/]/ {print $$1}')
-TOOLING = $(filter-out ./test/integration,$(filter ./test/% ./hack/%,$(TESTED)))
+TOOLING = $(filter-out ./test/integration ./test/nodes,$(filter ./test/% ./hack/%,$(TESTED)))
 TESTED = $(patsubst $(shell go list -m)/%,./%,$(shell go list -f '{{if or .TestGoFiles .XTestGoFiles}}{{.ImportPath}}{{end}}' ./...))
 
 .PHONY: test
@@ -60,7 +60,7 @@ test: ## Run the unit tests, and the integration tests that are not long.
 	@$(SYSTEM_TEST) ./test/integration -short
 
 .PHONY: test-long
-test-long: test-long-lab test-race ## Run what make test leaves out: the next two.
+test-long: test-long-lab test-nodes test-race ## Run what make test leaves out: the next three.
 
 # Under the race detector the server is several times as slow. These long tests have its requests compete.
 CONTENDED := '^(TestChaos|TestABadTemplateThatManyOwnersShareIsRefusedAfterAFewProbes)$$'
@@ -68,6 +68,13 @@ CONTENDED := '^(TestChaos|TestABadTemplateThatManyOwnersShareIsRefusedAfterAFewP
 .PHONY: test-long-lab
 test-long-lab: ## Run the long integration tests that test-race does not, with the race detector in any programs in RACED.
 	@$(SYSTEM_TEST) ./test/integration -long -skip=$(CONTENDED) $(addprefix -race-program=,$(RACED))
+
+DRAWS ?= 100
+RELEASES ?= 1.31.4,1.34.3
+
+.PHONY: test-nodes
+test-nodes: ## Compare the rule WillNotStart with the real programs of RELEASES, over DRAWS settings each, drawn from SEED.
+	go test -vet=off -count=1 -timeout=60m -v ./test/nodes -releases=$(RELEASES) -draws=$(DRAWS) -seed=$(SEED)
 
 .PHONY: test-race
 test-race: ## Run the race detector on the packages that share memory, and on the server under concurrent writes.
@@ -137,6 +144,10 @@ lint: ## Run go vet, golangci-lint and actionlint.
 .PHONY: generate
 generate: ## Write the generated files in config/ and charts/.
 	go run ./hack/generate
+
+.PHONY: node-table
+node-table: ## Write the table of what a node's programs take in the RELEASE of Kubernetes, such as v1.34.4.
+	go run ./hack/nodetables '$(RELEASE)'
 
 .PHONY: verify
 verify: ## Fail if a generated file or a go.mod is out of date.

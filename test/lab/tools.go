@@ -120,3 +120,9 @@ func fromCondaForge(pkg string) source {
 		return err
 	}
 }
+
+// KubernetesPrograms returns a folder with kubeadm, the kubelet and the control plane's programs, which it fetches from conda-forge.
+func KubernetesPrograms(ctx context.Context, progress io.Writer, version string) (string, error) {
+	kubeadm, err := tool(ctx, progress, "kubeadm", "kubernetes-"+version, fromCondaForge("kubernetes-server="+version))
+	return filepath.Dir(kubeadm), err
+}
