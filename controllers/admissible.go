@@ -15,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/handler"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
@@ -25,9 +26,11 @@ import (
 // admissible publishes MachinesAdmissible on owners.
 type admissible struct {
 	loop
-	limiter   *rate.Limiter
-	templates templateWatches
-	scopes    probeScopes
+	// onBootstrapChange is told of the owners of a bootstrap template that comes, goes or changes.
+	onBootstrapChange func([]*fleet.Owner)
+	limiter           *rate.Limiter
+	templates         templateWatches
+	scopes            probeScopes
 }
 
 func (a *admissible) setup(mgr ctrl.Manager) error {

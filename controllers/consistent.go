@@ -6,6 +6,7 @@ import (
 	"math"
 	"reflect"
 	"strings"
+	"sync/atomic"
 
 	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
@@ -17,6 +18,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
@@ -26,10 +28,17 @@ import (
 )
 
 // consistent publishes SpecConsistent on Clusters.
-type consistent struct{ loop }
+type consistent struct {
+	loop
+	// queue is nil until this replica leads.
+	queue atomic.Pointer[queue]
+}
 
 func (c *consistent) setup(mgr ctrl.Manager) error {
 	if err := c.start(mgr, "spec-consistent", c, controllerOptions{}); err != nil {
+		return err
+	}
+	if err := c.onStart(func(_ context.Context, q queue) { c.queue.Store(&q) }); err != nil {
 		return err
 	}
 	return c.on(
@@ -45,6 +54,15 @@ func (c *consistent) setup(mgr ctrl.Manager) error {
 
 func (c *consistent) follow(kind *kinds.Kind) error {
 	return c.on(trigger{object: capi.New(kind.GroupVersionKind), matters: editedOrAnnotated, affected: c.clusterOfOwner, pace: debounced})
+}
+
+// judgeClustersOf may do nothing before the controller starts, which then judges every Cluster.
+func (c *consistent) judgeClustersOf(owners []*fleet.Owner) {
+	for _, owner := range owners {
+		if q := c.queue.Load(); q != nil {
+			debounced(*q, []graph.Key{graph.ClusterKey(owner.Namespace, owner.Cluster)})
+		}
+	}
 }
 
 // clusterChanged also sees Cluster API report on a topology, or on an infrastructure object that has come or gone.

@@ -39,7 +39,8 @@ type Options struct {
 // Setup adds the controllers to mgr, and has the cache follow the owners.
 func Setup(ctx context.Context, mgr ctrl.Manager, options Options) error {
 	admissible, summary := &admissible{loop: loop{Options: options}}, &summary{loop{Options: options}}
-	converged, consistent := &converged{loop: loop{Options: options}}, &consistent{loop{Options: options}}
+	converged, consistent := &converged{loop: loop{Options: options}}, &consistent{loop: loop{Options: options}}
+	admissible.onBootstrapChange = consistent.judgeClustersOf
 	if err := errors.Join(admissible.setup(mgr), summary.setup(mgr), converged.setup(ctx, mgr), consistent.setup(mgr)); err != nil {
 		return err
 	}

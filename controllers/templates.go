@@ -2,6 +2,7 @@ package controllers
 
 import (
 	"context"
+	"strings"
 	"sync"
 	"time"
 
@@ -47,6 +48,9 @@ func (a *admissible) watchTemplates(mgr ctrl.Manager) error {
 					ctrl.LoggerFrom(ctx).Error(err, "Could not find the owners of a template", "template", name.String())
 				}
 				a.soon(q, keysWhere(owners, anyOwner))
+				if strings.HasSuffix(kind.Kind, kinds.BootstrapSuffix) {
+					a.onBootstrapChange(owners)
+				}
 			})
 		}
 	})

@@ -62,6 +62,7 @@ func ownerSays(condition metav1.Condition) change {
 
 func shortSince(at int) change {
 	return func(w *world) {
+		//nolint:staticcheck // No condition of v1beta2 keeps this time.
 		w.sets[0].SetV1Beta1Conditions(clusterv1.Conditions{{Type: "Resized", Reason: "ScalingUp", LastTransitionTime: minute(at)}})
 	}
 }

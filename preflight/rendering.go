@@ -79,7 +79,7 @@ func renderingOf(ctx context.Context, state *scope.ClusterState, live []*unstruc
 		owner, templates := objects[0], objects[1:]
 		part := Part{Pool: pool, Subject: Subject{Owner: owner, Cluster: state.Cluster, Templates: templates}}
 		if templates[0] != nil && capi.KindOf(owner) != nil {
-			if i := slices.IndexFunc(live, part.standsFor); i >= 0 {
+			if i := slices.IndexFunc(live, part.StandsFor); i >= 0 {
 				err = errors.Join(err, part.takeNamesOf(live[i]))
 			}
 			r.Parts = append(r.Parts, part)
@@ -182,7 +182,8 @@ func (p Part) Shape() string {
 	return strings.NewReplacer(append(names, p.Owner.GetName(), "")...).Replace(string(text))
 }
 
-func (p *Part) standsFor(owner *unstructured.Unstructured) bool {
+// StandsFor reports whether an owner is the one that the topology controller has made of the part.
+func (p Part) StandsFor(owner *unstructured.Unstructured) bool {
 	pool := owner.GetLabels()[capi.KindOf(p.Owner).Topology.NameLabel]
 	return capi.TopologyOwned(owner) && owner.GetKind() == p.Owner.GetKind() && pool == p.Pool
 }

@@ -31,6 +31,8 @@ type Subject struct {
 	OnlyGivenTemplates bool
 	// Roles limits the check to some of the clones. Empty means all.
 	Roles []Role
+	// OnTemplate, if set, is given each stored template that is read. It must not change it, and may be called late.
+	OnTemplate func(*unstructured.Unstructured)
 }
 
 // redactor knows the values that a refusal of an object of the subject may quote. Its words go on to conditions, Events and logs.
@@ -112,6 +114,9 @@ func (c *Checker) templateOf(ctx context.Context, s Subject, clone clone) (*unst
 	err = c.reader.Get(ctx, client.ObjectKey{Namespace: s.Owner.GetNamespace(), Name: ref.Name}, stored)
 	if apierrors.IsNotFound(err) && !apierrors.IsUnexpectedServerError(err) {
 		return nil, errTemplateNotFound
+	}
+	if err == nil && s.OnTemplate != nil {
+		s.OnTemplate(stored)
 	}
 	return stored, err
 }

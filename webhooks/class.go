@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -90,6 +91,11 @@ func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *c
 		return classEffect{}, err
 	case err != nil:
 		return unjudged(ctx, explained(err)), nil
+	}
+	for _, f := range g.willNotStart(ctx, cluster, change) {
+		if rules.Refuses(f) && f.Excuse == "" {
+			return classEffect{judged: true, breakage: f.String()}, nil
+		}
 	}
 	groups := g.probeParts(ctx, change, func() string { return "" })
 	if i := slices.IndexFunc(groups, func(group partGroup) bool { return group.decision.Refuses() }); i >= 0 {

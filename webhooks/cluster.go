@@ -8,10 +8,14 @@ import (
 	"sync"
 	"time"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
@@ -63,7 +67,18 @@ func (g *guard) judgeCluster(ctx context.Context, w write) (a answer, _ error) {
 		a.report(group.title(next.Name), group.decision, group.result)
 	}
 	a.add(rejections)
+	if old == nil || !onlyScales(old, next) {
+		a.tell(g.willNotStart(ctx, next, change), func(finding.Finding) string { return excuse() })
+	}
 	return a, errExcuse
+}
+
+func (g *guard) willNotStart(ctx context.Context, next *clusterv1.Cluster, c topologyChange) []finding.Finding {
+	return c.before.WillNotStart(next, c.after.Parts, sync.OnceValue(func() []*unstructured.Unstructured {
+		cluster := graph.ClusterKey(next.Namespace, next.Name)
+		pools, _ := g.Cache.Objects(g.Live, 0).Referrers(ctx, kinds.MachineDeployment.GroupKind(), cluster) // The cache has them all.
+		return pools
+	}))
 }
 
 func onlyScalesWorkers(before, after *clusterv1.Cluster) bool {
@@ -168,23 +183,23 @@ func (g *guard) tryRendered(ctx context.Context, w write, c topologyChange, excu
 		return a
 	}
 	try := func(object preflight.Rendered) preflight.Finding {
-		finding, _ := g.Checker.Try(ctx, g.Client, preflight.Write{Object: object.Unstructured, Cluster: w.Cluster})
-		return finding
+		verdict, _ := g.Checker.Try(ctx, g.Client, preflight.Write{Object: object.Unstructured, Cluster: w.Cluster})
+		return verdict
 	}
 	changed := c.after.Changed(c.before.Rendering)
 	answers := make([]answer, len(changed))
 	inParallel(len(changed), func(i int) {
 		object := changed[i]
 		subject := fmt.Sprintf("%s of Cluster %s", object, w.Cluster.Name)
-		finding := try(object)
-		if finding.Cause == preflight.Timeout {
-			answers[i].warn(subject + " was not checked: " + finding.Detail)
+		verdict := try(object)
+		if verdict.Cause == preflight.Timeout {
+			answers[i].warn(subject + " was not checked: " + verdict.Detail)
 		}
-		if finding.Verdict != preflight.Denied {
+		if verdict.Verdict != preflight.Denied {
 			return
 		}
-		decision := c.before.DecideObject(object, finding, excuse(), try)
-		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", rules.Rejected, subject, finding.Detail), decision.Excuse)
+		decision := c.before.DecideObject(object, verdict, excuse(), try)
+		answers[i].deny(fmt.Sprintf("%s: the API server would refuse %s: %s", rules.Rejected, subject, verdict.Detail), decision.Excuse)
 	})
 	for _, one := range answers {
 		a.add(one)

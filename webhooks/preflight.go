@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"reflect"
 	"slices"
+	"sync/atomic"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
@@ -14,6 +15,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/preflight"
@@ -24,6 +26,14 @@ type write struct {
 	policy.Write
 	user   string
 	dryRun bool
+	// bootstrap is what a probe has found of the owner's bootstrap template, if one has. The rules need not read it again.
+	bootstrap *atomic.Pointer[readTemplate]
+}
+
+// readTemplate has a template that was read, or the key of one that is missing.
+type readTemplate struct {
+	found   []*unstructured.Unstructured
+	missing []graph.Key
 }
 
 // judge probes the clones that a write bears on.
@@ -63,7 +73,8 @@ func (g *guard) validate(ctx context.Context, r admission.Request) (admission.Re
 	if isDryRun(r) && object.GetAnnotations()[preflight.DryRunAnnotation] != "" {
 		return allowed, nil
 	}
-	w := write{policy.Write{Object: object, Old: old, ServerMode: g.Mode}, r.UserInfo.Username, isDryRun(r)}
+	w := write{Write: policy.Write{Object: object, Old: old, ServerMode: g.Mode}, user: r.UserInfo.Username, dryRun: isDryRun(r)}
+	w.bootstrap = &atomic.Pointer[readTemplate]{}
 	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Cache, r.Namespace); err != nil {
 		return allowed, err
 	}
@@ -150,11 +161,19 @@ func (g *guard) judgeOwner(ctx context.Context, w write) (a answer, _ error) {
 	if w.Old != nil {
 		before = &preflight.Subject{Owner: w.Old, Cluster: cluster}
 	}
-	after := g.Checker.Check(ctx, preflight.Subject{Owner: w.Object, Cluster: cluster})
+	bootstrap := capi.BootstrapRef(w.Object)
+	after := g.Checker.Check(ctx, preflight.Subject{Owner: w.Object, Cluster: cluster, OnTemplate: func(template *unstructured.Unstructured) {
+		if capi.RefTo(template) == bootstrap {
+			w.bootstrap.Store(&readTemplate{found: []*unstructured.Unstructured{template}})
+		}
+	}})
 	decision, err := g.decide(ctx, w.Write, before, after)
 	a.report(capi.Title(w.Object), decision, after)
 	// On creation the template may be next in the file, and a dry run never sees it.
 	for _, f := range after {
+		if f.Cause == preflight.TemplateNotFound && f.Template == bootstrap {
+			w.bootstrap.Store(&readTemplate{missing: []graph.Key{graph.KeyAt(w.Object.GetNamespace(), bootstrap)}})
+		}
 		if f.Cause == preflight.TemplateNotFound && w.Old != nil && !w.dryRun {
 			a.warn(capi.Title(w.Object) + cannotCreate + f.String())
 		}

@@ -1,6 +1,7 @@
 package webhooks
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -11,6 +12,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
@@ -29,30 +31,46 @@ const (
 	deleteForMove = "clusterctl.cluster.x-k8s.io/delete-for-move"
 )
 
-// applyRules tells of what a write brings in. It only warns, since the other half of a change may be
-// next in the file. But no later write stops a runaway before it has made Machines, so that is refused.
+// applyRules tells of what a write brings in. Most rules only warn, since the other half of a change may be
+// next in the file. Those that refuse find what no later write mends before it has made Machines.
 func (g *guard) applyRules(ctx context.Context, w write) (a answer) {
 	if w.Restores() {
 		return a
 	}
-	findings := g.confirmedFindings(ctx, &a, w.Old, w.Object)
-	for i, f := range findings {
-		switch {
-		case rules.Refuses(f):
-			a.deny(f.String(), g.excuseForRule(ctx, w))
-		// A dry run never sees the other objects of its file.
-		case f.Reason == rules.ReferenceNotFound && w.dryRun:
-		case i < maxRuleWarnings:
-			a.warn(f.String())
-		case i == maxRuleWarnings:
-			a.warn("the rules have " + text.Count(len(findings)-i, "more finding") + ", which kubectl capiguard check shows")
-		}
-	}
+	findings := g.confirmedFindings(ctx, &a, w.Old, w.Object, w.bootstrap.Load())
+	// A dry run never sees the other objects of its file.
+	findings = slices.DeleteFunc(findings, func(f finding.Finding) bool { return f.Reason == rules.ReferenceNotFound && w.dryRun })
+	a.tell(findings, func(f finding.Finding) string { return g.excuseForRule(ctx, w, f) })
 	return a
 }
 
-func (g *guard) excuseForRule(ctx context.Context, w write) string {
-	if err := g.readExcuses(ctx, &w.Write); err != nil {
+// tell adds the first few findings of the rules. It asks for an excuse only for one that would refuse the write.
+func (a *answer) tell(findings []finding.Finding, excuse func(finding.Finding) string) {
+	// A fault that is new must not be crowded out by those that were there before.
+	isNew := func(f finding.Finding) bool { return rules.Refuses(f) && f.Excuse == "" }
+	findings = append(slices.DeleteFunc(slices.Clone(findings), func(f finding.Finding) bool { return !isNew(f) }),
+		slices.DeleteFunc(findings, isNew)...)
+	for _, f := range findings[:min(len(findings), maxRuleWarnings)] {
+		switch {
+		case isNew(f):
+			a.deny(f.String(), excuse(f))
+		case rules.Refuses(f):
+			a.deny(f.String(), f.Excuse)
+		default:
+			a.warn(f.String())
+		}
+	}
+	if more := len(findings) - maxRuleWarnings; more > 0 {
+		a.warn("the rules have " + text.Count(more, "more finding") + ", which kubectl capiguard check shows")
+	}
+}
+
+func (g *guard) excuseForRule(ctx context.Context, w write, f finding.Finding) string {
+	var err error
+	if f.Object != graph.KeyOf(w.Object) { // The write is that of this owner's template.
+		w.Owner, err = g.Cache.Objects(g.Live, 1).Get(ctx, f.Object)
+	}
+	if err = cmp.Or(err, g.readExcuses(ctx, &w.Write)); err != nil {
 		return "its mode could not be read: " + err.Error()
 	}
 	return w.Excuse()
@@ -60,10 +78,19 @@ func (g *guard) excuseForRule(ctx context.Context, w write) string {
 
 // confirmedFindings asks the cache, and reads from the API server only if that finds something.
 // It adds a warning for a rule for which either took too long. Written is nil for a deletion.
-func (g *guard) confirmedFindings(ctx context.Context, a *answer, stored, written *unstructured.Unstructured) []finding.Finding {
+// Template may be nil.
+func (g *guard) confirmedFindings(
+	ctx context.Context, a *answer, stored, written *unstructured.Unstructured, template *readTemplate,
+) []finding.Finding {
+	objects := func(freshReads int) graph.Reader {
+		if template == nil {
+			return g.Cache.Objects(g.Live, freshReads)
+		}
+		return graph.NewOverlay(g.Cache.Objects(g.Live, freshReads), template.found, template.missing)
+	}
 	searching, cancel := context.WithTimeout(ctx, g.Stretch.Of(rulesTime))
 	defer cancel()
-	search := rules.Write(searching, g.Cache.Objects(g.Live, 0), stored, written)
+	search := rules.Write(searching, objects(0), stored, written)
 	suspected := search.Findings
 	if len(search.Skipped) > 0 && searching.Err() != nil {
 		a.warnOfUnchecked(search.Skipped[0].Reason, searching.Err())
@@ -71,7 +98,7 @@ func (g *guard) confirmedFindings(ctx context.Context, a *answer, stored, writte
 	if len(suspected) == 0 {
 		return nil
 	}
-	confirmed := rules.Write(ctx, g.Cache.Objects(g.Live, maxFreshReads), stored, written).Findings
+	confirmed := rules.Write(ctx, objects(maxFreshReads), stored, written).Findings
 	lost := slices.IndexFunc(suspected, func(s finding.Finding) bool {
 		return !slices.ContainsFunc(confirmed, func(c finding.Finding) bool { return c.Reason == s.Reason })
 	})
@@ -98,7 +125,7 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Cache, r.Namespace); err != nil || w.Setting().Mode == policy.Off {
 		return a.response(r), err
 	}
-	for _, f := range g.confirmedFindings(ctx, &a, template, nil) {
+	for _, f := range g.confirmedFindings(ctx, &a, template, nil, nil) {
 		a.warn(f.String())
 	}
 	return a.response(r), nil

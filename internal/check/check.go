@@ -41,6 +41,8 @@ type Run struct {
 	Replace bool
 	// Ignore are the reasons that are silenced for every object.
 	Ignore []string
+	// TargetMinor, unless it is zero, is the minor version of Kubernetes for which to judge an upgrade too.
+	TargetMinor int
 	// Progress is told when a stage starts, and of each step in it.
 	Progress func(stage string, done, total int)
 

@@ -20,10 +20,16 @@ var cloneDenials = []finding.Reason{preflight.ReasonInfrastructureDenied, prefli
 // noteExcuse says of a row's errors with some reasons that the webhook would allow the write. They stay errors: an excuse mends nothing.
 func (r *row) noteExcuse(excuse string, reasons ...finding.Reason) {
 	for i, f := range r.Findings {
-		if excuse != "" && slices.Contains(reasons, f.Reason) {
-			r.Findings[i].Excuse = excuse
-			r.Findings[i].Message += "; an apply would only draw a warning, because " + excuse
+		if slices.Contains(reasons, f.Reason) {
+			r.excuse(i, excuse)
 		}
+	}
+}
+
+func (r *row) excuse(i int, excuse string) {
+	if excuse != "" {
+		r.Findings[i].Excuse = excuse
+		r.Findings[i].Message += "; an apply would only draw a warning, because " + excuse
 	}
 }
 

@@ -43,7 +43,7 @@ func Reasons() []string {
 
 // IgnorableReasons lists, in order of name, those that --ignore and the annotation can silence.
 func IgnorableReasons() []string {
-	reasons := []string{reasonNotRendered, reasonRecreatedAtSync, reasonReplicasDropped, reasonVariable}
+	reasons := []string{reasonNotRendered, reasonRecreatedAtSync, reasonReplicasDropped, reasonVariable, string(rules.DeprecatedSetting)}
 	for _, reason := range rules.Reasons() {
 		reasons = append(reasons, string(reason))
 	}

@@ -7,6 +7,7 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -19,20 +20,33 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// LiveIn checks all that is stored in a namespace, or in all of them if that is "".
-func (r *Run) LiveIn(ctx context.Context, namespace string) (*report.Report, error) {
+// LiveIn checks the Clusters that a selector matches, in a namespace or in all of them if that is "".
+// The empty selector also takes in the owners that have no Cluster.
+func (r *Run) LiveIn(ctx context.Context, namespace string, selector labels.Selector) (*report.Report, error) {
 	c := newChecker(r)
 	owners, err := c.listOwners(ctx, namespace)
 	if err != nil {
 		return nil, err
 	}
 	clusters, err := c.list(ctx, capi.Cluster, namespace)
-	if apierrors.IsForbidden(err) {
+	if apierrors.IsForbidden(err) && selector.Empty() {
 		c.skipForRight(err, "the Clusters themselves")
 	} else if err != nil {
 		return nil, err
 	}
-	return c.checkLive(ctx, append(owners, clusters...)), nil
+	all := graph.NewSet(clusters...)
+	selected := slices.DeleteFunc(append(owners, clusters...), func(object *unstructured.Unstructured) bool {
+		if selector.Empty() {
+			return false
+		}
+		cluster := clusterOf(all, object)
+		return cluster == nil || !selector.Matches(labels.Set(cluster.GetLabels()))
+	})
+	if len(selected) == 0 && !selector.Empty() {
+		c.note(invalidAt(nil, ReasonNothingToCheck, "no Cluster has the labels "+selector.String()))
+		return c.report(nil), nil
+	}
+	return c.checkLive(ctx, selected), nil
 }
 
 // Live checks owners and Clusters as they are stored. With a Cluster, give its members too.
@@ -112,7 +126,19 @@ func (c *checker) applyRulesToLive(ctx context.Context, objects []*unstructured.
 			reports[i].Findings = slices.DeleteFunc(reports[i].Findings, func(f finding.Finding) bool { return !requested.Has(f.Object) })
 		}
 	})
-	return c.addFindings(rows, append(reports, rules.Review(ctx, rules.Change{Live: c.live, Applied: alone}))...)
+	rows = c.addFindings(rows, append(reports, rules.Review(ctx, rules.Change{Live: c.live, Applied: alone}))...)
+	if c.TargetMinor == 0 {
+		return rows
+	}
+	owners := slices.DeleteFunc(slices.Clone(objects), func(object *unstructured.Unstructured) bool { return !isOwner(object) })
+	for _, key := range keys {
+		for _, pool := range c.liveMachinePools(ctx, key.Namespace) {
+			if requested.Has(key) && graph.ClusterName(pool) == key.Name {
+				owners = append(owners, pool)
+			}
+		}
+	}
+	return c.judgeUpgrades(ctx, c.live, owners, rows)
 }
 
 // failedTopologies has a row for each Cluster whose topology Cluster API cannot apply, unless rows have an error that says why.

@@ -12,6 +12,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
@@ -84,6 +85,18 @@ func (in *inputObject) locate(path ...string) *finding.Location {
 		return nil
 	}
 	return cmp.Or(in.locateBelow(0, path), new(in.document.Location()))
+}
+
+// locateField finds a field of v1beta2. A list of arguments there is a map in v1beta1.
+func (in *inputObject) locateField(field kinds.Path) *finding.Location {
+	path := splitPath(string(field))
+	if last := len(path) - 1; in != nil && in.after != nil && last > 0 && in.locateBelow(last, path) == nil {
+		items := graph.ItemsAt(in.after, kinds.Path(strings.Join(path[:last], ".")))
+		if i, err := strconv.Atoi(path[last]); err == nil && i < len(items) {
+			path[last] = graph.ValueAt[string](items[i], "name")
+		}
+	}
+	return in.locate(path...)
 }
 
 // locateBelow finds the longest start of a path that has more than depth parts, or returns nil.

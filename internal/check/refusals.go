@@ -19,6 +19,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/internal/rules"
+	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -93,7 +94,7 @@ func (c *checker) nearest(ctx context.Context, missing graph.Key) string {
 			names = append(names, item.Name)
 		}
 	}
-	return rules.Nearest(missing.Name, slices.Values(names))
+	return text.Nearest(missing.Name, slices.Values(names))
 }
 
 // noteAnswer adds to a row what the dry run of its object showed. Silencer is the object whose annotation can silence Rejected.

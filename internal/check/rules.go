@@ -43,12 +43,18 @@ func (c *checker) applyRules(ctx context.Context, rows []*row) []*row {
 		}
 	}
 	rows = c.addFindings(rows, rules.Review(ctx, change))
+	var owners []*unstructured.Unstructured
 	for _, r := range rows {
-		if i := slices.IndexFunc(r.Findings, rules.Refuses); i >= 0 && r.isOfInput() {
-			r.noteExcuse(c.excuseOfWrite(ctx, r.source, c.namespaces[r.Namespace].nearby), r.Findings[i].Reason)
+		if r.after != nil && graph.OwnerKind(r.after) != nil {
+			owners = append(owners, r.after)
+		}
+		for i, f := range r.Findings {
+			if rules.Refuses(f) && r.isOfInput() {
+				r.excuse(i, cmp.Or(f.Excuse, c.excuseOfWrite(ctx, r.source, c.namespaces[r.Namespace].nearby)))
+			}
 		}
 	}
-	return rows
+	return c.judgeUpgrades(ctx, graph.NewOverlay(change.Live, change.Applied, change.Deleted), owners, rows)
 }
 
 // withHoles is a graph in which an encrypted object that is not live yet is unknown, and not absent.
@@ -84,10 +90,15 @@ func (c *checker) addFindings(rows []*row, reports ...rules.Report) []*row {
 				byKey[f.Object].Cluster = f.Cluster
 				rows = append(rows, byKey[f.Object])
 			}
-			byKey[f.Object].addRule(f)
+			byKey[f.Object].addRule(f, c.input[f.FieldOf])
 		}
 		for _, f := range found.Silenced {
 			c.skip(report.SkippedSilenced, fmt.Sprintf("%s on %s %s/%s", f.Reason, f.Object.Kind, f.Object.Namespace, f.Object.Name))
+		}
+		for _, skipped := range found.NotCovered {
+			if !slices.Contains(c.Ignore, string(skipped.Reason)) {
+				c.skip(report.SkippedStartup, skipped.Err.Error())
+			}
 		}
 		for _, skipped := range found.Skipped {
 			switch rule := string(skipped.Reason); {
@@ -102,17 +113,21 @@ func (c *checker) addFindings(rows []*row, reports ...rules.Report) []*row {
 	return rows
 }
 
-func (r *row) addRule(f finding.Finding) {
+// addRule takes the manifest of f.FieldOf, or nil.
+func (r *row) addRule(f finding.Finding, holder *inputObject) {
 	// A reference or a version that is still a variable is the cause, and not a fault of the cluster.
 	if variables := unsubstituted(r.source, f.Message); variables != nil && f.Severity == finding.Error {
 		r.add(variables...)
 		return
 	}
 	f.Location = r.Location
-	if r.isRendered {
+	switch {
+	case r.isRendered:
 		f.Message = strings.ReplaceAll(f.Message, r.key.String(), "its "+r.key.Kind) // The name of a new one is random.
-	} else {
-		f.Location = r.source.locate(splitPath(string(f.Field))...)
+	case f.FieldOf.Name == "":
+		f.Location = r.source.locateField(f.Field)
+	default:
+		f.Location = cmp.Or(holder.locateField(f.Field), r.source.locateRef(f.FieldOf.Ref()), r.Location)
 	}
 	if entry := r.entry.Names(); r.entry != "" {
 		named := preflight.Finding{Fields: []string{string(f.Field)}}

@@ -11,6 +11,7 @@ import (
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/version"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -21,6 +22,7 @@ import (
 	"github.com/capiguard/capiguard/internal/manifest"
 	"github.com/capiguard/capiguard/internal/memo"
 	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/internal/startup"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -45,7 +47,8 @@ Objects in the input win over live ones, and see each other, which they do not
 under kubectl apply --dry-run=server.`,
 		Example: `  kubectl capiguard check -f clusters/ -R --base origin/main -o github
   kubectl capiguard check -k overlays/prod --fail-on=rollout,delete
-  kubectl capiguard check -A --problems-only`,
+  kubectl capiguard check -A --problems-only
+  kubectl capiguard check -A -l env=prod --target-version v1.35`,
 	}
 	c := &checkCommand{session: s, sources: manifest.Sources{Stdin: s.stdin}}
 	var restrictor string
@@ -70,6 +73,9 @@ under kubectl apply --dry-run=server.`,
 	addWordList(cmd, &failOn, "fail-on",
 		"Also exit 1 on these. Any of: rollout, delete, warning. A finding's reason, such as TemplateEdited, works too.",
 		append([]string{report.OnRollout, report.OnDelete, report.OnWarning}, check.Reasons()...))
+	flags.Func("target-version", "A minor version of Kubernetes, such as v1.35. Also list what stands in the way of an upgrade to it.",
+		c.setTarget)
+	s.addSelector(cmd)
 	problemsOnly := flags.Bool("problems-only", false, "Leave out the objects that are admitted with no finding.")
 	s.addOutput(cmd, reportFormats...)
 	addReportFiles(cmd, &reports)
@@ -97,17 +103,31 @@ under kubectl apply --dry-run=server.`,
 	return cmd
 }
 
+func (c *checkCommand) setTarget(value string) error {
+	target, err := version.ParseGeneric(value)
+	if err != nil {
+		return errors.New("give a version such as v1.35")
+	}
+	if err := startup.Covers(target); err != nil {
+		return fmt.Errorf("that is %w", err)
+	}
+	c.run.TargetMinor = int(target.Minor())
+	return nil
+}
+
 const loadAnywhere = "LoadRestrictionsNone"
 
 func (c *checkCommand) check(cmd *cobra.Command, args []string) (*report.Report, error) {
 	given, hasFiles := cmd.Flags().Changed, len(c.sources.Paths)+len(c.sources.Kustomizations) > 0
 	// An empty -f or -k, as from a variable that is not set, must not turn into a check of the namespace.
-	wholeNamespace := *c.flags.Namespace != "" && !given("filename") && !given("kustomize")
+	wholeNamespace := (*c.flags.Namespace != "" || given("selector")) && !given("filename") && !given("kustomize")
 	switch live := c.allNamespaces || len(args) > 0 || wholeNamespace; {
 	case len(c.sources.Paths) > 0 && len(args) > 0:
 		return nil, fmt.Errorf("unexpected argument %q: give -f before each file, or name their folder", args[0])
 	case hasFiles == live, c.allNamespaces && len(args) > 0:
 		return nil, errors.New("give one of: files (-f, -k), an object such as cluster/NAME, -n NAMESPACE, or -A")
+	case given("selector") && (hasFiles || len(args) > 0):
+		return nil, errors.New("-l selects live Clusters: give it with -n or -A, and with no file or object")
 	case given("base") && (live || c.sources.BaseRevision == ""):
 		return nil, errors.New("--base needs a Git revision, and files (-f, -k) to read there")
 	case given("prune") && c.prune && !given("base"):
@@ -167,7 +187,7 @@ func (c *checkCommand) checkLive(ctx context.Context, args []string) (*report.Re
 		if err := c.connect(); err != nil {
 			return nil, err
 		}
-		return c.connectedRun(ctx).LiveIn(ctx, c.namespace)
+		return c.connectedRun(ctx).LiveIn(ctx, c.namespace, c.selector)
 	}
 	t, err := parseOnlyTarget(args, ownersAndClusters)
 	if err != nil {

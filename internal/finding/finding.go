@@ -43,6 +43,8 @@ type Finding struct {
 	// Object is the one to correct, and Field is the place in it, such as spec.files[0].contentFrom. Either may be zero.
 	Object graph.Key  `json:"-"`
 	Field  kinds.Path `json:"-"`
+	// FieldOf is set if Field is in another object than Object, such as its template.
+	FieldOf graph.Key `json:"-"`
 	// Cluster is the name of the Cluster that Object belongs to, or "".
 	Cluster string `json:"-"`
 	// GraceEnds is when a half-applied file no longer explains the finding. It is zero if none could.

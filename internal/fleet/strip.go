@@ -14,6 +14,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
+	"github.com/capiguard/capiguard/internal/startup"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -46,7 +47,8 @@ func Strip(in any) (any, error) {
 	case *clusterv1.MachinePool:
 		object.Spec.ProviderIDList, object.Status = nil, clusterv1.MachinePoolStatus{}
 	case *clusterv1.MachineHealthCheck:
-		object.Spec = clusterv1.MachineHealthCheckSpec{ClusterName: object.Spec.ClusterName, Selector: object.Spec.Selector}
+		checks := clusterv1.MachineHealthCheckChecks{NodeStartupTimeoutSeconds: object.Spec.Checks.NodeStartupTimeoutSeconds}
+		object.Spec = clusterv1.MachineHealthCheckSpec{ClusterName: object.Spec.ClusterName, Selector: object.Spec.Selector, Checks: checks}
 		object.OwnerReferences, object.Status = nil, clusterv1.MachineHealthCheckStatus{
 			Conditions: only(object.Status.Conditions, clusterv1.MachineHealthCheckRemediationAllowedCondition),
 		}
@@ -72,7 +74,8 @@ func stripMachine(machine *clusterv1.Machine) {
 	if machine.DeletionTimestamp == nil && meta.IsStatusConditionTrue(machine.Status.Conditions, clusterv1.MachineReadyCondition) {
 		machine.Labels = nil
 	} else {
-		conditions = append(conditions, clusterv1.MachineBootstrapConfigReadyCondition, clusterv1.MachineDeletingCondition)
+		conditions = append(conditions, clusterv1.MachineBootstrapConfigReadyCondition, clusterv1.MachineDeletingCondition,
+			clusterv1.MachineHealthCheckSucceededCondition)
 		spec.Bootstrap.ConfigRef, spec.InfrastructureRef = machine.Spec.Bootstrap.ConfigRef, machine.Spec.InfrastructureRef
 		status.Deprecated = machine.Status.Deprecated
 	}
@@ -127,10 +130,15 @@ func stripOwner(owner *unstructured.Unstructured) {
 		conditionTypes = append(conditionTypes, condition.Type)
 		exemptions[condition.Unless] = condition.Unless.In(owner.Object)
 	}
+	if kind.Cloner == kinds.ByKubeadm {
+		for _, setting := range startup.Settings {
+			exemptions[kind.InlineBootstrap.Child(setting)] = kind.InlineBootstrap.Child(setting).In(owner.Object)
+		}
+	}
 	for _, path := range kind.With(kinds.Secret) {
 		unstructured.RemoveNestedField(owner.Object, path.Names()...)
 	}
-	// Convergence needs to know whether these are set, though they may lie in what was just removed.
+	// Convergence and the rules need these, though they may lie in what was just removed.
 	for path, value := range exemptions {
 		if value != nil {
 			_ = unstructured.SetNestedField(owner.Object, value, path.Names()...) // The path led to it.

@@ -15,23 +15,25 @@ import (
 // IsDeferred reports whether a pool of a topology waits for an upgrade that its own annotation, or that of an
 // earlier pool, holds back. The topology controller then makes no change to the pool at all.
 func IsDeferred(cluster *clusterv1.Cluster, live *unstructured.Unstructured) bool {
-	kind, label := kinds.MachineDeployment, clusterv1.ClusterTopologyMachineDeploymentNameLabel
+	return capi.StringAt(live, kinds.MachineDeployment.KubernetesVersion) != cluster.Spec.Topology.Version && HoldsUpgradeOf(cluster, live)
+}
+
+// HoldsUpgradeOf reports whether a topology's annotations would keep a pool at its version.
+func HoldsUpgradeOf(cluster *clusterv1.Cluster, pool *unstructured.Unstructured) bool {
+	label := clusterv1.ClusterTopologyMachineDeploymentNameLabel
 	var names []string
 	var annotations []map[string]string
-	if workers := cluster.Spec.Topology.Workers; IsMachinePool(live) {
-		kind, label = kinds.MachinePool, clusterv1.ClusterTopologyMachinePoolNameLabel
-		for _, pool := range workers.MachinePools {
-			names, annotations = append(names, pool.Name), append(annotations, pool.Metadata.Annotations)
+	if workers := cluster.Spec.Topology.Workers; IsMachinePool(pool) {
+		label = clusterv1.ClusterTopologyMachinePoolNameLabel
+		for _, entry := range workers.MachinePools {
+			names, annotations = append(names, entry.Name), append(annotations, entry.Metadata.Annotations)
 		}
 	} else {
-		for _, pool := range workers.MachineDeployments {
-			names, annotations = append(names, pool.Name), append(annotations, pool.Metadata.Annotations)
+		for _, entry := range workers.MachineDeployments {
+			names, annotations = append(names, entry.Name), append(annotations, entry.Metadata.Annotations)
 		}
 	}
-	if capi.StringAt(live, kind.KubernetesVersion) == cluster.Spec.Topology.Version {
-		return false
-	}
-	own := slices.Index(names, live.GetLabels()[label])
+	own := slices.Index(names, pool.GetLabels()[label])
 	for i, annotated := range annotations[:own+1] {
 		_, defers := annotated[clusterv1.ClusterTopologyDeferUpgradeAnnotation]
 		_, holds := annotated[clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation]

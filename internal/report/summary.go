@@ -44,6 +44,7 @@ var skipWordings = []struct {
 	{SkippedSilenced, "error", "that capiguard.io/ignore silences", 20},
 	{SkippedRight, "check", "for lack of a right", 20},
 	{SkippedDryRun, "dry run", "whose refusal proves nothing", 10},
+	{SkippedStartup, "case", "in which it is not judged whether nodes would start", 10},
 	{SkippedKind, "object", "whose kind is not judged", 50},
 	{SkippedClones, "probe", "of an object that clones no machines", 10},
 	{SkippedFile, "file", "with no manifest", 10},
@@ -71,7 +72,7 @@ func (r *Report) skippedSentences(quote func(string) string) (sentences []string
 			names = append(names[:wording.named], fmt.Sprintf("and %d more", more))
 		}
 		separator := ", "
-		if wording.reason == SkippedRight || wording.reason == SkippedDryRun {
+		if wording.reason == SkippedRight || wording.reason == SkippedDryRun || wording.reason == SkippedStartup {
 			separator = "; " // These have commas of their own.
 		}
 		if total > 0 {
@@ -91,6 +92,8 @@ const (
 	SkippedRight SkipReason = "MissingRight"
 	// SkippedDryRun names an object whose dry run was refused in a way that proves nothing, with the refusal.
 	SkippedDryRun SkipReason = "RefusalIgnored"
+	// SkippedStartup names a version or a kind of bootstrap configuration that the rule WillNotStart does not cover.
+	SkippedStartup SkipReason = "StartupNotJudged"
 	// SkippedKind names the kind of an object in the input.
 	SkippedKind SkipReason = "KindNotJudged"
 	// SkippedClones names a control plane with no machines, or a MachinePool. Neither clones anything.

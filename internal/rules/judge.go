@@ -47,6 +47,7 @@ func Review(ctx context.Context, change Change) Report {
 func Write(ctx context.Context, live graph.Reader, stored, written *unstructured.Unstructured) Report {
 	key := []graph.Key{graph.KeyOf(cmp.Or(written, stored))}
 	r := newReview(graph.NewOverlay(live, present(stored), key), present(written), key)
+	r.isWrite = true
 	isMove := false
 	if stored == nil {
 		cluster, _ := graph.ClusterOf(ctx, r.after, written)

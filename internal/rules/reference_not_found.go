@@ -4,13 +4,11 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
-
-	"github.com/agnivade/levenshtein"
 
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
 )
 
 // ReferenceNotFound is references to nothing. A missing template is left to preflight, which reports TemplateNotFound.
@@ -45,22 +43,11 @@ func referenceNotFound(ctx context.Context, s *subject) (findings []finding.Find
 
 func (s *subject) nearest(ctx context.Context, missing graph.Key) string {
 	candidates, _ := s.after.List(ctx, missing.GroupKind, missing.Namespace) // A suggestion is a courtesy.
-	return Nearest(missing.Name, func(yield func(string) bool) {
+	return text.Nearest(missing.Name, func(yield func(string) bool) {
 		for _, candidate := range candidates {
 			if !yield(candidate.GetName()) {
 				return
 			}
 		}
 	})
-}
-
-// Nearest is the candidate that a misspelt name most likely meant, or "".
-func Nearest(name string, candidates iter.Seq[string]) (best string) {
-	fewest := len(name)/2 + 1 // More than half of a name changed is another name.
-	for candidate := range candidates {
-		if edits := levenshtein.ComputeDistance(name, candidate); edits < fewest || edits == fewest && candidate < best {
-			best, fewest = candidate, edits
-		}
-	}
-	return best
 }

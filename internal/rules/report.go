@@ -25,12 +25,20 @@ type Skip struct {
 	Err error
 }
 
+// NotCovered is the error of a rule that has nothing to judge an object by. Its words name what is left out.
+type NotCovered struct{ Cause error }
+
+func (n NotCovered) Error() string { return n.Cause.Error() }
+func (n NotCovered) Unwrap() error { return n.Cause }
+
 // Report is the outcome of judging.
 type Report struct {
 	// Findings has errors first, then the order of their reasons, then that of the objects' keys.
 	Findings []finding.Finding
 	// Skipped has each reason once for each distinct error.
 	Skipped []Skip
+	// NotCovered is the same for the errors of that type. To try again would not help.
+	NotCovered []Skip
 	// Silenced has the reason and the object of each error of destruction that an annotation keeps out of Findings.
 	Silenced []finding.Finding
 }

@@ -3,6 +3,7 @@ package rules
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -20,6 +21,8 @@ type review struct {
 	changed []graph.Key
 	// recreated are those among them that are deleted and created again.
 	recreated sets.Set[graph.Key]
+	// isWrite says that only what the change brings in is of interest.
+	isWrite bool
 	// unchanged reviews the same objects without the change.
 	unchanged *review
 
@@ -68,8 +71,7 @@ func (r *review) judge(ctx context.Context, key graph.Key, rules []rule) (findin
 		return nil
 	}
 	for _, rule := range rules {
-		// Nobody writes the objects of a topology by hand, so its Cluster speaks for them.
-		isSilenced := Ignores(object, rule.reason) || cluster != nil && capi.TopologyOwned(object) && Ignores(cluster, rule.reason)
+		isSilenced := silences(object, cluster, rule.reason)
 		if isSilenced && !rule.destroys {
 			continue
 		}
@@ -82,11 +84,18 @@ func (r *review) judge(ctx context.Context, key graph.Key, rules []rule) (findin
 		}
 		r.skip(rule.reason, err)
 		for _, found := range found {
-			found.Reason, found.Object, found.Cluster = rule.reason, cmp.Or(found.Object, key), graph.ClusterName(cmp.Or(cluster, object))
+			found.Reason, found.Object = rule.reason, cmp.Or(found.Object, key)
+			found.Cluster = cmp.Or(graph.ClusterName(cmp.Or(cluster, object)), found.Cluster)
 			findings = append(findings, found)
 		}
 	}
 	return findings
+}
+
+// silences reports whether an annotation silences a rule for an object. The Cluster may be nil.
+// Nobody writes the objects of a topology by hand, so its Cluster speaks for them.
+func silences(object, cluster *unstructured.Unstructured, reason finding.Reason) bool {
+	return Ignores(object, reason) || cluster != nil && capi.TopologyOwned(object) && Ignores(cluster, reason)
 }
 
 // introduced are the findings on one object that it did not have before the change.
@@ -107,8 +116,12 @@ func (r *review) keep(findings []finding.Finding) {
 
 // skip notes that a rule lacked evidence, if err is not nil.
 func (r *review) skip(reason finding.Reason, err error) {
-	if err != nil && !slices.ContainsFunc(r.found.Skipped, func(s Skip) bool { return s.Reason == reason && s.Err.Error() == err.Error() }) {
-		r.found.Skipped = append(r.found.Skipped, Skip{reason, err})
+	list := &r.found.Skipped
+	if errors.As(err, &NotCovered{}) {
+		list = &r.found.NotCovered
+	}
+	if err != nil && !slices.ContainsFunc(*list, func(s Skip) bool { return s.Reason == reason && s.Err.Error() == err.Error() }) {
+		*list = append(*list, Skip{reason, err})
 	}
 }
 

@@ -58,5 +58,5 @@ func fieldList(fields []kinds.Path) string {
 	for i, field := range fields {
 		names[i] = string(field)
 	}
-	return text.Few(names, 5)
+	return text.Few(slices.Compact(names), 5)
 }

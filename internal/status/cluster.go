@@ -3,6 +3,7 @@ package status
 import (
 	"cmp"
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -19,6 +20,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
+	"github.com/capiguard/capiguard/internal/startup"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -91,6 +93,11 @@ func (j *clusterJudge) applyRules(ctx context.Context) policy.Standing {
 	report := rules.Blockers(ctx, j.graph, j.Namespace, j.Name)
 	for _, skipped := range report.Skipped {
 		j.cannotSee("whether the rule " + string(skipped.Reason) + " is kept: " + explain(skipped.Err))
+	}
+	for _, skipped := range report.NotCovered {
+		if errors.Is(skipped.Err, startup.ErrNoTable) {
+			j.cannotSee("whether nodes would start at " + skipped.Err.Error())
+		}
 	}
 	return policy.StandingOf(report.Findings, j.cluster, j.ServerTime())
 }

@@ -22,8 +22,8 @@ type Versions struct {
 	OtherVersions []string `json:"otherVersions,omitempty"`
 }
 
-// String has no space, so that it is one column to a script.
-func (v Versions) String() string {
+// Summary has no space, so that it is one column to a script.
+func (v Versions) Summary() string {
 	asked := strings.Trim(v.Version+","+strings.Join(v.OtherVersions, ","), ",")
 	if len(v.OldVersions) == 0 {
 		return asked

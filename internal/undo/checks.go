@@ -35,6 +35,12 @@ func (p *planner) checkOwner(ctx context.Context, prober *probe.Prober) error {
 	}
 	// A rule that the caller lacks the rights for is left to admission.
 	for _, f := range rules.Write(ctx, fleet.Objects(p.client), p.Object, p.Restored).Findings {
+		if rules.Refuses(f) && f.Excuse == "" {
+			write := policy.Write{Object: p.After, Old: p.Before, Cluster: cluster}
+			if prober.WithModes(ctx, write, &preflight.Subject{Owner: p.Restored, Cluster: cluster}).Excuse() == "" {
+				return refuse("at revision %d, %s. --force undoes it anyway", p.To, f)
+			}
+		}
 		if f.Reason != rules.Paused {
 			p.findings = append(p.findings, f.String())
 			p.warn("%s", f)

@@ -82,9 +82,9 @@ const (
 		preKubeadmCommands: [] | [date] | [date, id] | [id, date]
 		joinConfiguration.nodeRegistration.imagePullPolicy: IfNotPresent | Always
 		joinConfiguration.nodeRegistration.taints: [] | [{key: new, effect: NoSchedule}]
-		joinConfiguration.nodeRegistration.kubeletExtraArgs[max-pods].value: "" | "0" | "50"`
+		joinConfiguration.nodeRegistration.kubeletExtraArgs[cluster-domain].value: "" | "0" | "50"`
 	controlPlaneKnobs = kubeadmKnobs + `
-		clusterConfiguration.controllerManager.extraArgs[v].value: "" | "0" | "4"
+		clusterConfiguration.controllerManager.extraArgs[cluster-name].value: "" | "0" | "4"
 		clusterConfiguration.apiServer.extraVolumes[audit].readOnly: true | false
 		initConfiguration.skipPhases: [] | [addon/kube-proxy]`
 	awsKnobs = `
@@ -97,8 +97,8 @@ const (
 
 	// These give the knobs above their lists.
 	kubeadmStart = `{files: [{path: /etc/motd, content: one, permissions: "0600"}], users: [{name: ops, lockPassword: false}],
-		joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: max-pods, value: "110"}]}}}`
-	controlPlaneStart = `{clusterConfiguration: {controllerManager: {extraArgs: [{name: v, value: "2"}]},
+		joinConfiguration: {nodeRegistration: {kubeletExtraArgs: [{name: cluster-domain, value: "110"}]}}}`
+	controlPlaneStart = `{clusterConfiguration: {controllerManager: {extraArgs: [{name: cluster-name, value: "2"}]},
 		apiServer: {extraVolumes: [{name: audit, hostPath: /var/audit, mountPath: /var/audit, readOnly: true}]}}}`
 	awsStart    = `spec: {template: {spec: {nonRootVolumes: [{deviceName: /dev/sdb, size: 20, encrypted: true}]}}}`
 	taintsStart = `taints: [{key: dedicated, value: web, effect: NoSchedule, propagation: Always}]`
@@ -182,7 +182,7 @@ func livingLayout() layout {
 		with(classKCP, `spec: {template: {spec: {kubeadmConfigSpec: `+externalEtcd+`}}}`,
 			// Cluster API replaces the first Machine at once if only the later ones get this argument.
 			`spec: {template: {spec: {kubeadmConfigSpec: {initConfiguration: {nodeRegistration: {
-				kubeletExtraArgs: [{name: max-pods, value: "110"}]}}}}}}`)
+				kubeletExtraArgs: [{name: cluster-domain, value: "110"}]}}}}}}`)
 	return l
 }
 

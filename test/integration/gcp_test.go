@@ -23,6 +23,12 @@ func TestGCPWithItsRealWebhooks(t *testing.T) {
 		s.kubectl(file, "apply").exits(1, "preflight.capiguard.io", "could not create machines", words)
 	})
 
+	t.Run("its main template is for versions that have cloud providers built in", func(t *testing.T) {
+		text := published(publishedBy(t, lab.GCP, "templates/cluster-template.yaml")).String()
+		file := verbatim(strings.ReplaceAll(text, lastWithCloudProviders, "v1.34.3"))
+		alone(t).withoutHouseRules().check(file).exits(1, "DisableCloudProviders was removed in v1.33", atLineOf(file, "DisableCloudProviders"))
+	})
+
 	t.Run("its published templates", func(t *testing.T) {
 		tryPublished(t, publishedBy(t, lab.GCP, "templates/cluster-template*.yaml"), 2, 4)
 	})

@@ -173,8 +173,8 @@ func TestWritesThroughV1beta1AreRecordedForWhatTheyDo(t *testing.T) {
 	args := func() any {
 		return must(json.Marshal(s.get(kcp).Object["spec"].(map[string]any)["kubeadmConfigSpec"]))
 	}
-	s.given(shop().with(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: b, value: "1"}, {name: a, `+
-		`value: "2"}]}}}}`).only(kcp))
+	s.given(shop().with(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: v, value: "1"}, `+
+		`{name: audit-log-maxage, value: "2"}]}}}}`).only(kcp))
 	stored := args()
 	s.edit(v1beta1(kcp), `metadata: {labels: {a: b}}`).allowed()
 	require.NotEqual(t, stored, args(), "conversion sorts the arguments, which Cluster API takes for a change")

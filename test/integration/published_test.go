@@ -50,6 +50,9 @@ var trueFindings = map[string]string{
 	"aws k3s-template.yaml": `unknown field "spec.kthreesConfigSpec.disableComponents"`,
 }
 
+// lastWithCloudProviders is for a template that turns the built-in cloud providers on. No later minor version starts with that.
+const lastWithCloudProviders = "v1.30.14"
+
 // published is a provider's template or kustomization, filled in as clusterctl would, and with no namespace.
 // One that holds only a Cluster with a topology comes after the class that it is published with.
 func published(path string) verbatim {
@@ -64,6 +67,9 @@ func published(path string) verbatim {
 		source = string(must(os.ReadFile(class+"clusterclass.yaml"))) + "\n---\n" + source
 	}
 	source = regexp.MustCompile(`(?m)^ +namespace: (default|\$\{NAMESPACE\})\n`).ReplaceAllString(source, "")
+	if strings.Contains(source, "DisableCloudProviders=false") {
+		source = strings.ReplaceAll(source, "${KUBERNETES_VERSION}", lastWithCloudProviders)
+	}
 	return verbatim(must(envsubst.Eval(source, func(name string) string { return variables[name] })))
 }
 

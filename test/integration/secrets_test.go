@@ -54,9 +54,10 @@ const (
 	plantedAnnotations = `{annotations: {example.com/api-token: "NAMED", example.com/a: "SHAPED", example.com/b: "FREE"}}`
 	plantedArguments   = `[{name: oidc-client-secret, value: "NAMED"}, {name: a, value: "SHAPED"}, {name: b, value: "FREE"}]`
 	plantedEnvironment = `[{name: VAULT_ROLE_ID, value: "NAMED"}, {name: HTTPS_PROXY, value: "http://ops:NAMED@proxy.example.com"}]`
-	plantedScripts     = `["login NAMED"]`
-	plantedFiles       = `[{path: /etc/a, content: "NAMED"}, {path: /etc/b, content: "one line\nand NAMED\n"}]`
-	plantedKubeadm     = `{
+	// No program has those arguments. With the second command, WillNotStart only warns of them.
+	plantedScripts = `["login NAMED", "touch /run/kubeadm/kubeadm.yaml"]`
+	plantedFiles   = `[{path: /etc/a, content: "NAMED"}, {path: /etc/b, content: "one line\nand NAMED\n"}]`
+	plantedKubeadm = `{
 		files: ` + plantedFiles + `, preKubeadmCommands: ` + plantedScripts + `, bootCommands: ` + plantedScripts + `,
 		users: [{name: ops, passwd: "NAMED", gecos: "FREE", sudo: "SHAPED"}], ntp: {servers: ["FREE"]}, mounts: [["FREE", /mnt, cifs, "SHAPED"]],
 		clusterConfiguration: {apiServer: {extraArgs: ` + plantedArguments + `, extraEnvs: ` + plantedEnvironment + `}},

@@ -99,8 +99,8 @@ func TestAnUndoForAV1beta1ApplierDoesNotRollAControlPlane(t *testing.T) {
 			apiVersion: infrastructure.cluster.x-k8s.io/v1beta2, kind: AWSMachineTemplate, name: shop-cp}}}}`),
 		"apply", "--server-side").exits(0)
 	// A write in v1beta1 would sort these.
-	s.edit(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: b, value: "1"}, {name: a, `+
-		`value: "2"}]}}}}`).allowed()
+	s.edit(kcp, `spec: {kubeadmConfigSpec: {clusterConfiguration: {apiServer: {extraArgs: [{name: v, value: "1"}, `+
+		`{name: audit-log-maxage, value: "2"}]}}}}`).allowed()
 	s.edit(kcp, kcpTier("batch")).allowed()
 
 	s.plugin("undo kcp/shop-cp").exits(0, "No machine will be replaced")
