@@ -20,7 +20,7 @@ func TestCheckRefusesFlagsThatCannotMeanWhatTheySay(t *testing.T) {
 		"-f a --base=":                     "--base needs a Git revision",
 		"-f a --prune":                     "--prune needs --base",
 		"-f a --fail-on=rollout,deletions": `"deletions" is not known: use one of rollout, delete, warning, AboutCaller,`,
-		"-f a --ignore=Timeout":            `"Timeout" is not known: use one of ClusterDeleted, Downgrade,`,
+		"-f a --ignore=Timeout":            `"Timeout" is not known: use one of ClusterDeleted, DeprecatedSetting, Downgrade,`,
 		"-f a --exclude=[":                 `--exclude "[" is not a valid glob`,
 		"-f a --load-restrictor=none":      "use one of LoadRestrictionsRootOnly, LoadRestrictionsNone",
 		"-f a --report=comment.md":         "give FORMAT=FILE, with one of text, json, junit, markdown, github",

@@ -50,8 +50,7 @@ func (r *review) settingsOnTheWay(ctx context.Context, cluster, owner *unstructu
 	if int(present.Minor()) > target {
 		return NotCovered{fmt.Errorf("%s, which is past v1.%d already", nodes.Title, target)}
 	}
-	var refused, deprecated []startup.Problem
-	var deprecations []finding.Finding
+	var refused []startup.Problem
 	for step := int(present.Minor()); step <= target; step++ {
 		isPresent := step == int(present.Minor())
 		// A vendor's build is followed by a vendor's build.
@@ -68,19 +67,16 @@ func (r *review) settingsOnTheWay(ctx context.Context, cluster, owner *unstructu
 		r.skip(WillNotStart, err)
 		for _, p := range problems {
 			f := nodes.finding(p, fmt.Sprintf("v1.%d", step))
-			switch f.Object = graph.KeyOf(owner); {
-			case p.Deprecated && !slices.ContainsFunc(deprecated, p.IsOfSameSetting):
-				deprecated, deprecations = append(deprecated, p), append(deprecations, f)
+			f.Object = graph.KeyOf(owner)
+			switch {
+			case p.Deprecated && step == target && !silences(owner, cluster, DeprecatedSetting):
+				r.keep([]finding.Finding{f})
 			case !p.Deprecated && !slices.ContainsFunc(refused, p.IsOfSameSetting):
-				if refused = append(refused, p); !isPresent {
+				refused = append(refused, p)
+				if !isPresent {
 					r.keep([]finding.Finding{f})
 				}
 			}
-		}
-	}
-	for i, p := range deprecated {
-		if !slices.ContainsFunc(refused, p.IsOfSameSetting) && !silences(owner, cluster, DeprecatedSetting) {
-			r.keep(deprecations[i : i+1])
 		}
 	}
 	return nil

@@ -113,7 +113,7 @@ func TestWhatStandsInTheWayOfAnUpgrade(t *testing.T) {
 	}{
 		"nothing":                          {classic, kcp, 36, nil},
 		"a flag, at the first minor":       {old, kcp, 35, []string{"error WillNotStart: .*kube-apiserver v1.33 will not start"}},
-		"a deprecation before the removal": {old, md, 34, []string{"warning DeprecatedSetting: .*kubelet v1.32 still starts"}},
+		"a deprecation before the removal": {old, md, 34, []string{"warning DeprecatedSetting: .*kubelet v1.34 still starts"}},
 		"the removal, and no deprecation":  {old, md, 35, []string{"error WillNotStart: .*kubelet v1.35 will not start"}},
 		"workers that hold up the next step": {
 			classic.with(md, workersAt("v1.31.4")), md, 35, []string{"error VersionSkew: .*before that goes to v1.35"},
