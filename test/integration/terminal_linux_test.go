@@ -5,15 +5,12 @@ import (
 	"io"
 	"os"
 	"os/exec"
-	"slices"
 	"syscall"
 	"testing"
 	"unsafe"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
@@ -61,14 +58,13 @@ func TestTheUndoOfAClusterAsksOnATerminalBeforeItReplacesAMachine(t *testing.T) 
 	s := parallel(t)
 	s.given(shop().with(md, eagerMD).templatesFirst())
 	s.given(manifests{copyOf(mdTemplate, "next")})
+	hasMachines := func(n int) func(*assert.CollectT) {
+		return func(c *assert.CollectT) { assert.EqualValues(c, n, number(s.get(md), "status", "replicas")) }
+	}
+	s.eventually("the pool has its Machines", hasMachines(2))
 	then := s.mark()
 	s.edit(md, pointMD("next")).allowed()
-	s.eventually("a Machine is made from the new template", func(c *assert.CollectT) {
-		assert.True(c, slices.ContainsFunc(s.list(awsKind("AWSMachine")), func(clone unstructured.Unstructured) bool {
-			return clone.GetAnnotations()[clusterv1.TemplateClonedFromNameAnnotation] == "next"
-		}))
-		assert.Positive(c, number(s.get(md), "status", "replicas"))
-	})
+	s.eventually("a third is made from the new template", hasMachines(3))
 	answering := func(answer string) run {
 		keyboard, terminal := openTerminal(t)
 		defer terminal.Close()
@@ -78,7 +74,7 @@ func TestTheUndoOfAClusterAsksOnATerminalBeforeItReplacesAMachine(t *testing.T) 
 		return s.run(cmd)
 	}
 
-	answering("").exits(1, "and delete 0? [y/N]", "nothing was written")
+	answering("").exits(1, "and delete 1? [y/N]", "nothing was written")
 	require.Equal(t, "next", capi.InfrastructureRef(s.get(md)).Name)
 	answering("y").exits(0, "rolled back")
 	assert.Equal(t, mdTemplate.name, capi.InfrastructureRef(s.get(md)).Name)

@@ -101,7 +101,11 @@ func TestATopologyIsJudgedAtTheVersionThatItsNodesWillRun(t *testing.T) {
 	file := topology().with(worker, kubeletArg("pod-infra-container-image", "pause"))
 	s.given(file)
 	s.await(depot, "TopologyReconciled", metav1.ConditionTrue, "ReconcileSucceeded")
-	const upgrade, says = `spec: {topology: {version: v1.35.0}}`, "kubelet v1.35.0 will not start"
+	// Cluster API refuses an upgrade of a control plane that is not up yet, unless told not to.
+	const upgrade = `{metadata: {annotations: {unsafe.topology.cluster.x-k8s.io/disable-update-version-check: "true"}},
+		spec: {topology: {version: v1.35.0}}}`
+	const says = "kubelet v1.35.0 will not start"
+	s.pool()
 	s.edit(depot, upgrade).refused("the pool pool-a of Cluster depot", says, "KubeadmConfigTemplate standard-worker")
 	s.check(file.with(depot, upgrade)).exits(1, says)
 	s.check(nil, "--target-version", "v1.36").exits(1, "kubelet v1.35 will not start")
