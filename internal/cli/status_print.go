@@ -45,7 +45,7 @@ func fleetTable(latest *status.Survey, wide bool) [][]string {
 		}
 		row := withImage(wide, imagesOf(cluster.Owners...),
 			cluster.Namespace, orNone(cluster.Name), ratio(cluster, kinds.ControlPlane), ratio(cluster, kinds.Workers),
-			string(cluster.Reason), orNone(sinceProgress(cluster.State, latest.Time)), orNone(cluster.Versions.Summary()))
+			string(cluster.Reason), orNone(sinceProgress(cluster.State, latest.Time)), orNone(cluster.VersionSummary()))
 		rows = append(rows, append(row, orNone(cause)))
 	}
 	return rows
@@ -120,7 +120,7 @@ func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted, wide 
 		note(indent, "next:  ", state.Next)
 	}
 	if rooted {
-		rows = append(rows, []string{"cluster/" + cluster.Name, "", "", "", "", string(cluster.Reason), orNone(cluster.Versions.Summary())})
+		rows = append(rows, []string{"cluster/" + cluster.Name, "", "", "", "", string(cluster.Reason), orNone(cluster.VersionSummary())})
 		if hasOwnCause(cluster) {
 			explain("│ ", cluster.State)
 		}
@@ -141,7 +141,7 @@ func printTree(w io.Writer, cluster status.Cluster, now time.Time, rooted, wide 
 			upToDate = fmt.Sprintf("%d of %d", owner.UpToDate, owner.Current)
 		}
 		rows = append(rows, withImage(wide, imagesOf(owner),
-			branch+owner.Short, fmt.Sprint(owner.Desired), ready, upToDate, revision, string(owner.Reason), orNone(owner.Versions.Summary())))
+			branch+owner.Short, fmt.Sprint(owner.Desired), ready, upToDate, revision, string(owner.Reason), orNone(owner.VersionSummary())))
 		if owner.Cause != "" {
 			explain(indent, owner.State)
 		}

@@ -22,8 +22,8 @@ type Versions struct {
 	OtherVersions []string `json:"otherVersions,omitempty"`
 }
 
-// Summary has no space, so that it is one column to a script.
-func (v Versions) Summary() string {
+// VersionSummary has no space, so that it is one column to a script.
+func (v Versions) VersionSummary() string {
 	asked := strings.Trim(v.Version+","+strings.Join(v.OtherVersions, ","), ",")
 	if len(v.OldVersions) == 0 {
 		return asked

@@ -26,7 +26,7 @@ func TestAClustersVersions(t *testing.T) {
 		"with no control plane the pools tell":    {"", false, []Owner{owner(old, "")}, old},
 	} {
 		t.Run(name, func(t *testing.T) {
-			assert.Equal(t, test.want, clusterVersions(test.version, test.hasTopology, test.owners).Summary())
+			assert.Equal(t, test.want, clusterVersions(test.version, test.hasTopology, test.owners).VersionSummary())
 		})
 	}
 }
