@@ -34,6 +34,8 @@ func (c clone) explain(err error) (Cause, string) {
 	switch {
 	case errors.Is(err, errTemplateNotFound):
 		return TemplateNotFound, ""
+	case errors.Is(err, capi.ErrOffline):
+		return Offline, err.Error()
 	case errors.Is(err, capi.ErrNotInstalled):
 		return KindNotInstalled, err.Error()
 	case meta.IsNoMatchError(err):

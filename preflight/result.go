@@ -59,6 +59,8 @@ const (
 	WaitsForCluster Cause = "WaitsForCluster"
 	// Ignored is a refusal from a source in [Options.IgnoreDenialsFrom].
 	Ignored Cause = "Ignored"
+	// Offline is for what only a management cluster could answer, where a check runs without one.
+	Offline Cause = "Offline"
 	Failed  Cause = "Failed"
 )
 

@@ -9,6 +9,7 @@ import (
 	"context"
 	"slices"
 	"sync"
+	"time"
 
 	"golang.org/x/sync/errgroup"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -19,12 +20,17 @@ import (
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/manifest"
+	"github.com/capiguard/capiguard/internal/offline"
 	"github.com/capiguard/capiguard/internal/probe"
 	"github.com/capiguard/capiguard/internal/report"
 )
 
 // workers is how many objects are checked at once. Each sends three or four probes.
 const workers = 12
+
+// ProbeTimeout is longer than the server's: nobody's write is waiting, and it
+// outlasts the 10 s after which the API server gives up on a webhook.
+const ProbeTimeout = 15 * time.Second
 
 // Run is one check. Client and Prober are its only ways to the API server.
 type Run struct {
@@ -49,6 +55,8 @@ type Run struct {
 	// base is the input before the change, and reach are the objects on which the change bears. Both are nil without a base.
 	base  documents
 	reach sets.Set[graph.Key]
+	// offline is Client, if that is no management cluster.
+	offline *offline.Server
 }
 
 // checker holds what the steps of a run find out.
@@ -113,10 +121,7 @@ func (r *Run) Files(ctx context.Context, input *manifest.Input) *report.Report {
 		out.Findings = []finding.Finding{invalidAt(nil, ReasonNothingToCheck, why)}
 		return out
 	}
-	out.Plan = &report.Totals{}
-	for _, r := range rows {
-		out.Plan.Add(r.Change)
-	}
+	out.Plan = c.totals(rows)
 	return out
 }
 
@@ -129,6 +134,9 @@ func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *rep
 	if whole.Base != nil {
 		in, notRendered = r.narrow(ctx, whole, prune, &leftOut), r.notRendered(ctx, whole, prune)
 	}
+	if r.offline != nil {
+		r.offline.MakeTopologies(ctx, r.Prober.Render, r.reaches)
+	}
 	out := r.Files(ctx, in)
 	out.Sources = slices.Concat(out.Sources, decoded(in.Documents), decoded(in.Deleted))
 	r.warnOfVariables(out, in.Documents)
@@ -139,7 +147,7 @@ func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *rep
 			out.Findings[0].Message += ". " + howToRender(tool)
 		}
 	}
-	out.Findings = slices.Concat(out.Findings, notRendered, leftOut.Findings)
+	out.Findings = slices.Concat(out.Findings, r.misplacedClusters(ctx, in), notRendered, leftOut.Findings)
 	for _, skipped := range leftOut.Skipped {
 		if skipped.Reason == report.SkippedCluster && len(notRendered)+len(whole.Unrendered)+len(whole.Outside) > 0 {
 			skipped.Reason = report.SkippedUnchanged

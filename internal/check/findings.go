@@ -28,8 +28,9 @@ const noOwnerKind = "no control plane with machines, MachineDeployment or Machin
 // Reasons lists, in order of name, those that a finding can have when the input could be read.
 func Reasons() []string {
 	reasons := append(IgnorableReasons(),
-		"BaseUnreadable", reasonEncrypted, "ExternalPatches", "InvalidVariables", "NamespaceRelabelled", "NoOwners", "PatchFailed",
-		"ReconcileFailed", "Runaway", "UnusedClass", preflight.ReasonInfrastructureDenied, preflight.ReasonBootstrapDenied,
+		"BaseUnreadable", reasonEncrypted, "ExternalPatches", "InvalidVariables", reasonNamespaceNotGiven, "NamespaceRelabelled",
+		"NoOwners", "PatchFailed", "ReconcileFailed", "Runaway", "UnusedClass", preflight.ReasonInfrastructureDenied,
+		preflight.ReasonBootstrapDenied,
 		preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused)
 	for _, cause := range []preflight.Cause{
 		preflight.KindNotInstalled, preflight.NamespaceNotFound, preflight.NoRights, preflight.Quota, preflight.Timeout,

@@ -28,6 +28,9 @@ type helmObjects []*unstructured.Unstructured
 
 // liveHelmObjects searches every namespace: the Clusters, classes, health checks and owners, and the templates and infrastructure of those.
 func (r *Run) liveHelmObjects(ctx context.Context) (applied helmObjects, _ error) {
+	if r.offline != nil {
+		return nil, capi.ErrOffline
+	}
 	queue := []schema.GroupKind{graph.ClusterKind, graph.ClassKind, graph.HealthCheckKind}
 	for _, kind := range graph.OwnerKinds() {
 		queue = append(queue, kind.GroupKind())

@@ -146,18 +146,17 @@ func objectNotRendered(change renderChange, renderer *manifest.Document) string 
 
 // howToRender is a sentence with no full stop.
 func howToRender(tool manifest.Tool) string {
-	const pipe = " | kubectl capiguard check -f -"
 	switch tool {
 	case manifest.Helm:
-		return "To check what Helm makes, run: helm template RELEASE CHART -f VALUES" + pipe
+		return "To check what Helm makes, give --render 'helm template RELEASE CHART -f VALUES'"
 	case manifest.Flux:
-		return "To check what Flux makes, run: flux build kustomization NAME --path FOLDER --kustomization-file FILE" + pipe
+		return "To check what Flux makes, give --render 'flux build kustomization NAME --path FOLDER --kustomization-file FILE --dry-run'"
 	case manifest.ArgoCD:
-		return "To check what Argo CD makes, run: argocd app manifests APPLICATION --revision REVISION" + pipe
+		return "To check what Argo CD makes, give --render the command that renders the Application's source, such as helm template"
 	case manifest.Kustomize:
 		return "To check what a kustomization makes, give its folder with -k"
 	default:
-		return "To check what is made from it, run: YOUR-RENDERER" + pipe
+		return "To check what is made from it, give --render your renderer's command"
 	}
 }
 

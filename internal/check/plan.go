@@ -110,6 +110,8 @@ func (c *checker) planMachinePool(ctx context.Context, r *row) {
 		return
 	}
 	change.Effect, change.Fields, change.ByProvider = report.Rollout, fieldsOf(rolling), true
+	pools, _ := c.live.Referrers(ctx, kinds.MachinePool.GroupKind(), r.key) // Without them, it counts as a cluster of its own.
+	r.Cluster = graph.ClusterName(append(slices.Clip(pools), r.after)[0])
 }
 
 // swappedValues compares a live template with the one that takes its place. If either cannot be read, the plan has just their names.

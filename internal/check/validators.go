@@ -4,11 +4,9 @@ import (
 	"context"
 	"errors"
 	"regexp"
-	"slices"
 	"strings"
 	"sync"
 
-	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -54,7 +52,7 @@ func (c *checker) withInputValidators(in *inputObject) client.Writer {
 				return c.validateCluster(ctx, in, class)
 			}
 		case deniedByClassWebhook.MatchString(err.Error()):
-			return withoutCauses(err, func(cause metav1.StatusCause) bool {
+			return capi.WithoutCauses(err, func(cause metav1.StatusCause) bool {
 				names := usedByClusters.FindStringSubmatch(cause.Message)
 				return names != nil && c.changedUsersOf(in.key).HasAll(strings.Split(names[1], ",")...)
 			})
@@ -93,21 +91,7 @@ func (c *checker) validateCluster(ctx context.Context, in, inputClass *inputObje
 	} else {
 		_, err = validator.ValidateUpdate(ctx, typedCluster(in.before), typedCluster(in.estimate))
 	}
-	return withoutCauses(err, func(cause metav1.StatusCause) bool { return aboutFeatureGate.MatchString(cause.Message) })
-}
-
-// withoutCauses takes some field errors out of a refusal, which may be nil.
-func withoutCauses(err error, drop func(metav1.StatusCause) bool) error {
-	var refusal *apierrors.StatusError
-	if !errors.As(err, &refusal) || refusal.ErrStatus.Details == nil || len(refusal.ErrStatus.Details.Causes) == 0 {
-		return err
-	}
-	status := refusal.ErrStatus.DeepCopy()
-	status.Details.Causes = slices.DeleteFunc(status.Details.Causes, drop)
-	if len(status.Details.Causes) == 0 {
-		return nil
-	}
-	return &apierrors.StatusError{ErrStatus: *status}
+	return capi.WithoutCauses(err, func(cause metav1.StatusCause) bool { return aboutFeatureGate.MatchString(cause.Message) })
 }
 
 // readerWithClass has one ClusterClass in place of the stored one.

@@ -1,15 +1,20 @@
 package cli
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"io"
 	"log"
+	"math"
 	"slices"
+	"strings"
+	"time"
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/version"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -21,6 +26,7 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/manifest"
 	"github.com/capiguard/capiguard/internal/memo"
+	"github.com/capiguard/capiguard/internal/offline"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/internal/startup"
 	"github.com/capiguard/capiguard/preflight"
@@ -32,13 +38,15 @@ type checkCommand struct {
 	sources           manifest.Sources
 	prune             bool
 	ignoreDenialsFrom []string
+	isOffline         bool
+	crds              []string
 	// isPublished is that of the input, once that has been read.
 	isPublished func(string) bool
 }
 
 func newCheck(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "check (-f PATH | -k DIR | md/NAME | kcp/NAME | cluster/NAME | -n NAMESPACE | -A)",
+		Use:   "check (-f PATH | -k DIR | --render COMMAND | md/NAME | kcp/NAME | cluster/NAME | -n NAMESPACE | -A)",
 		Short: "Say what a change will do and what is wrong with it, or judge what is live",
 		Long: `Say what applying the input would do, and what is wrong with it. The input, and the
 objects that Cluster API would create for each machine, are dry-run. Nothing is stored.
@@ -46,6 +54,8 @@ objects that Cluster API would create for each machine, are dry-run. Nothing is 
 Objects in the input win over live ones, and see each other, which they do not
 under kubectl apply --dry-run=server.`,
 		Example: `  kubectl capiguard check -f clusters/ -R --base origin/main -o github
+  kubectl capiguard check --render 'helm template shop ./chart' -n prod --base origin/main
+  kubectl capiguard check --offline -f clusters/ -R --base HEAD
   kubectl capiguard check -k overlays/prod --fail-on=rollout,delete
   kubectl capiguard check -A --problems-only
   kubectl capiguard check -A -l env=prod --target-version v1.35`,
@@ -62,7 +72,15 @@ under kubectl apply --dry-run=server.`,
 		"LoadRestrictionsRootOnly", loadAnywhere)
 	flags.StringVar(&c.sources.BaseRevision, "base", "",
 		"A Git revision. Check only the clusters that the input's change since its merge base with HEAD reaches.")
-	flags.BoolVar(&c.prune, "prune", true, "With --base, count the objects that the input no longer has as deleted.")
+	flags.StringArrayVar(&c.sources.Renderers, "render", nil,
+		"A shell command that prints manifests. With --base it also runs in a temporary checkout of the base. May be repeated.")
+	flags.DurationVar(&c.sources.RenderTimeout, "render-timeout", 2*time.Minute, "How long each run of a --render command may take.")
+	flags.StringArrayVar(&c.sources.BaseFiles, "base-file", nil, "The base, rendered already, in place of --base. May be repeated.")
+	flags.BoolVar(&c.prune, "prune", true, "With a base, count the objects that the input no longer has as deleted.")
+	flags.BoolVar(&c.isOffline, "offline", false, "Use no cluster. The base stands for what is live.")
+	flags.StringArrayVar(&c.crds, "crds", nil, "With --offline, a file or a folder of CRDs whose schemas judge the input. May be repeated.")
+	maxRolled := flags.Uint("max-clusters-rolled", 0,
+		"Exit 1 if Machines are replaced in more clusters than this. By default there is no limit.")
 	flags.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "Check every live cluster.")
 	flags.StringSliceVar(&c.ignoreDenialsFrom, "ignore-denials-from", nil,
 		"Webhooks and policies, by name, whose refusal counts as unchecked.")
@@ -89,6 +107,9 @@ under kubectl apply --dry-run=server.`,
 		}
 		outcome.Conceal(c.isPublished)
 		outcome.FailOn(failOn)
+		if flags.Changed("max-clusters-rolled") {
+			outcome.LimitClustersRolled(int(min(*maxRolled, math.MaxInt32)))
+		}
 		if *problemsOnly {
 			outcome.KeepProblems()
 		}
@@ -117,28 +138,54 @@ func (c *checkCommand) setTarget(value string) error {
 
 const loadAnywhere = "LoadRestrictionsNone"
 
-func (c *checkCommand) check(cmd *cobra.Command, args []string) (*report.Report, error) {
-	given, hasFiles := cmd.Flags().Changed, len(c.sources.Paths)+len(c.sources.Kustomizations) > 0
+func (c *checkCommand) hasInput() bool {
+	return len(c.sources.Paths)+len(c.sources.Kustomizations)+len(c.sources.Renderers) > 0
+}
+
+// validate finds flags that cannot mean what they say.
+func (c *checkCommand) validate(given func(flag string) bool, args []string) error {
 	// An empty -f or -k, as from a variable that is not set, must not turn into a check of the namespace.
-	wholeNamespace := (*c.flags.Namespace != "" || given("selector")) && !given("filename") && !given("kustomize")
+	wholeNamespace := (*c.flags.Namespace != "" || given("selector")) && !given("filename") && !given("kustomize") && !given("render")
+	isBlank := func(value string) bool { return strings.TrimSpace(value) == "" }
 	switch live := c.allNamespaces || len(args) > 0 || wholeNamespace; {
 	case len(c.sources.Paths) > 0 && len(args) > 0:
-		return nil, fmt.Errorf("unexpected argument %q: give -f before each file, or name their folder", args[0])
-	case hasFiles == live, c.allNamespaces && len(args) > 0:
-		return nil, errors.New("give one of: files (-f, -k), an object such as cluster/NAME, -n NAMESPACE, or -A")
-	case given("selector") && (hasFiles || len(args) > 0):
-		return nil, errors.New("-l selects live Clusters: give it with -n or -A, and with no file or object")
+		return fmt.Errorf("unexpected argument %q: give -f before each file, or name their folder", args[0])
+	case given("render") && len(args) > 0:
+		return fmt.Errorf("unexpected argument %q: put the whole command of --render in quotes", args[0])
+	case c.hasInput() == live, c.allNamespaces && len(args) > 0:
+		return errors.New("give one of: input (-f, -k, --render), an object such as cluster/NAME, -n NAMESPACE, or -A")
+	case given("selector") && (c.hasInput() || len(args) > 0):
+		return errors.New("-l selects live Clusters: give it with -n or -A, and with no file or object")
+	case slices.ContainsFunc(slices.Concat(c.sources.Renderers, c.sources.BaseFiles, c.crds), isBlank):
+		return errors.New("--render, --base-file and --crds each need a value")
+	case c.sources.RenderTimeout <= 0:
+		return errors.New("--render-timeout must be more than 0")
 	case given("base") && (live || c.sources.BaseRevision == ""):
-		return nil, errors.New("--base needs a Git revision, and files (-f, -k) to read there")
-	case given("prune") && c.prune && !given("base"):
-		return nil, errors.New("--prune needs --base, to know what the input had before")
+		return errors.New("--base needs a Git revision, and input (-f, -k, --render) to read there")
+	case given("base") && given("base-file"):
+		return errors.New("give only one of --base and --base-file")
+	case live && (given("base-file") || c.isOffline || given("max-clusters-rolled")):
+		return errors.New("--base-file, --offline and --max-clusters-rolled need input (-f, -k, --render)")
+	case slices.Contains(c.sources.BaseFiles, "-") && slices.Contains(c.sources.Paths, "-"):
+		return errors.New("standard input cannot be both the input and its base")
+	case given("prune") && c.prune && !given("base") && !given("base-file"):
+		return errors.New("--prune needs --base or --base-file, to know what the input had before")
+	case given("crds") && !c.isOffline:
+		return errors.New("--crds needs --offline: a management cluster has its own")
+	}
+	return nil
+}
+
+func (c *checkCommand) check(cmd *cobra.Command, args []string) (*report.Report, error) {
+	if err := c.validate(cmd.Flags().Changed, args); err != nil {
+		return nil, err
 	}
 	bar := &progressBar{}
 	if isTerminal(c.stderr) {
 		defer bar.show(c.stderr)()
 	}
 	c.run.Progress = bar.set
-	if hasFiles {
+	if c.hasInput() {
 		return c.checkFiles(cmd.Context())
 	}
 	outcome, err := c.checkLive(cmd.Context(), args)
@@ -156,14 +203,8 @@ func (c *checkCommand) checkFiles(ctx context.Context) (outcome *report.Report, 
 		return nil, err
 	}
 	c.isPublished = input.IsPublished
-	if input.Problems != nil {
-		outcome = check.Unreadable(input)
-	} else if err := c.connect(); apierrors.IsForbidden(err) {
-		outcome = check.Unread(err)
-	} else if err != nil {
+	if outcome, err = c.checkInput(ctx, input); err != nil {
 		return nil, err
-	} else {
-		outcome = c.connectedRun(ctx).Input(ctx, input, c.prune)
 	}
 	for _, file := range input.Skipped {
 		outcome.Skip(report.SkippedFile, file)
@@ -172,6 +213,26 @@ func (c *checkCommand) checkFiles(ctx context.Context) (outcome *report.Report, 
 		outcome.Skip(report.SkippedExcluded, file)
 	}
 	return outcome, nil
+}
+
+func (c *checkCommand) checkInput(ctx context.Context, input *manifest.Input) (*report.Report, error) {
+	if input.Problems != nil {
+		return check.Unreadable(input), nil
+	}
+	if c.isOffline {
+		schemas, err := offline.ReadSchemas(c.crds)
+		if err != nil {
+			return nil, err
+		}
+		c.run.Namespace, c.run.Strict = cmp.Or(*c.flags.Namespace, metav1.NamespaceDefault), *c.flags.Namespace != ""
+		return c.run.Offline(ctx, input, c.prune, schemas)
+	}
+	if err := c.connect(); apierrors.IsForbidden(err) {
+		return check.Unread(err), nil
+	} else if err != nil {
+		return nil, fmt.Errorf("%w\nTo check without a cluster, add --offline", err)
+	}
+	return c.connectedRun(ctx).Input(ctx, input, c.prune), nil
 }
 
 func (c *checkCommand) connectedRun(ctx context.Context) *check.Run {

@@ -12,12 +12,20 @@ import (
 func TestCheckRefusesFlagsThatCannotMeanWhatTheySay(t *testing.T) {
 	t.Setenv("KUBECONFIG", os.DevNull)
 	for args, words := range map[string]string{
-		"":                                 "give one of: files (-f, -k), an object such as cluster/NAME, -n NAMESPACE, or -A",
+		"":                                 "give one of: input (-f, -k, --render), an object such as cluster/NAME, -n NAMESPACE, or -A",
 		"-n shop --filename=":              "give one of",
 		"-n shop --kustomize=":             "give one of",
 		"-f a -A":                          "give one of",
-		"-A --base main":                   "--base needs a Git revision, and files",
+		"-A --base main":                   "--base needs a Git revision, and input",
 		"-f a --base=":                     "--base needs a Git revision",
+		"-n shop --render=":                "each need a value",
+		"--render helm template":           "put the whole command of --render in quotes",
+		"-f a --base main --base-file b":   "only one of --base and --base-file",
+		"-f - --base-file -":               "both the input and its base",
+		"-A --offline":                     "need input",
+		"-A --max-clusters-rolled=1":       "need input",
+		"-f a --max-clusters-rolled=-1":    "invalid argument",
+		"-f a --crds b":                    "--crds needs --offline",
 		"-f a --prune":                     "--prune needs --base",
 		"-f a --fail-on=rollout,deletions": `"deletions" is not known: use one of rollout, delete, warning, AboutCaller,`,
 		"-f a --ignore=Timeout":            `"Timeout" is not known: use one of ClusterDeleted, DeprecatedSetting, Downgrade,`,

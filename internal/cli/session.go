@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"io"
 	"net/http"
-	"time"
 
 	authenticationv1 "k8s.io/api/authentication/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -18,6 +17,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/check"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/fleet/clock"
 	"github.com/capiguard/capiguard/internal/install/ping"
@@ -81,15 +81,11 @@ func (s *session) connect() (err error) {
 	return fleet.DiscoverControlPlanes(context.Background(), s.discovery, s.client)
 }
 
-// probeTimeout is longer than the server's: nobody's write is waiting, and it
-// outlasts the 10 s after which the API server gives up on a webhook.
-const probeTimeout = 15 * time.Second
-
 // prober probes as the caller, and reads through c.
 func (s *session) prober(ctx context.Context, c client.Client, ignoreDenialsFrom ...string) *probe.Prober {
 	self := &authenticationv1.SelfSubjectReview{}
 	_ = s.client.Create(ctx, self) // Without a name, a refusal that names the caller is not recognised as such.
-	options := preflight.Options{Account: self.Status.UserInfo.Username, Timeout: probeTimeout, IgnoreDenialsFrom: ignoreDenialsFrom}
+	options := preflight.Options{Account: self.Status.UserInfo.Username, Timeout: check.ProbeTimeout, IgnoreDenialsFrom: ignoreDenialsFrom}
 	return probe.New(c, s.client, options)
 }
 

@@ -44,8 +44,8 @@ func TestBadUsageExitsWith2AndSaysWhatToTypeBeforeAnyRequest(t *testing.T) {
 		"status -o name":              `invalid argument "name" for "-o, --output" flag: use one of json, yaml, wide`,
 		"status --stall-timeout=1m":   "--stall-timeout needs --wait",
 
-		"check -f - -A":     "give one of: files",
-		"check md/a -A":     "give one of: files",
+		"check -f - -A":     "give one of: input",
+		"check md/a -A":     "give one of: input",
 		"check -f - b.yaml": `unexpected argument "b.yaml": give -f before each file`,
 		"check -A -o html":  `invalid argument "html" for "-o, --output" flag: use one of text, json, junit`,
 

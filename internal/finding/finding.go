@@ -63,7 +63,7 @@ type Location struct {
 	Line int    `json:"line"`
 	// Text is the line itself, without its indentation.
 	Text string `json:"text,omitempty"`
-	// Built says that File is a kustomization, and Line is in its output.
+	// Built says that File is a kustomization or a Helm template, and that Line is in the rendered output.
 	Built bool `json:"built,omitempty"`
 	// Commit is set for a line of the base, and not of the file as it is now.
 	Commit string `json:"commit,omitempty"`

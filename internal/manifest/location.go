@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"regexp"
 	"slices"
 	"strconv"
 	"strings"
@@ -27,8 +28,26 @@ func (c *chunk) location(number int, line string) finding.Location {
 		return *c.onlyAt
 	}
 	line = text.Clip(strings.TrimSpace(line), maxLine)
-	return finding.Location{File: c.file.name, Line: c.firstLine + number - 1, Text: line, Built: c.file.built, Commit: c.file.commit}
+	at := finding.Location{File: c.file.name, Line: c.firstLine + number - 1, Text: line, Built: c.file.built, Commit: c.file.commit}
+	if template := c.helmTemplate(); template != "" && c.file.isOutput {
+		at.File, at.Built = template, true
+	}
+	return at
 }
+
+// helmSource is the comment that Helm puts before each document.
+var helmSource = regexp.MustCompile(`^(?:---\s*\n)?# Source: (\S[^\r\n]{0,400})`)
+
+// helmTemplate is the file that Helm has rendered the chunk from, or "". It starts with the chart's name.
+func (c *chunk) helmTemplate() string {
+	if match := helmSource.FindSubmatch(c.text); match != nil {
+		return string(bytes.TrimSpace(match[1]))
+	}
+	return ""
+}
+
+// IsFromChart reports whether Helm has rendered the object.
+func (d *Document) IsFromChart() bool { return d.chunk != nil && d.chunk.helmTemplate() != "" }
 
 // atOffset is the line that holds a byte of the chunk.
 func (c *chunk) atOffset(offset int) finding.Location {

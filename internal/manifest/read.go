@@ -3,6 +3,7 @@
 package manifest
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"io"
@@ -10,6 +11,8 @@ import (
 	"path"
 	"path/filepath"
 	"slices"
+	"strings"
+	"time"
 
 	"golang.org/x/text/encoding/unicode"
 	"golang.org/x/text/transform"
@@ -30,9 +33,14 @@ type Sources struct {
 	LoadAnywhere bool
 	// Exclude are globs of files that make no cluster. In a folder they are not read, and a change to one is no concern.
 	Exclude []string
+	// Renderers are shell commands that print manifests. Each may run for RenderTimeout.
+	Renderers     []string
+	RenderTimeout time.Duration
 	// BaseRevision, if set, has the same sources also read at its merge base with HEAD.
 	BaseRevision string
-	Stdin        io.Reader
+	// BaseFiles are the base as a renderer has printed it, in place of BaseRevision.
+	BaseFiles []string
+	Stdin     io.Reader
 	// Progress, if set, is told how many bytes have been parsed.
 	Progress func(done, total int)
 }
@@ -75,7 +83,9 @@ type reader struct {
 	// values are by the text that they were parsed from. Nearly all of a base is text that has been parsed already.
 	values map[string]any
 
-	loaded []*file
+	// outputs are those of the renderers, for this version.
+	outputs []output
+	loaded  []*file
 	// built are the real paths of the files that a kustomization read.
 	built []string
 	// size and aliased count towards the limits, and parsed is the part of size that is done.
@@ -98,8 +108,33 @@ func Read(sources Sources) (*Input, error) {
 	if sources.BaseRevision != "" {
 		return r.readWithBase()
 	}
+	var err error
+	if r.outputs, _, err = r.render(nil); err != nil {
+		return nil, err
+	}
 	r.IsPublished = r.published("")
-	return r.read()
+	in, err := r.read()
+	if err != nil || sources.BaseFiles == nil {
+		return in, err
+	}
+
+	base := &reader{Sources: Sources{Paths: r.BaseFiles, BaseFiles: r.BaseFiles, Recursive: r.Recursive, Exclude: r.Exclude, Stdin: r.Stdin}}
+	base.files, base.values = r.files, r.values
+	if in.Base, err = base.read(); err != nil {
+		return nil, fmt.Errorf("--base-file: %w", err)
+	}
+	in.refuseBase(func(Problem) bool { return true })
+	return in, nil
+}
+
+// refuseBase makes some problems of the base the input's own. A broken file in Git may be what the change repairs,
+// but output that cannot be read comes from the pipeline, and would hide every deletion.
+func (in *Input) refuseBase(isOfOutput func(Problem) bool) {
+	for _, problem := range in.Base.Problems {
+		if isOfOutput(problem) {
+			in.Problems = append(in.Problems, Problem{problem.Location, "in the base: " + problem.Message})
+		}
+	}
 }
 
 // readWithBase reads the sources as they are, and as they were at the merge base.
@@ -111,7 +146,8 @@ func (r *reader) readWithBase() (*Input, error) {
 	defer tree.Close()
 	for _, path := range slices.Concat(r.Paths, r.Kustomizations) {
 		if mode, _ := r.files.Type(path); path == "-" || !mode.IsDir() && !mode.IsRegular() {
-			return nil, errors.New("--base needs files that Git tracks: standard input and pipes have no earlier version")
+			return nil, errors.New("--base needs files that Git tracks: standard input and pipes have no earlier version. " +
+				"Give the command with --render, or its output for the base with --base-file")
 		} else if !tree.Covers(path) {
 			return nil, fmt.Errorf("--base needs files that Git tracks: %s is outside the working directory's repository", path)
 		}
@@ -125,11 +161,20 @@ func (r *reader) readWithBase() (*Input, error) {
 	}
 	r.Paths, r.Kustomizations = without(r.Paths, isDeleted), without(r.Kustomizations, isDeleted)
 	r.IsPublished, r.root = r.published(tree.Commit), tree.Root
+	if r.outputs, base.outputs, err = r.render(tree); err != nil {
+		return nil, err
+	}
 	in, err := r.read()
 	if err != nil {
 		return nil, err
 	}
-	in.Base, _ = base.read() // The base has problems in place of errors.
+	if in.Base, err = base.read(); err != nil {
+		return nil, fmt.Errorf("in the base: %w", err)
+	}
+	if r.Renderers != nil { // Any file may be one that a renderer has read.
+		in.refuseBase(func(p Problem) bool { return p.Built || strings.HasPrefix(p.File, "<") })
+		return in, nil
+	}
 	touched, err := tree.Touched()
 	if err != nil {
 		return nil, fmt.Errorf("--base %s: %w", r.BaseRevision, err)
@@ -188,6 +233,13 @@ func (r *reader) read() (*Input, error) {
 			r.Problems = append(r.Problems, Problem{finding.Location{File: source, Line: 1, Commit: r.commit}, err.Error()})
 		}
 	}
+	for _, printed := range r.outputs {
+		f, _, err := r.load(printed.name, bytes.NewReader(printed.text))
+		if err != nil {
+			return nil, err
+		}
+		f.isOutput, r.loaded = true, append(r.loaded, f)
+	}
 	for _, f := range r.loaded {
 		r.decode(f)
 	}
@@ -200,6 +252,8 @@ type file struct {
 	text         []byte
 	// inFolder says that the user named only its folder, and inChartTemplates that this is a Helm chart's.
 	inFolder, inChartTemplates bool
+	// isOutput says that a renderer has printed it, so that no one edits its lines.
+	isOutput bool
 	// built says that it is a kustomization's output, and origins are what that was made from.
 	built   bool
 	origins []*origin
@@ -217,7 +271,7 @@ func (r *reader) loadPath(path string) (err error) {
 		f, _, err = r.loadFile(path)
 	}
 	if err == nil {
-		r.loaded = append(r.loaded, f)
+		f.isOutput, r.loaded = path == "-" || r.BaseFiles != nil, append(r.loaded, f)
 	}
 	return err
 }

@@ -62,12 +62,12 @@ func (m Machines) staleByContract(before, after *unstructured.Unstructured, diff
 	})
 	return func(machine *clusterv1.Machine) bool {
 		return difference.Effect == history.Rollout && (all || !capi.SameVersion(machine.Spec.Version, capi.KubernetesVersion(after)) ||
-			machine.CreationTimestamp.Time.Before(rolloutAfter(after)) || m.clonedFromAnother(machine, before, after))
+			machine.CreationTimestamp.Time.Before(RolloutAfter(after)) || m.clonedFromAnother(machine, before, after))
 	}
 }
 
-// rolloutAfter is the zero time if the owner sets none.
-func rolloutAfter(owner *unstructured.Unstructured) time.Time {
+// RolloutAfter is the zero time if the owner sets none.
+func RolloutAfter(owner *unstructured.Unstructured) time.Time {
 	written, _ := capi.KindOf(owner).RolloutAfter.In(owner.Object).(string)
 	after, _ := time.Parse(time.RFC3339, written)
 	return after
@@ -86,7 +86,7 @@ func (m Machines) clonedFromAnother(machine *clusterv1.Machine, before, after *u
 
 func (m Machines) staleByMachineSet(after *unstructured.Unstructured) collections.Func {
 	current := slices.DeleteFunc(slices.Clone(m.Sets), func(set unstructured.Unstructured) bool {
-		return set.GetCreationTimestamp().Time.Before(rolloutAfter(after)) || capi.IsOutdated(&set, after)
+		return set.GetCreationTimestamp().Time.Before(RolloutAfter(after)) || capi.IsOutdated(&set, after)
 	})
 	return func(machine *clusterv1.Machine) bool {
 		return !slices.ContainsFunc(current, func(set unstructured.Unstructured) bool {

@@ -30,6 +30,9 @@ func Deletion(live *unstructured.Unstructured) *report.Change {
 func Recreation(before, after *unstructured.Unstructured, why string) *report.Change {
 	change := Deletion(before)
 	change.RecreatedBecause, change.Counts.Create = why, int(Replicas(after))
+	if change.Replaces() {
+		change.Range = &report.Range{Highest: max(change.Counts.Create, change.Counts.Delete)}
+	}
 	return change
 }
 
@@ -68,6 +71,9 @@ func Update(before, after *unstructured.Unstructured, machines func() (Machines,
 		}
 	}
 	change.Counts = countsOf(change, have, outOfDate, int(from), int(to))
+	if change.Replaces() {
+		change.Range = rangeOf(after, have, outOfDate)
+	}
 	if reachesMachines(kind, difference) {
 		change.Counts.InPlace = max(have-change.Counts.Delete-change.Counts.Replace, 0)
 	}

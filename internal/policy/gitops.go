@@ -12,8 +12,12 @@ import (
 // FluxManager is the field manager of Flux's kustomize-controller.
 const FluxManager = "kustomize-controller"
 
-// HelmReleaseAnnotation is on every object that Helm has applied.
-const HelmReleaseAnnotation = "meta.helm.sh/release-name"
+const (
+	// HelmReleaseAnnotation is on every object that Helm has applied.
+	HelmReleaseAnnotation = "meta.helm.sh/release-name"
+	// HelmKeepAnnotation tells Helm, with the value "keep", never to delete an object.
+	HelmKeepAnnotation = "helm.sh/resource-policy"
+)
 
 // GitOpsTool is a controller that applies objects from Git.
 type GitOpsTool struct {
@@ -57,7 +61,7 @@ func KeptFromPruning(object metav1.Object) bool {
 
 // keptByHelm holds only for a live object of Helm's. No other tool spares one for this annotation.
 func keptByHelm(object metav1.Object) bool {
-	return object.GetAnnotations()["helm.sh/resource-policy"] == "keep" && object.GetAnnotations()[HelmReleaseAnnotation] != ""
+	return object.GetAnnotations()[HelmKeepAnnotation] == "keep" && object.GetAnnotations()[HelmReleaseAnnotation] != ""
 }
 
 // AppliedByFlux reports whether a live object is one of kustomize-controller's.

@@ -46,7 +46,7 @@ func (o Object) replacement() string {
 	switch c := o.Change; {
 	case c.Rolls():
 		return "starts a rollout"
-	case c.Deletes() && c.Counts.Delete > 0 && c.Counts.Create > 0:
+	case c.Replaces():
 		return "replaces all its Machines"
 	default:
 		return ""

@@ -28,7 +28,7 @@ func (r *Report) GitHub(w io.Writer) error {
 		printed[level]++
 		switch {
 		case at == nil:
-		case at.Built || at.Commit != "" || at.File == "<stdin>" || printed[level] > maxAnnotations:
+		case at.Built || at.Commit != "" || strings.HasPrefix(at.File, "<") || printed[level] > maxAnnotations:
 			lines[0] = at.String() + ": " + lines[0]
 		default:
 			file := githubProperty.Replace(text.Escape(filepath.ToSlash(fromRepositoryRoot(at.File))))

@@ -34,6 +34,8 @@ type Change struct {
 	Scale *Scale `json:"scale,omitempty"`
 	// Counts says what happens to the object's Machines.
 	Counts Counts `json:"counts,omitzero"`
+	// Range is set if Machines are replaced, and the object's strategy says how.
+	Range *Range `json:"range,omitempty"`
 	// Values are what differs, in the object and in its templates.
 	Values []Value `json:"values,omitempty"`
 	// Name is that of what is deleted. For a pool of a topology, it is the name there.
@@ -83,6 +85,14 @@ func (c *Change) Matters() bool { return c != nil && (c.Effect != None || c.Scal
 
 // Rolls reports whether a rollout starts. It is false for nil.
 func (c *Change) Rolls() bool { return c != nil && c.Effect == Rollout }
+
+// Replaces reports whether Machines are replaced, or may be. It is false for nil.
+func (c *Change) Replaces() bool {
+	if c.Deletes() {
+		return c.Counts.Delete > 0 && c.Counts.Create > 0
+	}
+	return c.Rolls() && (c.Counts.Replace > 0 || c.ByProvider)
+}
 
 // Deletes reports whether the object is deleted. It is false for nil.
 func (c *Change) Deletes() bool { return c != nil && c.Effect == Delete }
@@ -165,6 +175,9 @@ type Totals struct {
 		Update int `json:"update"`
 		Delete int `json:"delete"`
 	} `json:"objects"`
+	// ClustersRolled counts the clusters in which Machines are replaced, and Rollouts has each. A paused one is not among them.
+	ClustersRolled int              `json:"clustersRolled"`
+	Rollouts       []ClusterRollout `json:"rollouts,omitempty"`
 }
 
 // Add counts a change, which may be nil.

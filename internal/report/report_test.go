@@ -2,6 +2,7 @@ package report
 
 import (
 	"bytes"
+	"fmt"
 	"io"
 	"regexp"
 	"slices"
@@ -131,7 +132,8 @@ func TestHostileTextReadsBackFromMarkdown(t *testing.T) {
 	spans, kinds := readMarkdown(t, hostileReport())
 	title := "Pool shop/" + shown
 	assert.Equal(t, []string{title + ": " + shown, shown + ":7", shown, title, "changes in place: " + shown}, spans)
-	assert.Equal(t, []string{"CodeSpan", "Document", "Emphasis", "Heading", "List", "ListItem", "Paragraph", "Text", "TextBlock"}, kinds)
+	assert.Equal(t, []string{"CodeSpan", "Document", "Emphasis", "HTMLBlock", "Heading", "List", "ListItem", "Paragraph", "Text", "TextBlock"},
+		kinds)
 }
 
 func TestNoRunOfBackticksNeedsAFenceThatGitHubIgnores(t *testing.T) {
@@ -141,6 +143,27 @@ func TestNoRunOfBackticksNeedsAFenceThatGitHubIgnores(t *testing.T) {
 	}
 	fence, _, _ := strings.Cut(code(runs), " ")
 	assert.Less(t, len(fence), 80)
+}
+
+func TestACommentOnFortyClustersLeadsWithWhatIsDeletedAndReplaced(t *testing.T) {
+	r := &Report{Plan: &Totals{ClustersRolled: 40}}
+	for i := range 40 {
+		name := fmt.Sprint("c", i)
+		r.Objects = append(r.Objects, Object{Kind: "MachineDeployment", Namespace: "prod", Name: name, Change: &Change{
+			Effect: Rollout, Counts: Counts{Replace: 2}, Values: []Value{
+				{Field: "spec.template.spec.infrastructureRef.name", From: name + "-old", To: name + "-new"},
+				{Kind: "AWSMachineTemplate", Field: "spec.ami.id", From: "a", To: "b"},
+			},
+		}}, Object{Kind: "AWSMachineTemplate", Namespace: "prod", Name: name + "-old", Change: &Change{Effect: Delete}})
+		r.Plan.Rollouts = append(r.Plan.Rollouts, ClusterRollout{"prod", name, [][]Pool{{{"web", &Range{2, 3}}, {Name: "spot"}}}})
+	}
+	r.Objects = append(r.Objects, Object{Kind: "Cluster", Namespace: "prod", Name: "old", Change: &Change{Effect: Delete, Name: "old"}})
+
+	inView := regexp.MustCompile(`(?s)<details>.*?</details>`).ReplaceAllString(printed(t, r.Markdown), "")
+	assert.Regexp(t, "(?s)40 clusters roll at once.*Deleted\n\n- `Cluster prod/old` `deletes old`\n\n#### Replaced\n\n"+
+		"- `prod/c0: web \\(2 to 3 Machines\\) and spot at once`.*- `AWSMachineTemplate spec.ami.id: a -> b` in 40 objects\n", inView)
+	assert.NotContains(t, inView, "-old")
+	assert.Less(t, strings.Count(inView, "\n- "), 10)
 }
 
 func TestALongReportFitsInAComment(t *testing.T) {

@@ -10,14 +10,37 @@ import (
 	"github.com/capiguard/capiguard/internal/text"
 )
 
-// summary has the lines that every format gives: what was skipped, what was
-// checked, and the plan's totals. Quote makes users' text safe in the format.
+// summary has the lines that end a report: what was skipped, what rolls, and the totals. Quote makes users' text safe in the format.
 func (r *Report) summary(quote func(string) string) []string {
-	lines := append(r.skippedSentences(quote), r.checkedSentence())
-	if r.Plan != nil {
-		lines = append(lines, r.Plan.String())
+	lines := r.skippedSentences(quote)
+	if offline := r.offlineSentence(quote); offline != "" {
+		lines = append(lines, offline)
 	}
-	return lines
+	return slices.Concat(lines, r.Plan.rolloutLines(quote), r.totals())
+}
+
+func (r *Report) totals() []string {
+	if r.Plan == nil {
+		return []string{r.checkedSentence()}
+	}
+	return []string{r.checkedSentence(), r.Plan.String()}
+}
+
+// offlineSentence is "" for a run that had a management cluster.
+func (r *Report) offlineSentence(quote func(string) string) string {
+	const most = 8
+	var names []string
+	for _, entry := range r.Skipped {
+		if entry.Reason == SkippedOffline {
+			names = append(names, entry.Name)
+		}
+	}
+	if more := len(names) - most; more > 0 {
+		names = append(names[:most], fmt.Sprintf("and %d more", more))
+	} else if names == nil {
+		return ""
+	}
+	return "Offline, so not tried: " + quote(strings.Join(names, "; "))
 }
 
 func (r *Report) checkedSentence() string {
@@ -108,6 +131,8 @@ const (
 	SkippedUnchanged SkipReason = "ManifestsUnchanged"
 	// SkippedSilenced names a ClusterDeleted or Downgrade error that an annotation silences, and its object.
 	SkippedSilenced SkipReason = "Silenced"
+	// SkippedOffline names something that only a management cluster could judge.
+	SkippedOffline SkipReason = "Offline"
 	// SkippedExcluded names a file that --exclude matches.
 	SkippedExcluded SkipReason = "Excluded"
 )

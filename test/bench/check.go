@@ -8,6 +8,9 @@ import (
 	"os"
 	"os/exec"
 	"path/filepath"
+	"runtime"
+	"slices"
+	"syscall"
 	"time"
 )
 
@@ -22,9 +25,13 @@ func (b *bench) check(ctx context.Context) (err error) {
 		return err
 	}
 	defer os.RemoveAll(dir)
+	var tenthOfFiles []string
 	for i := range clusters {
 		name := fmt.Sprint("c", i)
 		share := filepath.Join(dir, fmt.Sprint(i/sampled))
+		if i%10 == 0 {
+			tenthOfFiles = append(tenthOfFiles, "-f", filepath.Join(share, name+".yaml"))
+		}
 		file, err := b.clusterFile(name)
 		if err := errors.Join(err, os.MkdirAll(share, 0o700), os.WriteFile(filepath.Join(share, name+".yaml"), file, 0o600)); err != nil {
 			return err
@@ -38,6 +45,7 @@ func (b *bench) check(ctx context.Context) (err error) {
 		return err
 	}
 	defer func() { err = errors.Join(err, b.setInstalled(ctx, true)) }()
+	var offlineMemory int64
 	program := func(path string, args ...string) work {
 		return func(ctx context.Context) error {
 			cmd := exec.CommandContext(ctx, path,
@@ -45,6 +53,9 @@ func (b *bench) check(ctx context.Context) (err error) {
 			cmd.Dir = dir
 			if output, err := cmd.CombinedOutput(); err != nil {
 				return fmt.Errorf("%s: %w: %.2000s", cmd, err, output)
+			}
+			if slices.Contains(args, "--offline") {
+				offlineMemory = max(offlineMemory, peakMemory(cmd.ProcessState))
 			}
 			return nil
 		}
@@ -54,12 +65,14 @@ func (b *bench) check(ctx context.Context) (err error) {
 		return program(b.Kubectl(), "apply", "--dry-run=server", "-f", filepath.Join(dir, path))
 	}
 	plugin := filepath.Join(filepath.Dir(b.Kubectl()), "kubectl-capiguard")
-	var c, withBase, besideKubectl comparison
+	var c, withBase, besideKubectl, offline, growth comparison
 	for i := range rounds {
-		var ours, changed, some, one sample
+		var ours, changed, some, one, whole, tenth sample
 		if err := errors.Join(
 			ours.take(ctx, 1, program(plugin, "check", "-R", "-f", dir)),
 			changed.take(ctx, 3, program(plugin, "check", "-R", "-f", dir, "--base", "HEAD")),
+			whole.take(ctx, 3, program(plugin, "check", "--offline", "-R", "-f", dir)),
+			tenth.take(ctx, 3, program(plugin, append([]string{"check", "--offline"}, tenthOfFiles...)...)),
 			some.take(ctx, 1, kubectl("0")), one.take(ctx, 1, kubectl("0/c0.yaml")),
 		); err != nil {
 			return err
@@ -68,6 +81,8 @@ func (b *bench) check(ctx context.Context) (err error) {
 		each := (some[0] - one[0]) / time.Duration(max(sampled-1, 1))
 		all := sample{some[0] + each*time.Duration(clusters-sampled)}
 		c.add(ours, all)
+		offline.add(whole, all)
+		growth.add(whole, tenth)
 		besideKubectl.add(changed, all)
 		withBase.add(changed, ours)
 		b.progress.reach(i+1, rounds)
@@ -75,8 +90,20 @@ func (b *bench) check(ctx context.Context) (err error) {
 	b.report.Rows = append(b.report.Rows,
 		c.row(fmt.Sprintf("`check` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .75),
 		besideKubectl.row(fmt.Sprintf("`check --base`, with 1 cluster of %d changed", clusters), "The same", .5, .05),
-		withBase.row("The same", "A whole `check`", .5, .1))
+		withBase.row("The same", "A whole `check`", .5, .1),
+		offline.row(fmt.Sprintf("`check --offline` on %d clusters", clusters), "`kubectl apply --dry-run=server`", .5, .1),
+		growth.row("The same", "The same on a tenth of them", .5, 12))
+	b.report.note("`check --offline` held at most %d MiB. The goal is under 500.", offlineMemory>>20)
 	return nil
+}
+
+// peakMemory is the most bytes that a process which has ended held at once.
+func peakMemory(ended *os.ProcessState) int64 {
+	peak := ended.SysUsage().(*syscall.Rusage).Maxrss
+	if runtime.GOOS == "linux" {
+		return peak << 10
+	}
+	return peak
 }
 
 // commitAndEditOne makes dir a repository, and then scales the pools of the first cluster in its work tree.

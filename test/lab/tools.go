@@ -12,6 +12,7 @@ import (
 
 const (
 	helmVersion = "4.2.0"
+	fluxVersion = "2.8.8"
 	runcVersion = "1.4.1"
 	// Prometheus 3.13.5, as its Go module numbers it.
 	prometheusModule = "github.com/prometheus/prometheus@v0.313.5"
@@ -25,6 +26,14 @@ func Helm(ctx context.Context, progress io.Writer) (string, error) {
 	return tool(ctx, progress, "helm", "helm-"+helmVersion,
 		fromCondaForge("kubernetes-helm="+helmVersion),
 		fromSource("helm.sh/helm/v4@v"+helmVersion, "helm.sh/helm/v4/cmd/helm"))
+}
+
+// FluxCLI returns the path of flux, and fetches it from conda-forge if the PATH has none. Its module cannot be built alone.
+func FluxCLI(ctx context.Context, progress io.Writer) (string, error) {
+	if path, err := exec.LookPath("flux"); err == nil {
+		return path, nil
+	}
+	return tool(ctx, progress, "flux", "flux-"+fluxVersion, fromCondaForge("flux="+fluxVersion))
 }
 
 // Promtool returns the path of promtool, and fetches it if the PATH has none.

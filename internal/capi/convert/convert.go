@@ -5,6 +5,8 @@ package convert
 import (
 	"context"
 	"fmt"
+	addonsv1beta1 "sigs.k8s.io/cluster-api/api/addons/v1beta1"
+	addonsv1 "sigs.k8s.io/cluster-api/api/addons/v1beta2"
 	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -24,24 +26,30 @@ import (
 )
 
 var converters = map[schema.GroupKind]func(*runtime.Scheme) (conversion.Converter, error){
-	capi.Cluster.GroupKind():              coreconversion.Cluster,
-	capi.ClusterClass.GroupKind():         coreconversion.ClusterClass,
-	kinds.MachineDeployment.GroupKind():   coreconversion.MachineDeployment,
-	kinds.MachineSet.GroupKind():          coreconversion.MachineSet,
-	kinds.KubeadmControlPlane.GroupKind(): controlplaneconversion.KubeadmControlPlane,
+	capi.Cluster.GroupKind():                  coreconversion.Cluster,
+	capi.ClusterClass.GroupKind():             coreconversion.ClusterClass,
+	capi.HealthCheck.GroupKind():              coreconversion.MachineHealthCheck,
+	capi.Machine.GroupKind():                  coreconversion.Machine,
+	capi.MachinePool.GroupKind():              coreconversion.MachinePool,
+	kinds.KubeadmControlPlane.BootstrapConfig: bootstrapconversion.KubeadmConfig,
+	kinds.MachineDeployment.GroupKind():       coreconversion.MachineDeployment,
+	kinds.MachineSet.GroupKind():              coreconversion.MachineSet,
+	kinds.KubeadmControlPlane.GroupKind():     controlplaneconversion.KubeadmControlPlane,
 
 	{Group: kinds.KubeadmControlPlane.Group, Kind: "KubeadmControlPlaneTemplate"}: controlplaneconversion.KubeadmControlPlaneTemplate,
 	{Group: bootstrapv1beta1.GroupVersion.Group, Kind: "KubeadmConfigTemplate"}:   bootstrapconversion.KubeadmConfigTemplate,
 }
 
-var loadScheme = sync.OnceValues(func() (*runtime.Scheme, error) {
+// Scheme knows Kubernetes' kinds, and Cluster API's in both versions.
+var Scheme = sync.OnceValues(func() (*runtime.Scheme, error) {
 	// A v1beta1 reference has a version, which Cluster API ignores and v1beta2 lacks.
 	anyVersion := func(_ context.Context, kind schema.GroupKind) (string, error) { return kind.Group + "/v1beta1", nil }
 	coreconversion.SetAPIVersionGetter(anyVersion)
 	controlplaneconversion.SetAPIVersionGetter(anyVersion)
 
 	scheme := capi.NewScheme()
-	old := runtime.NewSchemeBuilder(clusterv1beta1.AddToScheme, controlplanev1beta1.AddToScheme, bootstrapv1beta1.AddToScheme)
+	old := runtime.NewSchemeBuilder(clusterv1beta1.AddToScheme, controlplanev1beta1.AddToScheme, bootstrapv1beta1.AddToScheme,
+		addonsv1beta1.AddToScheme, addonsv1.AddToScheme)
 	return scheme, old.AddToScheme(scheme)
 })
 
@@ -54,7 +62,7 @@ func To(ctx context.Context, object *unstructured.Unstructured, version string) 
 	if kind.Version == version {
 		return object, nil
 	}
-	scheme, err := loadScheme()
+	scheme, err := Scheme()
 	if err != nil {
 		return nil, err
 	}

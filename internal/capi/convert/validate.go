@@ -26,7 +26,7 @@ func (e *TypeError) Error() string {
 // Validate says if an object has a value of the wrong type. Of a kind that To
 // does not know, it reads only the metadata.
 func Validate(object *unstructured.Unstructured) error {
-	scheme, err := loadScheme()
+	scheme, err := Scheme()
 	if err != nil {
 		return err
 	}

@@ -1,5 +1,5 @@
 // Package git reads the files of an earlier commit through the git program. It
-// writes nothing: the work tree and the index stay as they are.
+// writes nothing to the repository: the work tree and the index stay as they are.
 package git
 
 import (
@@ -16,9 +16,12 @@ import (
 )
 
 // run returns what git printed. An error is in git's own words, if it has any.
-func run(dir string, args ...string) (string, error) {
+func run(dir string, args ...string) (string, error) { return runWith(nil, dir, args...) }
+
+// runWith is run in an environment. Nil stands for ours.
+func runWith(environment []string, dir string, args ...string) (string, error) {
 	cmd := exec.Command("git", args...)
-	cmd.Dir = dir
+	cmd.Dir, cmd.Env = dir, environment
 	output, err := cmd.Output()
 	var exit *exec.ExitError
 	if errors.As(err, &exit) && len(exit.Stderr) > 0 {

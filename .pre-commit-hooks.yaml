@@ -1,0 +1,7 @@
+- id: capiguard
+  name: capiguard
+  description: Check a commit's change to Cluster API manifests, with no cluster
+  language: golang
+  entry: kubectl-capiguard check --offline --base HEAD
+  args: [-f, clusters, -R]
+  pass_filenames: false

@@ -1,0 +1,2 @@
+pools:
+  web: {replicas: 2, instanceType: m6i.xlarge}

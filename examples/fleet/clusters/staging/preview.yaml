@@ -1,0 +1,3 @@
+controlPlane: {replicas: 1}
+pools:
+  web: {replicas: 1, instanceType: m6i.large}

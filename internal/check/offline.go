@@ -1,0 +1,73 @@
+package check
+
+import (
+	"context"
+	"slices"
+
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/labels"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/capiguard/capiguard/internal/finding"
+	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/manifest"
+	"github.com/capiguard/capiguard/internal/offline"
+	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/probe"
+	"github.com/capiguard/capiguard/internal/report"
+	"github.com/capiguard/capiguard/preflight"
+)
+
+// Offline is [Run.Input] with no management cluster: the base stands for what is live. It sets the run's Client and Prober.
+func (r *Run) Offline(ctx context.Context, in *manifest.Input, prune bool, schemas offline.Schemas) (*report.Report, error) {
+	var base []*manifest.Document
+	if in.Base != nil {
+		base = in.Base.Documents
+	}
+	options := r.offlineOptions(base, in.Documents)
+	options.Schemas = schemas
+	server, err := offline.New(options)
+	if err != nil {
+		return nil, err
+	}
+	r.Client, r.Prober, r.offline = server, probe.New(server, server, preflight.Options{Timeout: ProbeTimeout}), server
+
+	out := r.Input(ctx, in, prune)
+	// The user asked for a check without those answers, so they change no exit code.
+	needsCluster := func(f finding.Finding) bool { return f.Reason == finding.Reason(preflight.Offline) }
+	out.Findings = slices.DeleteFunc(out.Findings, needsCluster)
+	for i := range out.Objects {
+		out.Objects[i].Findings = slices.DeleteFunc(out.Objects[i].Findings, needsCluster)
+	}
+	state := "how the live objects differ from the base"
+	if in.Base == nil {
+		state = "any change to live objects: with no base, all is planned as new"
+	}
+	for _, untried := range append(server.Untried(), state) {
+		out.Skip(report.SkippedOffline, untried)
+	}
+	return out, nil
+}
+
+func (r *Run) offlineOptions(base, input []*manifest.Document) offline.Options {
+	options := offline.Options{Base: map[graph.Key]*unstructured.Unstructured{}}
+	references := newDependencies()
+	for _, d := range base {
+		key, applied := r.keyOf(d.Object), d.Object
+		if d.IsFromChart() && applied.GetAnnotations()[policy.HelmKeepAnnotation] != "" {
+			applied = applied.DeepCopy() // That annotation counts only on an object that Helm has marked.
+			applied.SetAnnotations(labels.Merge(applied.GetAnnotations(), labels.Set{policy.HelmReleaseAnnotation: "unknown"}))
+		}
+		if options.Base[key] = applied; inClusterAPI(key) {
+			references.add(key, applied)
+		}
+	}
+	options.Elsewhere = sets.KeySet(references.usedBy)
+	for _, d := range slices.Concat(base, input) {
+		options.Elsewhere.Delete(r.keyOf(d.Object))
+		kind := d.Object.GroupVersionKind()
+		options.Kinds = append(slices.DeleteFunc(options.Kinds, func(known schema.GroupVersionKind) bool { return known == kind }), kind)
+	}
+	return options
+}

@@ -1,0 +1,130 @@
+package cli
+
+import (
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/yaml"
+
+	"github.com/capiguard/capiguard/preflight"
+)
+
+func TestMain(m *testing.M) {
+	preflight.ServeIfChild()
+	m.Run()
+}
+
+func projectFile(t *testing.T, name string) string {
+	text, err := os.ReadFile(filepath.Join("..", "..", name))
+	require.NoError(t, err)
+	return string(text)
+}
+
+// offlineChange checks the change from one file to another.
+func offlineChange(t *testing.T, before, after string, args ...string) printed {
+	old, next := filepath.Join(t.TempDir(), "old.yaml"), filepath.Join(t.TempDir(), "new.yaml")
+	require.NoError(t, os.WriteFile(old, []byte(before), 0o600))
+	require.NoError(t, os.WriteFile(next, []byte(after), 0o600))
+	return runOffline(t, append([]string{"check", "--offline", "-f", next, "--base-file", old}, args...)...)
+}
+
+// withoutKind drops the documents of a kind.
+func withoutKind(file, kind string) string {
+	var kept []string
+	for document := range strings.SplitSeq(file, "\n---\n") {
+		if !strings.Contains(document, "\nkind: "+kind+"\n") {
+			kept = append(kept, document)
+		}
+	}
+	return strings.Join(kept, "\n---\n")
+}
+
+func TestOfflineCheck(t *testing.T) {
+	shop, depot := projectFile(t, "examples/cluster.yaml"), projectFile(t, "examples/topology.yaml")
+	edit := func(file string, oldNew ...string) string { return strings.NewReplacer(oldNew...).Replace(file) }
+	ofOthers, noClass := withoutKind(shop, "AWSMachineTemplate"), withoutKind(depot, "ClusterClass")
+	kept := "---\n# Source: shop/templates/all.yaml\n" + edit(shop[strings.Index(shop, "apiVersion"):],
+		"\n---\n", "\n---\n# Source: shop/templates/all.yaml\n",
+		"kind: MachineDeployment\nmetadata:", "kind: MachineDeployment\nmetadata:\n  annotations: {helm.sh/resource-policy: keep}")
+
+	for name, test := range map[string]struct {
+		before, after string
+		args          []string
+		code          int
+		says          string
+	}{
+		"says what it did not try": {after: shop, says: "Offline, so not tried: admission policies, providers' webhooks"},
+		"skips what is unchanged":  {before: shop, after: shop, says: "Skipped 1 cluster that the change does not reach"},
+		"takes a template that the base lacks too for one that is elsewhere": {
+			before: ofOthers, after: edit(ofOthers, "replicas: 2", "replicas: 3"),
+			says: "all that needs AWSMachineTemplate shop-workers, which the base refers to and lacks",
+		},
+		"takes a class that the base lacks too for one that is elsewhere": {
+			before: noClass, after: edit(noClass, "v1.34.3", "v1.34.4"), says: "all that needs ClusterClass standard",
+		},
+		"fails on a new reference to nothing": {
+			before: shop, after: edit(shop, "name: shop-cp}\n  kubeadm", "name: shop-pc}\n  kubeadm"), code: 1, says: "did you mean shop-cp?",
+		},
+		"leaves a misspelt kind unchecked": {
+			after: edit(shop, "kind: MachineDeployment", "kind: MachineDeploymnet"), code: 3, says: "no such kind",
+		},
+		"spares what Helm is told to keep": {before: kept, after: withoutKind(kept, "MachineDeployment"), says: "will not be pruned"},
+		"runs no naming template that has a loop": {
+			after: edit(shop, "  replicas: 2", "  replicas: 2\n  machineNaming: {template: '{{range 99999999999}}{{end}}{{.random}}'}"),
+			code:  3, says: "may run without end",
+		},
+		"counts no Machines past its limit": {
+			before: edit(shop, "replicas: 2", "replicas: 2000000000"), after: edit(shop, "v1.34.3", "v1.34.4"), says: "more than 100000",
+		},
+		"limits the clusters that roll": {
+			before: shop + "---\n" + depot, after: edit(shop+"---\n"+depot, "v1.34.3", "v1.34.4"), args: []string{"--max-clusters-rolled=1"},
+			code: 1, says: "replaces Machines in 2 clusters, and --max-clusters-rolled is 1",
+		},
+		"passes as many as the limit": {
+			before: depot, after: edit(depot, "v1.34.3", "v1.34.4"), args: []string{"--max-clusters-rolled=1"},
+			says: "default/depot: control plane (1 to 2 Machines), then pool pool-a (1 to 2 Machines)",
+		},
+		"needs a CRD in --crds": {after: shop, args: []string{"--crds", "../../examples/cluster.yaml"}, code: 2, says: "holds no Custom"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			got := offlineChange(t, test.before, test.after, test.args...)
+			assert.Equal(t, test.code, got.code, got)
+			assert.Contains(t, got.stdout+got.stderr, test.says)
+		})
+	}
+}
+
+func TestTheOfflineReportOnADeletedTopologyIsTheSameEachTime(t *testing.T) {
+	depot := projectFile(t, "examples/topology.yaml")
+	rows := func() string {
+		got := offlineChange(t, depot, withoutKind(depot, "Cluster"), "--ignore=ClusterDeleted")
+		assert.Contains(t, got.stdout, "2 to delete;")
+		return got.stdout
+	}
+	assert.Equal(t, rows(), rows())
+}
+
+func TestThePreCommitHookStopsACommitThatDeletesACluster(t *testing.T) {
+	var hooks []struct {
+		Entry string
+		Args  []string
+	}
+	require.NoError(t, yaml.Unmarshal([]byte(projectFile(t, ".pre-commit-hooks.yaml")), &hooks))
+	shop := projectFile(t, "examples/cluster.yaml")
+	t.Chdir(t.TempDir())
+	t.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
+	require.NoError(t, os.Mkdir("clusters", 0o700))
+	require.NoError(t, os.WriteFile("clusters/shop.yaml", []byte(shop), 0o600))
+	for _, command := range []string{"init", "add .", "-c user.name=test -c user.email=test@example.com commit -m shop", "rm -r clusters"} {
+		require.NoError(t, exec.Command("git", strings.Fields(command)...).Run())
+	}
+
+	got := runOffline(t, append(strings.Fields(hooks[0].Entry)[1:], hooks[0].Args...)...)
+	assert.Equal(t, exitRefused, got.code, got)
+	assert.Contains(t, got.stdout, "this change deletes Cluster shop")
+}
