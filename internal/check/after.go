@@ -54,8 +54,11 @@ func (c *checker) dryRunInput(ctx context.Context) {
 		}
 	}
 	c.inParallel("reading live objects", len(judged), func(i int) {
-		c.estimate(ctx, judged[i])
-		judged[i].estimate = judged[i].after
+		in := judged[i]
+		c.estimate(ctx, in)
+		if in.key.GroupKind == graph.ClusterKind {
+			in.estimate = in.after
+		}
 	})
 	c.after = c.overlayClusters() // The dry run of an owner needs its Cluster.
 	c.inParallel("dry-running the input", len(judged), func(i int) { c.dryRun(ctx, judged[i]) })

@@ -42,7 +42,7 @@ func (c *checker) planOwner(ctx context.Context, r *row, written *unstructured.U
 		}
 		if r.Change.Effect != report.None {
 			r.Change.Values = slices.DeleteFunc(differingSpecs(r.before, r.after), func(value report.Value) bool {
-				return value.Field == string(replicas) || value.After.Value == rotatedName
+				return value.Field == string(replicas) || strings.HasPrefix(fmt.Sprint(value.After.Value), rotatedPrefix)
 			})
 		}
 	}

@@ -24,8 +24,8 @@ import (
 	"github.com/capiguard/capiguard/preflight"
 )
 
-// rotatedName stands for the random name of a template that the topology controller will make.
-const rotatedName = "capiguard-rotated"
+// rotatedPrefix starts the name that stands for the random one of a template that the topology controller will make.
+const rotatedPrefix = "capiguard-rotated-"
 
 // topology is the check of one Cluster that has one.
 type topology struct {
@@ -214,7 +214,11 @@ func (t *topology) planPart(ctx context.Context, owner *unstructured.Unstructure
 		case template.before == nil || !reflect.DeepEqual(template.before.Object["spec"], template.after.Object["spec"]):
 			values = append(values, templateValues(template.before, template.after)...)
 			r.estimatedBecause = cmp.Or(r.estimatedBecause, template.estimatedBecause)
-			setField(after, path.Child("name"), rotatedName)
+			// The rules find the new template by the owner's reference.
+			template.key.Name = rotatedPrefix + template.key.Name
+			template.after = template.after.DeepCopy()
+			template.after.SetName(template.key.Name)
+			setField(after, path.Child("name"), template.key.Name)
 		}
 	}
 	r.after = after

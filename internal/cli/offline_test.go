@@ -89,6 +89,10 @@ func TestOfflineCheck(t *testing.T) {
 			before: depot, after: edit(depot, "v1.34.3", "v1.34.4"), args: []string{"--max-clusters-rolled=1"},
 			says: "default/depot: control plane (1 to 2 Machines), then pool pool-a (1 to 2 Machines)",
 		},
+		"judges the nodes of a template that a topology replaces": {
+			before: depot, after: edit(depot, "kubeletExtraArgs: [{name: cloud-provider", "kubeletExtraArgs: [{name: cloud"),
+			code: 1, says: "the flag cloud does not exist (in joinConfiguration's kubeletExtraArgs of KubeadmConfigTemplate standard-worker)",
+		},
 		"needs a CRD in --crds": {after: shop, args: []string{"--crds", "../../examples/cluster.yaml"}, code: 2, says: "holds no Custom"},
 	} {
 		t.Run(name, func(t *testing.T) {

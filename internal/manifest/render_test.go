@@ -65,7 +65,7 @@ func TestARendererThatGivesNoWholeOutputIsAnError(t *testing.T) {
 	for command, words := range map[string]string{
 		"echo no such chart >&2; exit 4":                         "--render 2 failed: exit status 4\n  no such chart",
 		"for f in gone.txt old.txt; do cat $f; done":             "--render 2 failed: exit status 1\n  cat: gone.txt",
-		"echo https://ops:hunter2hunter2@example.com >&2; false": "(hidden)",
+		"echo https://ops:hunter2hunter2@example.com >&2; false": "[redacted]",
 		"yes":                    "--render 2 was stopped: the input is larger than the limit of 64 MiB",
 		"tail -f old.txt & true": "ended before the programs that it started",
 		"cat new.txt":            "the change was rendered, but not its base",

@@ -12,8 +12,6 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
-	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
@@ -38,11 +36,13 @@ func verdictsOf(out report.Report) (lines []string) {
 // servedCRDs writes those of Cluster API and the provider to a file.
 func servedCRDs(t *testing.T) string {
 	list := capi.NewList(capi.CRD)
-	require.NoError(t, env.Client.List(t.Context(), list, client.HasLabels{clusterv1.GroupVersion.String()}))
+	require.NoError(t, env.Client.List(t.Context(), list))
 	var text []byte
 	for _, crd := range list.Items {
 		crd.SetManagedFields(nil)
-		text = append(text, must(crd.MarshalJSON())...)
+		if strings.HasSuffix(crd.GetName(), capi.Cluster.Group) {
+			text = append(text, must(crd.MarshalJSON())...)
+		}
 	}
 	path := filepath.Join(t.TempDir(), "crds.json")
 	require.NoError(t, os.WriteFile(path, text, 0o600))
