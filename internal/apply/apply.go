@@ -44,9 +44,14 @@ func Replacing(file, live *unstructured.Unstructured) Update {
 	return Update{Estimate: Content(file), live: Content(live)}
 }
 
+// ChangesNothing reports whether the object is sure to stay as it is.
+func (u Update) ChangesNothing() bool {
+	return !u.isUnsure && reflect.DeepEqual(u.Estimate.Object, u.live.Object)
+}
+
 // Try sends the update, unless it is sure to change nothing.
 func (u Update) Try(dryRun DryRun) Outcome {
-	if !u.isUnsure && reflect.DeepEqual(u.Estimate.Object, u.live.Object) {
+	if u.ChangesNothing() {
 		return Outcome{Answer: preflight.Finding{Verdict: preflight.Admitted}, From: u.live, To: u.live}
 	}
 	patch := preflight.Write{Object: u.Estimate, Old: u.live}

@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"reflect"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -45,23 +46,34 @@ func (v *versions) failToRead(err error) {
 
 // dryRunInput works out what each object of the input becomes, and whether the API server would take it.
 func (c *checker) dryRunInput(ctx context.Context) {
-	var judged []*inputObject
+	var judged, first []*inputObject
 	for key, in := range c.input {
-		if in.isJudged() {
-			judged = append(judged, in)
-		} else {
+		if !in.isJudged() {
 			c.skip(report.SkippedKind, key.Kind)
+			continue
+		}
+		judged = append(judged, in)
+		if key.GroupKind == graph.ClusterKind || key.GroupKind == graph.ClassKind {
+			first = append(first, in)
 		}
 	}
-	c.inParallel("reading live objects", len(judged), func(i int) {
+	// The dry run of an owner needs its Cluster. The rest are estimated only when it is their turn, which spares memory.
+	c.inParallel("reading live objects", len(first), func(i int) {
+		c.estimate(ctx, first[i])
+		first[i].estimate = first[i].after
+	})
+	c.after = c.overlayClusters()
+	c.inParallel("dry-running the input", len(judged), func(i int) {
 		in := judged[i]
-		c.estimate(ctx, in)
-		if in.key.GroupKind == graph.ClusterKind {
-			in.estimate = in.after
+		if in.estimate == nil {
+			c.estimate(ctx, in)
+		}
+		c.dryRun(ctx, in)
+		in.update = apply.Update{}
+		if reflect.DeepEqual(in.after, in.Unstructured) {
+			in.after = in.Unstructured
 		}
 	})
-	c.after = c.overlayClusters() // The dry run of an owner needs its Cluster.
-	c.inParallel("dry-running the input", len(judged), func(i int) { c.dryRun(ctx, judged[i]) })
 	c.after = c.overlayClusters()
 }
 
@@ -121,7 +133,11 @@ func (c *checker) estimate(ctx context.Context, in *inputObject) {
 		in.update = apply.AsBefore(file, live, c.baseOf(file))
 	}
 	in.skippedBecause = in.update.SkippedBecause
-	in.change(ctx, live, in.update.Estimate)
+	if in.update.ChangesNothing() {
+		in.after = in.before
+	} else {
+		in.change(ctx, live, in.update.Estimate)
+	}
 }
 
 // dryRun sends an object of the input as its applier would, and keeps what would be stored.
@@ -137,7 +153,9 @@ func (c *checker) dryRun(ctx context.Context, in *inputObject) {
 	if in.before == nil {
 		return
 	}
-	c.keepUpdate(ctx, &in.versions, in.update.Try(send))
+	if !in.update.ChangesNothing() {
+		c.keepUpdate(ctx, &in.versions, in.update.Try(send))
+	}
 	if why := in.whyApplierRecreates(); why != "" && !c.Replace {
 		in.recreatedBecause = why
 		in.answer, _ = send(preflight.Write{Object: apply.Sendable(in.document.Object, in.key.Namespace)})

@@ -35,7 +35,7 @@ type inputObject struct {
 	// These are set for an object that is judged. Update is only for one that is live.
 	versions
 	update apply.Update
-	// estimate is, for a Cluster, what after was before the dry run.
+	// estimate is, for a Cluster or a class, what after was before the dry run.
 	estimate *unstructured.Unstructured
 }
 
