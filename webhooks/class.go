@@ -13,6 +13,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
@@ -35,6 +36,8 @@ type classEffect struct {
 	obstacle string
 	// breakage is empty if it does no harm.
 	breakage string
+	// risks are the rules' warnings of the rollouts that it causes.
+	risks []finding.Finding
 }
 
 // judgeClass never refuses: a class serves many Clusters, and the change may be the repair of most.
@@ -66,6 +69,11 @@ func (g *guard) judgeClass(ctx context.Context, w write) (a answer, _ error) {
 		a.warn(fmt.Sprintf("ClusterClass %s was not checked for all its Clusters: %v", next.Name, err))
 	}
 	a.reportClass(next.Name, users, effects)
+	var risks []finding.Finding
+	for _, effect := range effects {
+		risks = append(risks, effect.risks...)
+	}
+	a.tell(risks, nil) // Warnings need no excuse.
 	return a, nil
 }
 
@@ -102,16 +110,16 @@ func (g *guard) effectOn(ctx context.Context, key client.ObjectKey, old, next *c
 		return classEffect{judged: true, breakage: groups[i].title(cluster.Name) + cannotCreate + groups[i].decision.Denied.String()}, nil
 	}
 	for _, group := range groups {
-		for _, finding := range group.result {
-			if finding.Cause == preflight.Timeout {
+		for _, f := range group.result {
+			if f.Cause == preflight.Timeout {
 				return classEffect{}, nil
 			}
-			if finding.Verdict == preflight.Unchecked {
-				return unjudged(ctx, finding.String()), nil
+			if f.Verdict == preflight.Unchecked {
+				return unjudged(ctx, f.String()), nil
 			}
 		}
 	}
-	return classEffect{judged: ctx.Err() == nil}, nil
+	return classEffect{judged: ctx.Err() == nil, risks: g.rolloutRisks(ctx, cluster, change)}, nil
 }
 
 func unjudged(ctx context.Context, obstacle string) classEffect {

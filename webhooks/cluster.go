@@ -70,6 +70,9 @@ func (g *guard) judgeCluster(ctx context.Context, w write) (a answer, _ error) {
 	if old == nil || !onlyScales(old, next) {
 		a.tell(g.willNotStart(ctx, next, change), func(finding.Finding) string { return excuse() })
 	}
+	if a.refusals == nil && !w.Restores() {
+		a.tell(g.rolloutRisks(ctx, next, change), nil) // Warnings need no excuse.
+	}
 	return a, errExcuse
 }
 

@@ -13,6 +13,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
@@ -90,7 +91,7 @@ func (g *guard) confirmedFindings(
 	}
 	searching, cancel := context.WithTimeout(ctx, g.Stretch.Of(rulesTime))
 	defer cancel()
-	search := rules.Write(searching, objects(0), stored, written)
+	search := rules.Write(searching, objects(g.readsForPatches(searching, written)), stored, written)
 	suspected := search.Findings
 	if len(search.Skipped) > 0 && searching.Err() != nil {
 		a.warnOfUnchecked(search.Skipped[0].Reason, searching.Err())
@@ -106,6 +107,17 @@ func (g *guard) confirmedFindings(
 		a.warnOfUnchecked(suspected[lost].Reason, ctx.Err())
 	}
 	return confirmed
+}
+
+// readsForPatches has the search for findings read live if a class uses the written template, since the cache keeps no patches.
+func (g *guard) readsForPatches(ctx context.Context, written *unstructured.Unstructured) int {
+	if written == nil || !kinds.IsTemplate(written.GetKind()) {
+		return 0
+	}
+	if classes, _ := g.Cache.Objects(g.Live, 0).Referrers(ctx, graph.ClassKind, graph.KeyOf(written)); len(classes) == 0 {
+		return 0
+	}
+	return maxFreshReads
 }
 
 func (a *answer) warnOfUnchecked(rule finding.Reason, err error) {

@@ -21,7 +21,7 @@ import (
 
 // applyRules runs the consistency rules on all that the input writes and deletes.
 func (c *checker) applyRules(ctx context.Context, rows []*row) []*row {
-	change := rules.Change{Live: withHoles{c.live, c.encrypted}}
+	change := rules.Change{Live: withHoles{c.live, c.encrypted}, Manifests: map[graph.Key]*unstructured.Unstructured{}}
 	for _, r := range rows {
 		if r.after != nil {
 			change.Applied = append(change.Applied, r.after)
@@ -35,6 +35,8 @@ func (c *checker) applyRules(ctx context.Context, rows []*row) []*row {
 	for _, in := range c.input {
 		if !in.isJudged() {
 			change.Applied = append(change.Applied, in.Unstructured)
+		} else if !c.Replace && in.skippedBecause == "" { // The input of an undo is made from stored objects.
+			change.Manifests[in.key] = in.Unstructured
 		}
 	}
 	for key, in := range c.deleted {

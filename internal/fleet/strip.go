@@ -102,6 +102,7 @@ func strippedTopology(topology clusterv1.Topology) clusterv1.Topology {
 var keptAnnotations = []string{
 	policy.ModeKey, rules.IgnoreAnnotation, clusterv1.PausedAnnotation, clusterv1.MachineSetSkipPreflightChecksAnnotation,
 	clusterv1.ClusterTopologyDeferUpgradeAnnotation, clusterv1.ClusterTopologyHoldUpgradeSequenceAnnotation,
+	clusterv1.AutoscalerMinSizeAnnotation, clusterv1.AutoscalerMaxSizeAnnotation,
 }
 
 func stripMetadata(object metav1.Object) {

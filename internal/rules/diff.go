@@ -61,6 +61,11 @@ func isRolling(owner *unstructured.Unstructured) bool {
 	return graph.ValueAt[int64](owner, "status.upToDateReplicas") < graph.ValueAt[int64](owner, "status.replicas")
 }
 
+// isInMidRollout is isRolling for an owner whose controller has counted the Machines that are up to date.
+func isInMidRollout(owner *unstructured.Unstructured) bool {
+	return graph.ValueAt[any](owner, "status.upToDateReplicas") != nil && isRolling(owner)
+}
+
 func rolls(stored, object *unstructured.Unstructured) bool {
 	return rollingFields(stored, object) != nil
 }

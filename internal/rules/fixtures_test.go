@@ -171,6 +171,8 @@ type scenario struct {
 	name          string
 	live, applied objects
 	deleted       []string
+	// manifests are those of applied that were written otherwise than they would be stored.
+	manifests objects
 	// unreadable is a kind that the caller may not read. The rule under test is then skipped.
 	unreadable string
 	// want has the summary of each finding, and says is part of the first message.
@@ -221,6 +223,10 @@ func reviewOf(t *testing.T, reason finding.Reason, scenarios []scenario) {
 
 func (s scenario) review(t *testing.T, reason finding.Reason) (_ []finding.Finding, skipped bool) {
 	change := Change{Live: partial{graph.Indexed(graph.NewSet(s.live...)), s.unreadable}, Applied: s.applied}
+	change.Manifests = map[graph.Key]*unstructured.Unstructured{}
+	for _, manifest := range s.applied.and(s.manifests) {
+		change.Manifests[graph.KeyOf(manifest)] = manifest
+	}
 	for _, title := range s.deleted {
 		change.Deleted = append(change.Deleted, graph.KeyOf(s.live.get(title)))
 	}

@@ -23,13 +23,15 @@ type Change struct {
 	Deleted []graph.Key
 	// Recreated are the live objects among Applied that are deleted and created again, and not updated.
 	Recreated []graph.Key
+	// Manifests are those among Applied that someone has written, without defaults and without what they leave to others.
+	Manifests map[graph.Key]*unstructured.Unstructured
 }
 
 // Review judges a change. It reports all that is wrong with the objects of the
 // change, and what the change newly brings about in the objects around them.
 func Review(ctx context.Context, change Change) Report {
 	r := newReview(change.Live, change.Applied, change.Deleted)
-	r.recreated = sets.New(change.Recreated...)
+	r.recreated, r.manifests = sets.New(change.Recreated...), change.Manifests
 	for _, key := range r.changed {
 		r.keep(r.judge(ctx, key, all))
 	}
@@ -57,6 +59,20 @@ func Write(ctx context.Context, live graph.Reader, stored, written *unstructured
 		return !rule.readsSecrets && (stored != nil || !rule.sparesCreation) && (!isMove || rule.judgesMove)
 	})
 	for _, key := range slices.Concat(r.changed, r.neighbours(ctx)) {
+		r.keep(r.introduced(ctx, key, applicable))
+	}
+	return r.report()
+}
+
+// Rendering judges, at admission, what a Cluster's topology renders with a write and without it. It reports only what the write brings in.
+// An object that both renderings have has the same name in both.
+func Rendering(
+	ctx context.Context, live graph.Reader, cluster *unstructured.Unstructured, before, after []*unstructured.Unstructured,
+) Report {
+	r := newReview(graph.NewOverlay(live, append(present(cluster), before...), keysOf(after)), after, nil)
+	r.isWrite = true
+	applicable := where(func(rule rule) bool { return rule.judgesRendering })
+	for _, key := range r.changed {
 		r.keep(r.introduced(ctx, key, applicable))
 	}
 	return r.report()

@@ -11,13 +11,13 @@ import (
 	"k8s.io/apimachinery/pkg/api/resource"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/intstr"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -112,26 +112,16 @@ func wanted(stored, object *unstructured.Unstructured) int64 {
 	if object == nil {
 		return 0
 	}
-	kind := graph.OwnerKind(object)
-	replicas := graph.ValueAt[int64](object, kind.Replicas)
-	counted := graph.ValueAt[any](stored, "status.upToDateReplicas") != nil
-	rolling := stored != nil && (rolls(stored, object) || counted && isRolling(stored))
-	onDelete := graph.ValueAt[string](object, kind.RolloutStrategy.Child("type")) == string(clusterv1.OnDeleteMachineDeploymentStrategyType)
-	if !rolling || replicas == 0 || kind.RolloutStrategy == "" || onDelete {
+	replicas := graph.ValueAt[int64](object, graph.OwnerKind(object).Replicas)
+	rolling := stored != nil && (rolls(stored, object) || isInMidRollout(stored))
+	if !rolling || replicas == 0 {
 		return replicas
 	}
-	limit := func(name kinds.Path, byDefault int, roundUp bool) int64 {
-		value := intstr.FromInt(byDefault)
-		if given := graph.ValueAt[any](object, kind.RolloutStrategy.Child("rollingUpdate").Child(name)); given != nil {
-			value = intstr.Parse(fmt.Sprint(given))
-		}
-		scaled, _ := intstr.GetScaledValueFromIntOrPercent(&value, int(replicas), roundUp) // A malformed one is the API server's to refuse.
-		return int64(scaled)
+	limits, ok := plan.LimitsOf(object)
+	if !ok || limits.Unavailable > 0 {
+		return replicas // It can delete a Machine to make room for the next, or replaces none by itself.
 	}
-	if limit("maxUnavailable", 0, false) > 0 {
-		return replicas // It can delete a Machine to make room for the next.
-	}
-	return replicas + limit("maxSurge", 1, true)
+	return replicas + int64(limits.Surge)
 }
 
 func countName(kind schema.GroupKind) string { return "count/" + capi.GroupResource(kind).String() }

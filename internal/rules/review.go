@@ -21,6 +21,8 @@ type review struct {
 	changed []graph.Key
 	// recreated are those among them that are deleted and created again.
 	recreated sets.Set[graph.Key]
+	// manifests are the changed objects as their authors wrote them, where that is known.
+	manifests map[graph.Key]*unstructured.Unstructured
 	// isWrite says that only what the change brings in is of interest.
 	isWrite bool
 	// unchanged reviews the same objects without the change.

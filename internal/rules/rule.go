@@ -32,6 +32,8 @@ type rule struct {
 	sparesCreation bool
 	// judgesMove is for a fault that does harm even while clusterctl moves a Cluster or a backup is restored.
 	judgesMove bool
+	// judgesRendering has admission ask the rule about what a topology will render: see [Rendering].
+	judgesRendering bool
 }
 
 // all is complete once the package is initialised, and is in the order of the reasons.

@@ -80,6 +80,9 @@ func review(steps []*Plan, present, planned *report.Report, options Options) (*R
 					hint = ""
 				}
 			default:
+				if slices.Contains(rules.Reasons(), f.Reason) {
+					message = string(f.Reason) + ": " + message // The name leads to the rule's entry in the manual.
+				}
 				r.Warnings = append(r.Warnings, message)
 				for _, step := range steps {
 					step.findings = append(step.findings, f.Message)

@@ -193,7 +193,8 @@ webhooks:
       object.?spec.?rollout.?strategy != oldObject.?spec.?rollout.?strategy ||
       object.?spec.?selector != oldObject.?spec.?selector ||
       object.?spec.?template != oldObject.?spec.?template ||
-      object.?spec.?version != oldObject.?spec.?version
+      object.?spec.?version != oldObject.?spec.?version ||
+      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])
     name: changes-a-clone-or-a-count
   matchPolicy: Equivalent
   name: owners.preflight.capiguard.io
@@ -320,7 +321,8 @@ webhooks:
     name: is-part-of-no-owner
   - expression: |-
       oldObject == null ||
-      object.?spec != oldObject.?spec
+      object.?spec != oldObject.?spec ||
+      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])
     name: changes-the-spec
   matchPolicy: Equivalent
   name: others.preflight.capiguard.io
@@ -358,7 +360,10 @@ webhooks:
       oldObject == null ||
       object.?spec.?selector != oldObject.?spec.?selector ||
       object.?spec.?template != oldObject.?spec.?template ||
-      object.?spec.?failureDomains != oldObject.?spec.?failureDomains
+      object.?spec.?failureDomains != oldObject.?spec.?failureDomains ||
+      object.?spec.?replicas != oldObject.?spec.?replicas ||
+      object.?spec.?checks.?nodeStartupTimeoutSeconds != oldObject.?spec.?checks.?nodeStartupTimeoutSeconds ||
+      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])
     name: changes-what-a-rule-reads
   matchPolicy: Equivalent
   name: consistency.capiguard.io

@@ -25,6 +25,13 @@ func createsOrChanges(name string, paths ...kinds.Path) admissionv1.MatchConditi
 	return anyOf(name, clauses...)
 }
 
+// orAutoscaling widens a condition to the updates that change the autoscaler's annotations.
+func orAutoscaling(condition admissionv1.MatchCondition) admissionv1.MatchCondition {
+	annotations := celList(clusterv1.AutoscalerMinSizeAnnotation, clusterv1.AutoscalerMaxSizeAnnotation)
+	return anyOf(condition.Name, condition.Expression,
+		annotations+".exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])")
+}
+
 func mayChangeHistory(owners []*kinds.Kind) admissionv1.MatchCondition {
 	stored := fmt.Sprintf("oldObject.metadata.?annotations[?'%s'].orValue('')", history.Annotation)
 	return anyOf("may-change-the-history",

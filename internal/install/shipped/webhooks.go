@@ -49,7 +49,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 	}, {
 		Name: "owners.preflight.capiguard.io", Path: "/preflight/owners",
 		Rules:      ownerRules(owners, kinds.Cloned),
-		Conditions: conditions{createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...)},
+		Conditions: conditions{orAutoscaling(createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...))},
 	}, {
 		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
 		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
@@ -92,12 +92,13 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules: append(ownerRules(parts, kinds.Cloned), anyIn(kinds.ControlPlaneGroup)),
 		Conditions: conditions{
 			anyOf("is-an-owner", "request.kind.group != '"+kinds.ControlPlaneGroup+"'", isOtherControlPlane(owners)),
-			standsAlone(parts), createsOrChanges("changes-the-spec", "spec"),
+			standsAlone(parts), orAutoscaling(createsOrChanges("changes-the-spec", "spec")),
 		},
 	}, {
 		Name: "consistency.capiguard.io", Path: "/consistency",
-		Rules:      []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools")},
-		Conditions: conditions{createsOrChanges("changes-what-a-rule-reads", "spec.selector", "spec.template", "spec.failureDomains")},
+		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "machinehealthchecks", "machinepools")},
+		Conditions: conditions{orAutoscaling(createsOrChanges("changes-what-a-rule-reads",
+			"spec.selector", "spec.template", "spec.failureDomains", "spec.replicas", "spec.checks.nodeStartupTimeoutSeconds"))},
 	}, {
 		Name: DeletionWebhook, Path: "/consistency/deletions", OnDelete: true,
 		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
