@@ -148,7 +148,7 @@ func TestStartupTimeoutTooShort(t *testing.T) {
 		{name: "the Machines were faster", live: up.and(fast), applied: timeout(45)},
 		{name: "its own pool counts first", live: up.and(fast, started("a", "metal", 20, 900)), applied: timeout(90)},
 		{name: "one slow Machine is not typical", live: up.and(slow, fast, started("c", "workers", 20, 70)), applied: timeout(90)},
-		{name: "workers waited for the control plane", live: up.with(shop, since("ControlPlaneInitialized", 280)).and(slow), applied: timeout(90)},
+		{name: "the control plane came late", live: up.with(shop, since("ControlPlaneInitialized", 280)).and(slow), applied: timeout(90)},
 		{name: "a Machine was updated a day later", live: up.and(started("a", "workers", 20, 86400)), applied: timeout(600)},
 		{name: "the Machines cannot be read", live: up, applied: timeout(30), unreadable: "Machine"},
 	})

@@ -7,6 +7,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/finding"
@@ -31,6 +32,9 @@ func (s *sandbox) inMidRollout(controlPlane id) {
 		mergePatch(`status: {replicas: 2, upToDateReplicas: 1}`)))
 }
 
+const autoscaled = `metadata: {annotations: {cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size: "1",
+	cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: "9"}}`
+
 func mayLose(machines int) string {
 	return fmt.Sprintf(`rollout: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 0, maxUnavailable: %d}}}`, machines)
 }
@@ -53,8 +57,6 @@ func TestRiskyRolloutsOfAClassicClusterDrawWarnings(t *testing.T) {
 		s.risky(rules.StartupTimeoutTooShort, warns, manifests{patched(healthCheckOf("workers"), timeout)})
 	}
 
-	const autoscaled = `metadata: {annotations: {cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size: "1",
-		cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size: "9"}}`
 	s.kubectl(pool(), "apply").exits(0)
 	s.risky(rules.ReplicasFightAutoscaler, true, pool(autoscaled))
 	assert.Empty(t, s.kubectl(nil, "scale", "md/shop-workers", "--replicas=4").exits(0).stderr)
@@ -72,11 +74,12 @@ func TestChangingAControlPlaneOfOneInMidRolloutDrawsAWarning(t *testing.T) {
 	}
 	s.given(manifests{copyOf(kcpTemplate, "next")})
 	s.kubectl(file.templatesFirst(), "apply").exits(0)
+	then := s.mark()
 	s.risky(rules.QuorumAtRisk, false, file.with(kcp, pointKCP("next")).only(kcp))
 
 	s.inMidRollout(kcp)
 	s.plugin("undo kcp/shop-cp --dry-run").exits(0, "QuorumAtRisk: ")
-	s.plugin("undo cluster/shop --dry-run").exits(0, "QuorumAtRisk: ")
+	s.plugin("undo cluster/shop --dry-run --to-time "+then).exits(0, "QuorumAtRisk: ")
 	s.risky(rules.QuorumAtRisk, true, running("date"))
 }
 
@@ -99,13 +102,27 @@ func TestRiskyRolloutsOfATopologyDrawWarnings(t *testing.T) {
 	s.risky(rules.ImageNotUpgraded, true, entry(mayLose(1), `spec: {topology: {version: v1.34.4}}`,
 		annotated("unsafe.topology.cluster.x-k8s.io/disable-update-version-check", "")), dryRun)
 
-	s.risky(rules.QuorumAtRisk, false, entry(mayLose(1), throughput(300)), dryRun)
-	s.inMidRollout(kcp.named(capi.String(s.get(depot), "spec", "controlPlaneRef", "name")))
+	// Cluster API itself refuses an entry that has both replicas and the annotations.
+	s.edit(md.named(s.list(md.kind)[0].GetName()), autoscaled).silent()
+	s.risky(rules.ReplicasFightAutoscaler, true, topology().only(depot), dryRun)
+	s.risky(rules.ReplicasFightAutoscaler, false, topology().with(depot, pools(`{class: general, name: pool-a}`)).only(depot), dryRun)
+
+	s.edit(class, `spec: {controlPlane: {healthCheck: {checks: {nodeStartupTimeoutSeconds: 30}}}}`, client.DryRunAll).warned(
+		"StartupTimeoutTooShort: the control plane of Cluster depot: its MachineHealthCheck")
+
+	controlPlane := kcp.named(capi.String(s.get(depot), "spec", "controlPlaneRef", "name"))
+	firstTemplate, then := capi.InfrastructureRef(s.get(controlPlane)), s.mark()
+	s.risky(rules.QuorumAtRisk, false, entry(mayLose(1), throughput(400)))
+	s.eventually("the control plane has a new template", func(c *assert.CollectT) {
+		assert.NotEqual(c, firstTemplate, capi.InfrastructureRef(s.get(controlPlane)))
+	})
+	s.inMidRollout(controlPlane)
+	s.plugin("undo cluster/depot --dry-run --to-time "+then).exits(0, "QuorumAtRisk: ")
 	s.eventually("the server has seen the rollout", func(c *assert.CollectT) {
 		assert.Contains(c, s.kubectl(entry(mayLose(1), throughput(300)), "apply", dryRun).stderr, string(rules.QuorumAtRisk))
 	})
 	s.risky(rules.QuorumAtRisk, true, entry(mayLose(1), throughput(300)), dryRun)
-	s.risky(rules.QuorumAtRisk, false, entry(mayLose(2)), dryRun)
+	s.risky(rules.QuorumAtRisk, false, entry(mayLose(2), throughput(400)), dryRun)
 }
 
 func TestAPatchThatReplacesAListDrawsAWarning(t *testing.T) {

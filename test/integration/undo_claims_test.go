@@ -228,6 +228,7 @@ func TestAllowDowngradeTakesAClusterBackAlthoughItsMachinesRunANewerMinor(t *tes
 	joined := mergePatch(`status: {nodeRef: {name: upgraded}}`)
 	require.NoError(t, env.Client.Status().Patch(t.Context(), s.object(id{capi.Machine, "upgraded"}), joined))
 
-	s.plugin("undo cluster/shop --allow-downgrade --to-time "+then).exits(0, "Warning: Downgrade: KubeadmControlPlane", "no downgrade", "rolled back")
+	s.plugin("undo cluster/shop --allow-downgrade --to-time "+then).exits(0,
+		"Warning: Downgrade: KubeadmControlPlane", "no downgrade", "rolled back")
 	assert.Equal(t, "v1.34.3", capi.KubernetesVersion(s.get(kcp)))
 }

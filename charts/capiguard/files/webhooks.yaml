@@ -194,7 +194,7 @@ webhooks:
       object.?spec.?selector != oldObject.?spec.?selector ||
       object.?spec.?template != oldObject.?spec.?template ||
       object.?spec.?version != oldObject.?spec.?version ||
-      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])
+      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.?metadata.?annotations[?a] != oldObject.?metadata.?annotations[?a])
     name: changes-a-clone-or-a-count
   matchPolicy: Equivalent
   name: owners.preflight.capiguard.io
@@ -322,7 +322,7 @@ webhooks:
   - expression: |-
       oldObject == null ||
       object.?spec != oldObject.?spec ||
-      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])
+      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.?metadata.?annotations[?a] != oldObject.?metadata.?annotations[?a])
     name: changes-the-spec
   matchPolicy: Equivalent
   name: others.preflight.capiguard.io
@@ -363,7 +363,7 @@ webhooks:
       object.?spec.?failureDomains != oldObject.?spec.?failureDomains ||
       object.?spec.?replicas != oldObject.?spec.?replicas ||
       object.?spec.?checks.?nodeStartupTimeoutSeconds != oldObject.?spec.?checks.?nodeStartupTimeoutSeconds ||
-      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])
+      ['cluster.x-k8s.io/cluster-api-autoscaler-node-group-min-size', 'cluster.x-k8s.io/cluster-api-autoscaler-node-group-max-size'].exists(a, object.?metadata.?annotations[?a] != oldObject.?metadata.?annotations[?a])
     name: changes-what-a-rule-reads
   matchPolicy: Equivalent
   name: consistency.capiguard.io

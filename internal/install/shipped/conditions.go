@@ -29,7 +29,7 @@ func createsOrChanges(name string, paths ...kinds.Path) admissionv1.MatchConditi
 func orAutoscaling(condition admissionv1.MatchCondition) admissionv1.MatchCondition {
 	annotations := celList(clusterv1.AutoscalerMinSizeAnnotation, clusterv1.AutoscalerMaxSizeAnnotation)
 	return anyOf(condition.Name, condition.Expression,
-		annotations+".exists(a, object.metadata.?annotations[?a] != oldObject.metadata.?annotations[?a])")
+		annotations+".exists(a, object.?metadata.?annotations[?a] != oldObject.?metadata.?annotations[?a])")
 }
 
 func mayChangeHistory(owners []*kinds.Kind) admissionv1.MatchCondition {
