@@ -52,7 +52,7 @@ func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOu
 		return in // The paths are wrong, which must not pass for a change that reaches nothing.
 	}
 	for _, problem := range in.Base.Problems {
-		leftOut.Findings = append(leftOut.Findings, warningAt(&problem.Location, "BaseUnreadable",
+		leftOut.Findings = append(leftOut.Findings, warningAt(&problem.Location, reasonBaseUnreadable,
 			"this part of the base cannot be read, so its objects count as new, and none of them as deleted: "+problem.Message))
 	}
 	narrowed, changed := &manifest.Input{}, sets.New[graph.Key]()

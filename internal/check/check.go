@@ -47,6 +47,8 @@ type Run struct {
 	Replace bool
 	// Ignore are the reasons that are silenced for every object.
 	Ignore []string
+	// LimitsPlan says that the caller fails a plan that replaces or deletes too much. A topology with no plan is then unchecked offline too.
+	LimitsPlan bool
 	// TargetMinor, unless it is zero, is the minor version of Kubernetes for which to judge an upgrade too.
 	TargetMinor int
 	// Progress is told when a stage starts, and of each step in it.

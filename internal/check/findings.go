@@ -14,6 +14,7 @@ import (
 const ReasonNothingToCheck = "NothingToCheck"
 
 const (
+	reasonBaseUnreadable  = "BaseUnreadable"
 	reasonEncrypted       = "Encrypted"
 	reasonNotRendered     = "NotRendered"
 	reasonRecreatedAtSync = "RecreatedAtSync"
@@ -28,7 +29,7 @@ const noOwnerKind = "no control plane with machines, MachineDeployment or Machin
 // Reasons lists, in order of name, those that a finding can have when the input could be read.
 func Reasons() []string {
 	reasons := append(IgnorableReasons(),
-		"BaseUnreadable", reasonEncrypted, "ExternalPatches", "InvalidVariables", reasonNamespaceNotGiven, "NamespaceRelabelled",
+		reasonBaseUnreadable, reasonEncrypted, "ExternalPatches", "InvalidVariables", reasonNamespaceNotGiven, "NamespaceRelabelled",
 		"NoOwners", "PatchFailed", "ReconcileFailed", "Runaway", "UnusedClass", preflight.ReasonInfrastructureDenied,
 		preflight.ReasonBootstrapDenied,
 		preflight.ReasonMachineDenied, preflight.ReasonTemplateNotFound, preflight.ReasonTemplateRefused)

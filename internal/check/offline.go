@@ -2,6 +2,7 @@ package check
 
 import (
 	"context"
+	"fmt"
 	"slices"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -9,6 +10,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 
+	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/manifest"
@@ -34,20 +36,45 @@ func (r *Run) Offline(ctx context.Context, in *manifest.Input, prune bool, schem
 	r.Client, r.Prober, r.offline = server, probe.New(server, server, preflight.Options{Timeout: ProbeTimeout}), server
 
 	out := r.Input(ctx, in, prune)
-	// The user asked for a check without those answers, so they change no exit code.
+	out.Findings = append(out.Findings, r.invalidBase(in)...)
+	// The user asked for a check without those answers, so they change no exit code. But a limit on the plan needs the plan.
 	needsCluster := func(f finding.Finding) bool { return f.Reason == finding.Reason(preflight.Offline) }
 	out.Findings = slices.DeleteFunc(out.Findings, needsCluster)
-	for i := range out.Objects {
-		out.Objects[i].Findings = slices.DeleteFunc(out.Objects[i].Findings, needsCluster)
+	for i, o := range out.Objects {
+		if isUnrendered := o.Kind == graph.ClusterKind.Kind && o.Part == ""; !isUnrendered || !r.LimitsPlan {
+			out.Objects[i].Findings = slices.DeleteFunc(o.Findings, needsCluster)
+		}
 	}
 	state := "how the live objects differ from the base"
-	if in.Base == nil {
+	if len(base) == 0 {
 		state = "any change to live objects: with no base, all is planned as new"
 	}
 	for _, untried := range append(server.Untried(), state) {
 		out.Skip(report.SkippedOffline, untried)
 	}
 	return out, nil
+}
+
+// invalidBase has a finding for each object that the change reaches, and whose base cannot have been applied. An older version may be live.
+func (r *Run) invalidBase(in *manifest.Input) (findings []finding.Finding) {
+	if in.Base == nil {
+		return nil
+	}
+	now := r.byKey(in.Documents)
+	for _, d := range in.Base.Documents {
+		key := r.keyOf(d.Object)
+		if !inClusterAPI(key) || !r.reaches(key) {
+			continue
+		}
+		if err := convert.Validate(d.Object); err != nil {
+			f := warningAt(new(d.Location()), reasonBaseUnreadable, fmt.Sprintf("%s counts as not live, since in the base %v", key, err))
+			if now[key] == nil {
+				f.Severity = finding.Unchecked // The plan has no word of its deletion.
+			}
+			findings = append(findings, f)
+		}
+	}
+	return findings
 }
 
 func (r *Run) offlineOptions(base, input []*manifest.Document) offline.Options {

@@ -15,7 +15,7 @@ func (c *checker) totals(rows []*row) *report.Totals {
 	totals, rolling := &report.Totals{}, map[graph.Key][]*row{}
 	for _, r := range rows {
 		if totals.Add(r.Change); r.Change.Replaces() && r.Change.PausedBy == "" {
-			key := graph.ClusterKey(r.Namespace, cmp.Or(r.Cluster, r.Name))
+			key := graph.ClusterKey(r.Namespace, cmp.Or(r.Cluster, graph.ClusterName(r.after), r.Name))
 			rolling[key] = append(rolling[key], r)
 		}
 	}

@@ -16,6 +16,7 @@ import (
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/version"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
@@ -101,6 +102,7 @@ under kubectl apply --dry-run=server.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		c.sources.LoadAnywhere = restrictor == loadAnywhere
 		c.sources.Kustomizations = slices.DeleteFunc(c.sources.Kustomizations, func(dir string) bool { return dir == "" })
+		c.run.LimitsPlan = flags.Changed("max-clusters-rolled") || sets.New(failOn...).HasAny(report.OnRollout, report.OnDelete)
 		outcome, err := c.check(cmd, args)
 		if err != nil {
 			return err
@@ -170,6 +172,8 @@ func (c *checkCommand) validate(given func(flag string) bool, args []string) err
 		return errors.New("standard input cannot be both the input and its base")
 	case given("prune") && c.prune && !given("base") && !given("base-file"):
 		return errors.New("--prune needs --base or --base-file, to know what the input had before")
+	case c.isOffline && c.run.LimitsPlan && !given("base") && !given("base-file"):
+		return errors.New("offline, all is new without --base or --base-file, so no limit on rollouts or deletions could fail")
 	case given("crds") && !c.isOffline:
 		return errors.New("--crds needs --offline: a management cluster has its own")
 	}

@@ -25,6 +25,7 @@ func TestCheckRefusesFlagsThatCannotMeanWhatTheySay(t *testing.T) {
 		"-A --offline":                     "need input",
 		"-A --max-clusters-rolled=1":       "need input",
 		"-f a --max-clusters-rolled=-1":    "invalid argument",
+		"-f a --offline --fail-on=delete":  "no limit on rollouts or deletions could fail",
 		"-f a --crds b":                    "--crds needs --offline",
 		"-f a --prune":                     "--prune needs --base",
 		"-f a --fail-on=rollout,deletions": `"deletions" is not known: use one of rollout, delete, warning, AboutCaller,`,

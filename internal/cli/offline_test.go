@@ -67,6 +67,15 @@ func TestOfflineCheck(t *testing.T) {
 		"takes a class that the base lacks too for one that is elsewhere": {
 			before: noClass, after: edit(noClass, "v1.34.3", "v1.34.4"), says: "all that needs ClusterClass standard",
 		},
+		"passes no limit on a topology that it cannot render": {
+			before: noClass, after: edit(noClass, "v1.34.3", "v1.34.4"), args: []string{"--fail-on=rollout"}, code: 3, says: "was not rendered",
+		},
+		"needs no class to refuse a downgrade": {
+			before: noClass, after: edit(noClass, "v1.34.3", "v1.33.4"), code: 1, says: "version cannot be decreased",
+		},
+		"does not pass the deletion of what is not valid in the base": {
+			before: edit(shop, "spec:\n  infra", "spec:\n  paused: 'no'\n  infra"), code: 3, says: "Cluster shop counts as not live",
+		},
 		"fails on a new reference to nothing": {
 			before: shop, after: edit(shop, "name: shop-cp}\n  kubeadm", "name: shop-pc}\n  kubeadm"), code: 1, says: "did you mean shop-cp?",
 		},

@@ -8,7 +8,6 @@ import (
 	"os"
 	"os/exec"
 	"os/signal"
-	"path/filepath"
 	"regexp"
 	"strings"
 	"syscall"
@@ -45,9 +44,11 @@ func (s Sources) render(base *git.Tree) (now, before []output, err error) {
 	}
 	defer checkout.Remove()
 	for _, command := range s.Renderers {
-		if path := absolutePathIn(command, base.Root, checkout.Root); path != "" {
-			return nil, nil, fmt.Errorf("--render names %s by its absolute path, so the base would be rendered from your change too. "+
-				"Give the path from the working directory", path)
+		for _, match := range absolutePath.FindAllStringSubmatch(command, -1) {
+			if checkout.Counterpart(match[1]) != "" {
+				return nil, nil, fmt.Errorf("--render names %s by its absolute path, so the base would be rendered from your change too. "+
+					"Give the path from the working directory", match[1])
+			}
 		}
 	}
 	if before, err = s.renderIn(ctx, checkout.WorkingDirectory, checkout.Environment()); err != nil {
@@ -57,16 +58,8 @@ func (s Sources) render(base *git.Tree) (now, before []output, err error) {
 	return now, before, nil
 }
 
-// absolutePathIn finds in a command a path that starts at the top of the work tree, and that the checkout has too.
-func absolutePathIn(command, root, checkout string) string {
-	const inPath = `[^\s'";|&)<>,*$]`
-	for _, match := range regexp.MustCompile(regexp.QuoteMeta(root)+`(`+inPath+`*)`).FindAllStringSubmatch(command, -1) {
-		if _, err := os.Lstat(filepath.Join(checkout, match[1])); err == nil && (match[1] == "" || os.IsPathSeparator(match[1][0])) {
-			return match[0]
-		}
-	}
-	return ""
-}
+// absolutePath finds one in a shell command, up to any glob or variable in it.
+var absolutePath = regexp.MustCompile(`(?:^|[\s'"=<(])(/[^\s'";|&)<>,*$]*)`)
 
 // renderIn names a renderer by its number, since a command may hold a secret.
 func (s Sources) renderIn(ctx context.Context, dir string, environment []string) (outputs []output, _ error) {
@@ -109,8 +102,10 @@ func (s Sources) runRenderer(ctx context.Context, command, dir string, environme
 	default:
 		return stdout.text.Bytes(), nil
 	}
-	for line := range strings.Lines(strings.TrimSpace(string(*stderr))) {
-		err = fmt.Errorf("%w\n  %s", err, secrets.NewRedactor().Message(strings.TrimRight(line, "\r\n")))
+	// A secret is told by what stands before it, so the text is cut only afterwards.
+	complaint := secrets.NewRedactor().Message(strings.TrimSpace(string(*stderr)))
+	for line := range strings.Lines(strings.ToValidUTF8(complaint[max(len(complaint)-maxComplaint, 0):], "")) {
+		err = fmt.Errorf("%w\n  %s", err, strings.TrimRight(line, "\r\n"))
 	}
 	return nil, err
 }
@@ -135,6 +130,6 @@ type lastBytes []byte
 
 func (b *lastBytes) Write(p []byte) (int, error) {
 	*b = append(*b, p...)
-	*b = (*b)[max(len(*b)-maxComplaint, 0):]
+	*b = (*b)[max(len(*b)-16*maxComplaint, 0):]
 	return len(p), nil
 }

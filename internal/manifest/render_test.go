@@ -28,10 +28,10 @@ func TestARendererRunsOnBothSidesAndLeavesTheRepositoryAsItWas(t *testing.T) {
 	before := state()
 	t.Chdir("fleet")
 	t.Setenv("TMPDIR", scratch)
-	t.Setenv("WORKSPACE", root)
+	t.Setenv("CHART", filepath.Join(root, "fleet"))
 	t.Setenv("GIT_INDEX_FILE", filepath.Join(root, ".git", "index")) // As in a hook.
 
-	for _, command := range []string{"./render", `cat "$WORKSPACE/fleet/all.txt"`, `cat "$(git rev-parse --show-toplevel)/fleet/all.txt"`} {
+	for _, command := range []string{"./render", `cat "$CHART/all.txt"`, `cat "$(git rev-parse --show-toplevel)/fleet/all.txt"`} {
 		in := readBase(t, rendering(command))
 		assert.Equal(t, []string{"MachineTemplate <render>"}, places(in), command)
 		assert.Equal(t, []string{"MachineTemplate <render>", "Pool <render>"}, places(in.Base), command)
@@ -62,7 +62,10 @@ func TestTheCheckoutOfABaseHasItsSubmodules(t *testing.T) {
 func TestARendererThatGivesNoWholeOutputIsAnError(t *testing.T) {
 	onBranch(t, map[string]string{"old.txt": plain})
 	write(t, map[string]string{"new.txt": plain})
+	link := filepath.Join(t.TempDir(), "link")
+	require.NoError(t, os.Symlink(workingDirectory(t), link))
 	for command, words := range map[string]string{
+		"cat " + link + "/*.txt":                                 "link/ by its absolute path",
 		"echo no such chart >&2; exit 4":                         "--render 2 failed: exit status 4\n  no such chart",
 		"for f in gone.txt old.txt; do cat $f; done":             "--render 2 failed: exit status 1\n  cat: gone.txt",
 		"echo https://ops:hunter2hunter2@example.com >&2; false": "[redacted]",
@@ -77,7 +80,10 @@ func TestARendererThatGivesNoWholeOutputIsAnError(t *testing.T) {
 		assert.ErrorContains(t, err, words, command)
 	}
 
-	_, err := Read(Sources{Renderers: []string{"tail -f old.txt | cat"}, RenderTimeout: 50 * time.Millisecond})
+	_, err := Read(rendering(`printf '%s\n' '-----BEGIN PRIVATE KEY-----' bm90LWEta2V5 '-----END PRIVATE KEY-----' >&2; false`))
+	assert.NotContains(t, err.Error(), "bm90LWEta2V5")
+
+	_, err = Read(Sources{Renderers: []string{"tail -f old.txt | cat"}, RenderTimeout: 50 * time.Millisecond})
 	assert.ErrorContains(t, err, "it did not end within 50ms, which --render-timeout sets")
 }
 

@@ -114,7 +114,7 @@ func (s *Server) listed(in scope) (listing, error) {
 	return load.(func() (listing, error))()
 }
 
-// matching takes nil.
+// matching returns the objects that a selector picks, or all of them if it is nil.
 func (l listing) matching(selector labels.Selector) []*unstructured.Unstructured {
 	if selector == nil {
 		return l[""]

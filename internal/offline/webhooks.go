@@ -15,7 +15,6 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
-	"k8s.io/apimachinery/pkg/util/validation/field"
 	webhookerrors "k8s.io/apiserver/pkg/admission/plugin/webhook/errors"
 	"k8s.io/client-go/rest"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
@@ -23,6 +22,7 @@ import (
 	controlplaneadmission "sigs.k8s.io/cluster-api/controlplane/kubeadm/webhooks/admission"
 	coreadmission "sigs.k8s.io/cluster-api/core/webhooks/admission"
 	"sigs.k8s.io/cluster-api/feature"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/manager"
 	metricsserver "sigs.k8s.io/controller-runtime/pkg/metrics/server"
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
@@ -35,10 +35,11 @@ import (
 
 // webhook is Cluster API's admission for one kind, in v1beta2.
 type webhook struct {
-	// setDefaults is nil for a kind that has no defaulter. Old is nil for a creation.
+	// setDefaults is nil for a kind that has no defaulter.
 	setDefaults func(ctx context.Context, object runtime.Object) error
-	validate    func(ctx context.Context, object, old runtime.Object) error
-	setUp       func(manager.Manager) error
+	// validate takes nil for the old object of a creation.
+	validate func(ctx context.Context, object, old runtime.Object) error
+	setUp    func(manager.Manager) error
 }
 
 // upstreamWebhook is what each of Cluster API's webhooks can do.
@@ -193,11 +194,29 @@ func (s *Server) validateCluster(ctx context.Context, object, old runtime.Object
 	// With time left, the webhook would wait two seconds for a class that is not there.
 	ctx, cancel := context.WithCancel(ctx)
 	cancel()
-	err := webhookOf(&coreadmission.Cluster{Client: s}).validate(ctx, cluster, old)
+	_, errClass := s.find(graph.Key{GroupKind: graph.ClassKind, Namespace: cluster.GetClassKey().Namespace, Name: cluster.GetClassKey().Name})
+	reader := client.Reader(s)
+	if errClass != nil {
+		reader = withEmptyClasses{s}
+	}
+	err := webhookOf(&coreadmission.Cluster{Client: reader}).validate(ctx, cluster, old)
 	return capi.WithoutCauses(err, func(cause metav1.StatusCause) bool {
-		return cause.Type == metav1.CauseType(field.ErrorTypeInternal) || strings.Contains(cause.Message, "version cannot be changed: ") ||
+		// Which versions may be skipped is for the class to say.
+		needsClass := strings.HasPrefix(cause.Field, string(graph.Topology)) && !strings.Contains(cause.Message, "version cannot be decreased")
+		return errClass != nil && needsClass || strings.Contains(cause.Message, "version cannot be changed: ") ||
 			strings.Contains(cause.Message, capi.ErrOffline.Error())
 	})
+}
+
+// withEmptyClasses finds every ClusterClass, so that the Cluster's webhook goes on to what needs none.
+type withEmptyClasses struct{ client.Reader }
+
+func (r withEmptyClasses) Get(ctx context.Context, key client.ObjectKey, into client.Object, options ...client.GetOption) error {
+	if class, isClass := into.(*clusterv1.ClusterClass); isClass {
+		class.Status.Conditions = []metav1.Condition{{Type: clusterv1.ClusterClassVariablesReadyCondition, Status: metav1.ConditionTrue}}
+		return nil
+	}
+	return r.Reader.Get(ctx, key, into, options...)
 }
 
 // denial words an error of a webhook as the API server does. It is nil for nil.

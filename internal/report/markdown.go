@@ -39,6 +39,9 @@ func (r *Report) Markdown(w io.Writer) error {
 		head += "\n" + sentence + "\n"
 	}
 
+	if slices.ContainsFunc(r.Skipped, func(s Skipped) bool { return s.Reason == SkippedSilenced }) {
+		skipped.inView = 1 // That sentence comes first, and an annotation must not hide an error from the reviewer.
+	}
 	if offline := r.offlineSentence(code); offline != "" {
 		head += "\n" + offline + "\n"
 	}

@@ -60,7 +60,10 @@ func imageNotUpgraded(ctx context.Context, s *subject) ([]finding.Finding, error
 		return nil, nil
 	}
 	ref := kind.InfrastructureRefIn(s.object.Object)
-	template, err := s.templateAt(ctx, stored, ref)
+	if graph.ReferenceAt(s.object, ref).Target.Name == "" {
+		return nil, nil
+	}
+	template, err := s.after.Get(ctx, graph.ReferenceAt(s.object, ref).Target)
 	image := imageOf(template)
 	if len(image) == 0 || fieldNaming(image, to, from) != "" {
 		return nil, err
@@ -73,7 +76,7 @@ func imageNotUpgraded(ctx context.Context, s *subject) ([]finding.Finding, error
 		if !maps.Equal(image, imageOf(storedTemplate)) {
 			return nil, err
 		}
-		if installs, err := s.mayInstallKubernetes(ctx, stored, to); installs {
+		if installs, err := s.mayInstallKubernetes(ctx, to); installs {
 			return nil, err
 		}
 		fault = fmt.Sprintf("pins the same image in %s, and no command or file installs Kubernetes", field)
@@ -84,19 +87,6 @@ func imageNotUpgraded(ctx context.Context, s *subject) ([]finding.Finding, error
 		Severity: finding.Warning, Field: kind.KubernetesVersion,
 		Message: fmt.Sprintf("%s goes from %s to %s, but its %s %s. Use an image that has %[3]s", s.key, old, asked, template.GetKind(), fault),
 	}}, nil
-}
-
-// templateAt is what a reference of an owner names after the change, or nil.
-// The template that a topology will rotate has no name yet, so the change has it under the name of the one that it replaces.
-func (s *subject) templateAt(ctx context.Context, stored *unstructured.Unstructured, ref kinds.Path) (*unstructured.Unstructured, error) {
-	key, replaced := graph.ReferenceAt(s.object, ref).Target, graph.ReferenceAt(stored, ref).Target
-	if capi.TopologyOwned(s.object) && !s.after.Changes(key) && s.after.Changes(replaced) {
-		key = replaced
-	}
-	if key.Name == "" {
-		return nil, nil
-	}
-	return s.after.Get(ctx, key)
 }
 
 // imageOf returns the fields that name the image of a machine template, or of a MachinePool's infrastructure. It takes nil.
@@ -139,14 +129,14 @@ func pinningField(image map[kinds.Path]string) kinds.Path {
 }
 
 // mayInstallKubernetes holds in doubt: for a bootstrap provider other than kubeadm, and for a script that we cannot read.
-func (s *subject) mayInstallKubernetes(ctx context.Context, stored *unstructured.Unstructured, asked *version.Version) (bool, error) {
+func (s *subject) mayInstallKubernetes(ctx context.Context, asked *version.Version) (bool, error) {
 	kind := graph.OwnerKind(s.object)
 	holder, spec := s.object, kind.InlineBootstrap
 	if kind.Cloner != kinds.ByKubeadm {
 		if !isKubeadmConfig(graph.ReferenceAt(s.object, kind.BootstrapRef).Target) {
 			return true, nil
 		}
-		config, err := s.templateAt(ctx, stored, kind.BootstrapRef)
+		config, err := s.after.Get(ctx, graph.ReferenceAt(s.object, kind.BootstrapRef).Target)
 		if config == nil {
 			return true, err
 		}

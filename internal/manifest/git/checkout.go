@@ -1,6 +1,7 @@
 package git
 
 import (
+	"cmp"
 	"errors"
 	"os"
 	"path/filepath"
@@ -25,15 +26,15 @@ func (t *Tree) CheckOut() (Checkout, error) {
 	}
 	here, err := filepath.Rel(t.Root, t.workingDirectory)
 	c := Checkout{Root: root, WorkingDirectory: filepath.Join(root, here), original: t.Root}
-	if err = errors.Join(err, c.write(t.Root, root, t.Commit), os.MkdirAll(c.WorkingDirectory, 0o700)); err != nil {
+	if err = errors.Join(err, write(t.Root, root, t.Commit), os.MkdirAll(c.WorkingDirectory, 0o700)); err != nil {
 		c.Remove()
 	}
 	return c, err
 }
 
 // write checks out a commit of the repository or submodule in from.
-func (c Checkout) write(from, into, commit string) error {
-	environment := c.Environment()
+func write(from, into, commit string) error {
+	environment := withoutRepository()
 	gitDir, err := runWith(environment, from, "rev-parse", "--absolute-git-dir")
 	if err != nil {
 		return err
@@ -57,7 +58,7 @@ func (c Checkout) write(from, into, commit string) error {
 		about, name, _ := strings.Cut(line, "\t")
 		if pinned, isSubmodule := strings.CutPrefix(about, "160000 commit "); isSubmodule {
 			if _, absent := os.Stat(filepath.Join(from, name, ".git")); absent == nil {
-				err = errors.Join(err, c.write(filepath.Join(from, name), filepath.Join(into, name), pinned))
+				err = errors.Join(err, write(filepath.Join(from, name), filepath.Join(into, name), pinned))
 			}
 		}
 	}
@@ -67,22 +68,47 @@ func (c Checkout) write(from, into, commit string) error {
 // repositoryVariables are those by which Git tells a hook which repository it is in.
 var repositoryVariables = []string{"GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE", "GIT_PREFIX", "GIT_WORK_TREE"}
 
+// Counterpart is the path in the checkout that an absolute one in the work tree stands for. It is "" for a
+// path that leads elsewhere, or to something that Git does not track, such as a kubeconfig.
+func (c Checkout) Counterpart(path string) string {
+	if !filepath.IsAbs(path) {
+		return ""
+	}
+	// The change may have deleted the end of the path.
+	existing, rest := filepath.Clean(path), ""
+	resolved, err := filepath.EvalSymlinks(existing)
+	for err != nil && existing != filepath.Dir(existing) {
+		existing, rest = filepath.Dir(existing), filepath.Join(filepath.Base(existing), rest)
+		resolved, err = filepath.EvalSymlinks(existing)
+	}
+	relative, err := filepath.Rel(c.original, filepath.Join(resolved, rest))
+	if err != nil || !filepath.IsLocal(relative) {
+		return ""
+	}
+	if _, err := os.Lstat(filepath.Join(c.Root, relative)); err != nil {
+		return ""
+	}
+	return filepath.Join(c.Root, relative)
+}
+
 // Environment is ours, for a program that is to see only the checkout. A variable
-// that names the top of the work tree, such as GITHUB_WORKSPACE, names that of the checkout.
+// that names a place in the work tree, such as GITHUB_WORKSPACE, names its counterpart.
 func (c Checkout) Environment() (environment []string) {
-	for _, entry := range os.Environ() {
-		name, value, _ := strings.Cut(entry, "=")
-		switch {
-		case slices.Contains(repositoryVariables, name):
-		case name == "PWD":
-			environment = append(environment, name+"="+c.WorkingDirectory)
-		case filepath.Clean(value) == c.original && name != "HOME":
-			environment = append(environment, name+"="+c.Root)
-		default:
-			environment = append(environment, entry)
+	for _, entry := range withoutRepository() {
+		if name, value, _ := strings.Cut(entry, "="); name != "HOME" {
+			entry = name + "=" + cmp.Or(c.Counterpart(value), value)
 		}
+		environment = append(environment, entry)
 	}
 	return environment
+}
+
+// withoutRepository is our environment, less what would lead Git to our own repository.
+func withoutRepository() []string {
+	return slices.DeleteFunc(os.Environ(), func(entry string) bool {
+		name, _, _ := strings.Cut(entry, "=")
+		return slices.Contains(repositoryVariables, name)
+	})
 }
 
 // Remove deletes the checkout.
