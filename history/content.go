@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 
 	"github.com/capiguard/capiguard/internal/fields"
@@ -18,10 +19,13 @@ type pool struct {
 	name string
 }
 
-// stateOfContent takes the fields of a Cluster, a ClusterClass or a template as they are
+// stateOfContent takes the fields of an object that is no owner as they are
 // stored. It keeps the replicas in tracked, where a removed pool has its own.
 func stateOfContent(kind *kinds.Kind, stored map[string]any) state {
 	s := state{kind: kind, normalized: only(stored, kind.Content.Path), replicas: map[pool]any{}}
+	for _, path := range kind.Content.Untracked {
+		unstructured.RemoveNestedField(s.normalized, path.Names()...)
+	}
 	s.tracked = encode(s.normalized)
 	for _, path := range kind.Content.Scaled {
 		parent, name := locate(s.normalized, path)
@@ -63,6 +67,8 @@ func compareContent(from, to state) Difference {
 	d := Difference{Effect: Topology}
 	if to.kind.Content.Cloned {
 		d.Effect = NewMachinesOnly
+	} else if to.kind.Content.Reconciled {
+		d.Effect = InPlace
 	}
 	// A state of which only a digest was kept differs in ways that we cannot name.
 	if from.normalized == nil {
@@ -71,6 +77,11 @@ func compareContent(from, to state) Difference {
 	d.Changes = keyedChanges(from.normalized, to.normalized, d.Effect)
 	if d.Changes == nil {
 		return Difference{}
+	}
+	for i, change := range d.Changes {
+		if to.kind.Rolls(change.Path, to.normalized) { // A MachinePool's provider decides how.
+			d.Changes[i].Effect, d.Effect = Rollout, Rollout
+		}
 	}
 	return d
 }

@@ -1,7 +1,7 @@
 // Package history reads and writes the revision history that capiguard keeps
 // on owners: the objects that make Machines, such as MachineDeployments and
-// KubeadmControlPlanes. It keeps one too on Clusters with a topology,
-// ClusterClasses and templates.
+// KubeadmControlPlanes. It keeps one too on the rest of a cluster: its topology, class,
+// templates, infrastructure, health checks, MachinePools and managed control plane.
 //
 // It keeps no value that may be a secret, only a stand-in for it.
 //

@@ -73,6 +73,8 @@ type History struct {
 	Kind       string `json:"kind"`
 	// Name tells an object that was moved from one that was copied.
 	Name string `json:"name"`
+	// Managed is set for a control plane that has no Machines, whose whole spec is tracked.
+	Managed bool `json:"managed,omitempty"`
 	// Current is the tracked fields of the newest revision, with a stand-in for each secret.
 	Current json.RawMessage `json:"current,omitempty"`
 	// Digest is stored in place of Current for a large object, whose revisions are rebuilt from the object itself.

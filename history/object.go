@@ -32,6 +32,8 @@ type object struct {
 	Spec   json.RawMessage `json:"spec"`
 	Status json.RawMessage `json:"status"`
 
+	// spec is Spec, decoded.
+	spec  map[string]any
 	kind  *kinds.Kind
 	state state
 	// secrets are the values that state leaves out.
@@ -46,19 +48,18 @@ func decodeStruct(data []byte, into any) error {
 
 func decodeObject(data []byte) (*object, error) {
 	o := &object{}
-	var spec map[string]any
 	err := decodeStruct(data, o)
 	if err == nil && o.Spec != nil {
-		err = utiljson.Unmarshal(o.Spec, &spec)
+		err = utiljson.Unmarshal(o.Spec, &o.spec)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("reading the object as JSON: %w", err)
 	}
-	o.kind = kinds.WithHistory(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind))
+	o.kind = kinds.WithHistoryOf(schema.FromAPIVersionAndKind(o.APIVersion, o.Kind), map[string]any{"spec": o.spec})
 	if o.kind == nil {
 		return nil, fmt.Errorf("no history is kept on the kind %q in %q", o.Kind, o.APIVersion)
 	}
-	o.state, o.secrets = stateOfSpec(o.kind, spec)
+	o.state, o.secrets = stateOfSpec(o.kind, o.spec)
 	return o, nil
 }
 
@@ -85,6 +86,9 @@ func (o *object) isDerived() bool {
 	_, inTopology := o.Metadata.Labels["topology.cluster.x-k8s.io/owned"]
 	return inTopology && kinds.IsTemplate(o.Kind) || o.kind.IsPart(o.Metadata.OwnerReferences)
 }
+
+// isManaged holds for a control plane that has no Machines.
+func (o *object) isManaged() bool { return o.kind.Role == kinds.ControlPlane && !o.kind.IsOwner() }
 
 // tracksNothing is for a Cluster with no topology.
 func (o *object) tracksNothing() bool {

@@ -19,6 +19,9 @@ func (h *History) groupVersionKind() schema.GroupVersionKind {
 
 func (h *History) kind() (*kinds.Kind, error) {
 	named := h.groupVersionKind()
+	if h.Managed {
+		return kinds.ManagedControlPlane(named), nil
+	}
 	if kind := cmp.Or(kinds.WithHistory(named), kinds.Preferred(named.GroupKind())); kind != nil {
 		return kind, nil
 	}
@@ -56,6 +59,8 @@ func (o *object) history() (*History, error) {
 		err = errors.New("it has no format version")
 	case h.groupVersionKind().GroupKind() != o.kind.GroupKind():
 		err = fmt.Errorf("it is not that of a %s", o.Kind)
+	case h.Managed != o.isManaged():
+		err = errors.New("the control plane has gained or lost its machine template")
 	case h.Current == nil && (h.Digest == "" || o.kind.IsOwner()):
 		err = errors.New("it has no current fields")
 	default:

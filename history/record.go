@@ -21,7 +21,7 @@ const (
 	reinvocationWindow = time.Minute
 )
 
-// Write is a request to create or update an owner, a Cluster, a ClusterClass or a template.
+// Write is a request to create or update an object of a kind that has a history.
 type Write struct {
 	// Object is the object as it is to be stored, as JSON.
 	Object []byte
@@ -60,6 +60,9 @@ func Record(w Write) (Result, error) {
 		r.stored, err = decodeObject(w.OldObject)
 		if err != nil || r.stored.leaving() {
 			return Result{}, err
+		}
+		if r.stored.isManaged() != object.isManaged() { // Other fields are tracked from here on.
+			r.stored = object
 		}
 	}
 	if r.Keep <= 0 {
@@ -269,6 +272,7 @@ func (r *recording) withThisWrite(before *History) (after *History, change Diffe
 func (r *recording) begin(number int64, first Entry) *History {
 	o := r.stored
 	h := &History{Version: format, Generation: o.Metadata.Generation, APIVersion: o.APIVersion, Kind: o.Kind, Name: o.Metadata.Name}
+	h.Managed = o.isManaged()
 	first.Revision, first.Effect = number, Initial
 	h.push(first, o.state)
 	h.seal(o.state, 1)

@@ -8,13 +8,10 @@ import (
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/labels"
-	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
-	"github.com/capiguard/capiguard/internal/policy"
 	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/text"
 )
@@ -22,14 +19,10 @@ import (
 const (
 	// rulesTime is what the consistency rules may add to a write in which they find nothing. The condition tells of what they miss.
 	rulesTime = 700 * time.Millisecond
-	// deletionTime is short of the 1 s for which the API server holds a deletion for us.
-	deletionTime = 700 * time.Millisecond
 	// maxFreshReads confirm a finding. A template can have a thousand owners, of which the cache then speaks for the rest.
 	maxFreshReads = 20
 	// maxRuleWarnings leave the other warnings their room.
 	maxRuleWarnings = 5
-	// deleteForMove is the annotation with which clusterctl move removes what it has copied.
-	deleteForMove = "clusterctl.cluster.x-k8s.io/delete-for-move"
 )
 
 // applyRules tells of what a write brings in. Most rules only warn, since the other half of a change may be
@@ -122,23 +115,4 @@ func (g *guard) readsForPatches(ctx context.Context, written *unstructured.Unstr
 
 func (a *answer) warnOfUnchecked(rule finding.Reason, err error) {
 	a.warn(fmt.Sprintf("the rule %s was not checked: %s", rule, explained(err)))
-}
-
-// deletion warns of a template that is in use. It has no way to refuse.
-func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Response, error) {
-	var a answer
-	template, err := decode(r.OldObject, r.Namespace)
-	if err != nil || labels.Set(template.GetAnnotations()).Has(deleteForMove) {
-		return a.response(r), err
-	}
-	ctx, cancel := context.WithTimeout(ctx, g.Stretch.Of(deletionTime))
-	defer cancel()
-	w := policy.Write{Object: template, ServerMode: g.Mode}
-	if w.NamespaceLabels, err = namespaceLabels(ctx, g.Cache, r.Namespace); err != nil || w.Setting().Mode == policy.Off {
-		return a.response(r), err
-	}
-	for _, f := range g.confirmedFindings(ctx, &a, template, nil, nil) {
-		a.warn(f.String())
-	}
-	return a.response(r), nil
 }

@@ -42,6 +42,8 @@ type Options struct {
 	GitOpsManagers []string
 	// KeepRevisions is the length of a history.
 	KeepRevisions int
+	// ExpectDeletion is that of the keeper of tombstones.
+	ExpectDeletion func(ctx context.Context, object *unstructured.Unstructured, user string) error
 	// Stretch is for tests.
 	Stretch Stretch
 	// Self is what "kubectl capiguard doctor" is told.

@@ -2,6 +2,7 @@
 resources:
   - namespace.yaml
   - ../rbac
+  - ../tombstones
   - ../certmanager
   - ../manager
   - ../webhook

@@ -5,6 +5,8 @@ import (
 
 	"sigs.k8s.io/kustomize/api/krusty"
 	"sigs.k8s.io/kustomize/kyaml/filesys"
+
+	"github.com/capiguard/capiguard/internal/install/shipped"
 )
 
 // fileOfKind sorts the objects of config/default. The other kinds have templates of their own.
@@ -18,8 +20,8 @@ var fileOfKind = map[string]string{
 // chartFiles are the parts of the Helm chart that are copies of config, so that the two cannot drift.
 func chartFiles() (files, error) {
 	generated := files{}
-	for dir, fileOf := range map[string]func(kind string) string{
-		"config/default":    func(kind string) string { return fileOfKind[kind] },
+	for dir, fileOf := range map[string]func(kind, name string) string{
+		"config/default":    defaultFile,
 		"config/monitoring": monitoringFile,
 	} {
 		objects, err := krusty.MakeKustomizer(krusty.MakeDefaultOptions()).Run(filesys.MakeFsOnDisk(), dir)
@@ -27,7 +29,7 @@ func chartFiles() (files, error) {
 			return nil, fmt.Errorf("building %s: %w", dir, err)
 		}
 		for _, object := range objects.Resources() {
-			name := fileOf(object.GetKind())
+			name := fileOf(object.GetKind(), object.GetName())
 			if name == "" {
 				continue
 			}
@@ -45,7 +47,14 @@ func chartFiles() (files, error) {
 	return generated, nil
 }
 
-func monitoringFile(kind string) string {
+func defaultFile(kind, name string) string {
+	if kind == "CustomResourceDefinition" || name == shipped.TombstonePolicy {
+		return "tombstones"
+	}
+	return fileOfKind[kind]
+}
+
+func monitoringFile(kind, _ string) string {
 	switch kind {
 	case "PrometheusRule":
 		return "alerts"

@@ -23,10 +23,11 @@ func configFiles() (files, error) {
 
 	generated := files{}
 	for path, objects := range map[string][]runtime.Object{
-		"config/webhook/manifests.yaml":   webhookConfigurations(shipped.Webhooks(kinds.Builtin())),
-		"config/rbac/role.yaml":           {clusterRole(install.Name, rights), namespaceRole(shipped.NamespaceRights())},
-		"config/ci/role.yaml":             {clusterRole(shipped.CIRole, ciRights)},
-		"config/dry-run-only/policy.yaml": shipped.DryRunPolicy(shipped.Policy, shipped.Account, dryRunRules),
+		"config/webhook/manifests.yaml":    webhookConfigurations(shipped.Webhooks(kinds.Builtin())),
+		"config/rbac/role.yaml":            {clusterRole(install.Name, rights), namespaceRole(shipped.NamespaceRights())},
+		"config/ci/role.yaml":              {clusterRole(shipped.CIRole, ciRights)},
+		"config/tombstones/manifests.yaml": append(shipped.TombstoneGuard(), shipped.TombstoneCRD()),
+		"config/dry-run-only/policy.yaml":  shipped.DryRunPolicy(shipped.Policy, shipped.Account, dryRunRules),
 	} {
 		manifest, err := shipped.YAML(objects...)
 		if err != nil {
@@ -78,7 +79,7 @@ func webhookConfigurations(webhooks []shipped.Webhook) []runtime.Object {
 		}
 		operations := []admissionv1.OperationType{admissionv1.Create, admissionv1.Update}
 		if w.OnDelete {
-			// A warning is not worth holding up a deletion for longer.
+			// Neither a warning nor a tombstone is worth holding up a deletion for longer.
 			operations, entry.TimeoutSeconds = []admissionv1.OperationType{admissionv1.Delete}, new(int32(1))
 		}
 		for _, rule := range w.Rules {

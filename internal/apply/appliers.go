@@ -64,6 +64,11 @@ func (u Update) serverSide(applier metav1.ManagedFieldsEntry, live *unstructured
 	return u
 }
 
+// Applier is the entry of the field manager that applies a live object. It is empty if there is none.
+func Applier(live *unstructured.Unstructured) metav1.ManagedFieldsEntry {
+	return applierOf(Content(live), live)
+}
+
 // applierOf picks the field manager that is most likely to apply file. It is empty if there is none.
 func applierOf(file, live *unstructured.Unstructured) (applier metav1.ManagedFieldsEntry) {
 	var clientSide metav1.ManagedFieldsEntry

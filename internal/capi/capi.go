@@ -5,6 +5,7 @@ package capi
 import (
 	"cmp"
 	"fmt"
+	"regexp"
 	"strings"
 
 	corev1 "k8s.io/api/core/v1"
@@ -135,6 +136,21 @@ func TopologyOwned(object metav1.Object) bool {
 	_, owned := object.GetLabels()[clusterv1.ClusterTopologyOwnedLabel]
 	return owned
 }
+
+// IsMoved reports whether clusterctl move is removing an object that it has copied.
+func IsMoved(object metav1.Object) bool {
+	_, isMoved := object.GetAnnotations()[MoveAnnotation]
+	return isMoved
+}
+
+// MoveAnnotation is what clusterctl move puts on an object before it deletes it.
+const MoveAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
+
+// Controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs.
+const Controllers = "^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)"
+
+// IsController reports whether a user is among [Controllers]. None reads a warning.
+var IsController = regexp.MustCompile(Controllers).MatchString
 
 // CoreLease is held by Cluster API's core manager while it runs.
 const CoreLease = "controller-leader-election-capi"

@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/timeline"
@@ -157,5 +158,5 @@ func (s *session) openHistory(ctx context.Context, t target) (*timeline.Object, 
 	if err != nil {
 		return nil, err
 	}
-	return timeline.Open(timeline.InRecordedVersion(ctx, s.client, object)), nil
+	return timeline.Open(fleet.InRecordedVersion(ctx, s.client, object)), nil
 }

@@ -3,11 +3,9 @@ package doctor
 import (
 	"context"
 	"fmt"
-	"regexp"
 	"slices"
 	"sync"
 
-	authenticationv1 "k8s.io/api/authentication/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
@@ -203,12 +201,6 @@ func (d doctor) tryTemplate(ctx context.Context, w webhook, template schema.Grou
 // tryDeletion dry-runs the deletion of a stored template: the API server calls no webhook for an object that does not exist.
 func (d doctor) tryDeletion(ctx context.Context, template client.Object) trial {
 	t := trial{kind: template.GetObjectKind().GroupVersionKind()}
-	self := &authenticationv1.SelfSubjectReview{}
-	_ = d.client.Create(ctx, self) // Without a name, the caller is taken for a person.
-	if user := self.Status.UserInfo.Username; regexp.MustCompile(shipped.Controllers).MatchString(user) {
-		t.err = fmt.Errorf("the webhook is not called for %s, which has the name of a controller", user)
-		return t
-	}
 	// The API server waits only a second for this webhook, which a first connection can use up.
 	for attempt := 0; attempt < 2 && t.err == nil && len(t.replies) == 0; attempt++ {
 		t.err = d.client.Delete(ping.Collect(ctx, &t.replies), template, client.DryRunAll, client.GracePeriodSeconds(ping.GracePeriod))

@@ -18,6 +18,7 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/tombstone"
 	"github.com/capiguard/capiguard/webhooks"
 )
 
@@ -30,6 +31,7 @@ type options struct {
 	// rateIsSet says that the user chose backgroundRate.
 	rateIsSet     bool
 	keepRevisions int
+	tombstones    tombstone.Limits
 
 	webhookAddr   string
 	certDir       string
@@ -91,6 +93,9 @@ func (o *options) flags() cliflag.NamedFlagSets {
 
 	f = groups.FlagSet("history")
 	f.IntVar(&o.keepRevisions, "keep-revisions", history.DefaultKeep, "How many revisions to keep on each object.")
+	f.IntVar(&o.tombstones.PerNamespace, "keep-tombstones", tombstone.DefaultLimits.PerNamespace,
+		"How many deleted objects to remember in each namespace. All together keep ten times as many. 0 turns that off.")
+	f.DurationVar(&o.tombstones.Age, "keep-tombstones-for", tombstone.DefaultLimits.Age, "How long to remember a deleted object.")
 
 	f = groups.FlagSet("serving")
 	f.StringVar(&o.webhookAddr, "webhook-addr", ":9443", "Address of the admission webhooks.")
@@ -125,6 +130,9 @@ func (o *options) validate() error {
 	var errs []error
 	if o.keepRevisions < 1 || o.keepRevisions > history.MaxRevisions {
 		errs = append(errs, fmt.Errorf("--keep-revisions must be from 1 to %d", history.MaxRevisions))
+	}
+	if o.tombstones.PerNamespace < 0 || o.tombstones.Age <= 0 {
+		errs = append(errs, errors.New("--keep-tombstones must be 0 or more, and --keep-tombstones-for more than 0"))
 	}
 	if o.maxProbes < 1 {
 		errs = append(errs, errors.New("--max-probes-in-flight must be at least 1"))

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"github.com/capiguard/capiguard/internal/tombstone"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -120,16 +121,17 @@ func wire(ctx context.Context, mgr ctrl.Manager, cert *certs.Serving, serverCloc
 	}
 	probes := fleet.ProbeClient{Client: client.NewDryRunClient(live), Cache: cache}
 
+	tombstones := tombstone.NewKeeper(live, o.tombstones)
 	for path, handler := range webhooks.Handlers(webhooks.Options{
 		Client: live, Cache: cache, Live: fleet.Live{Reader: live}, Checker: checker("admission", probes, o.maxProbes, admissionTimeout),
 		Metrics: m, Mode: o.mode, GitOpsManagers: o.gitOpsManagers, KeepRevisions: o.keepRevisions, Stretch: o.stretch,
-		Self: o.describe(self.Status.UserInfo),
+		ExpectDeletion: tombstones.Expect, Self: o.describe(self.Status.UserInfo),
 	}) {
 		mgr.GetWebhookServer().Register(path, drain.wrap(handler))
 		m.AddWebhook(path)
 	}
 	probes.CachedPolicies = true
-	return errors.Join(mgr.Add(cert), controllers.Setup(ctx, mgr, controllers.Options{
+	return errors.Join(mgr.Add(cert), mgr.Add(tombstones), controllers.Setup(ctx, mgr, controllers.Options{
 		Live: live, Cache: cache, Checker: checker("background", probes, 0, 2*admissionTimeout), Publisher: conditions.NewPublisher(live, m),
 		ServerTime: serverClock.Now, OwnersPerSecond: o.backgroundRate, UnthrottledAfterPolicyChange: !o.rateIsSet,
 	}))

@@ -11,6 +11,7 @@ import (
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/timeline"
 	"github.com/capiguard/capiguard/internal/undo"
@@ -42,7 +43,7 @@ func (j *clusterJudge) editedSince(
 }
 
 func (j *clusterJudge) historyOf(ctx context.Context, object *unstructured.Unstructured) *timeline.Object {
-	return timeline.Open(timeline.InRecordedVersion(ctx, j.client, object))
+	return timeline.Open(fleet.InRecordedVersion(ctx, j.client, object))
 }
 
 // differsFrom reports whether an object had other content at a time.

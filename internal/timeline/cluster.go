@@ -55,7 +55,7 @@ func Gather(ctx context.Context, reader client.Client, object *unstructured.Unst
 		return nil, err
 	}
 	for _, owner := range members {
-		c.Owners = append(c.Owners, Open(InRecordedVersion(ctx, reader, owner)))
+		c.Owners = append(c.Owners, Open(fleet.InRecordedVersion(ctx, reader, owner)))
 	}
 	var classes []client.ObjectKey
 	for _, state := range c.Itself.statesEver("classRef") {

@@ -9,15 +9,14 @@ import (
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
-	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/runtime/schema"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -113,21 +112,7 @@ func Get(ctx context.Context, c client.Client, namespace string, ref capi.Ref) (
 	if err := c.Get(ctx, key, object); err != nil {
 		return nil, err
 	}
-	return InRecordedVersion(ctx, c, object), nil
-}
-
-// InRecordedVersion reads an object again if its history is in another API version that is still served.
-func InRecordedVersion(ctx context.Context, c client.Reader, object *unstructured.Unstructured) *unstructured.Unstructured {
-	var recorded metav1.TypeMeta
-	_ = json.Unmarshal([]byte(object.GetAnnotations()[history.Annotation]), &recorded) // Open reports a damaged one.
-	kind := schema.FromAPIVersionAndKind(recorded.APIVersion, object.GetKind())
-	if kind.Group != object.GroupVersionKind().Group || kind == object.GroupVersionKind() || kinds.WithHistory(kind) == nil {
-		return object
-	}
-	if other := capi.New(kind); c.Get(ctx, client.ObjectKeyFromObject(object), other) == nil {
-		return other
-	}
-	return object
+	return fleet.InRecordedVersion(ctx, c, object), nil
 }
 
 // IsGone reports whether the error of [Get] says that there is no such object.

@@ -2,6 +2,7 @@ package lab
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -25,7 +26,7 @@ func (l *Lab) StartCapiguard(ctx context.Context) error {
 	if err := l.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ownNamespace}}); err != nil {
 		return err
 	}
-	if err := l.InstallConfig(ctx, "rbac", 0); err != nil {
+	if err := errors.Join(l.InstallConfig(ctx, "rbac", 0), l.InstallConfig(ctx, "tombstones", 0)); err != nil {
 		return err
 	}
 	if _, err := l.AccountKubeconfig(ctx, ownNamespace, ownAccount); err != nil {

@@ -137,6 +137,14 @@ rules:
   verbs:
   - create
 - apiGroups:
+  - capiguard.io
+  resources:
+  - tombstones
+  verbs:
+  - create
+  - delete
+  - list
+- apiGroups:
   - authentication.k8s.io
   resources:
   - tokenreviews

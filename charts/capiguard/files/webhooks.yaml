@@ -102,6 +102,8 @@ webhooks:
     resources:
     - clusterclasses
     - clusters
+    - machinehealthchecks
+    - machinepools
   - apiGroups:
     - bootstrap.cluster.x-k8s.io
     apiVersions:
@@ -132,10 +134,12 @@ webhooks:
   failurePolicy: Ignore
   matchConditions:
   - expression: |-
-      request.kind.kind.endsWith('Template') && !(request.kind.kind in ['KubeadmConfigTemplate', 'KubeadmControlPlaneTemplate']) ||
-      request.kind.group == 'controlplane.cluster.x-k8s.io' && !(request.kind.kind in ['KubeadmControlPlane', 'MachineDeployment']) &&
-      (object.?spec.?machineTemplate.?spec.?infrastructureRef.hasValue() || object.?spec.?machineTemplate.?infrastructureRef.hasValue() || object.?spec.?infrastructureTemplate.hasValue())
-    name: is-a-template-or-a-control-plane
+      request.kind.group == 'controlplane.cluster.x-k8s.io' ||
+      ['Template', 'Cluster', 'ControlPlane', 'MachinePool'].exists(s, request.kind.kind.endsWith(s))
+    name: has-a-history
+  - expression: '!(request.kind.kind in [''KubeadmConfigTemplate'', ''KubeadmControlPlaneTemplate'',
+      ''KubeadmControlPlane'', ''MachineDeployment''])'
+    name: is-for-no-other-webhook
   - expression: |-
       !request.kind.kind.endsWith('Template') ||
       !object.metadata.?labels[?'topology.cluster.x-k8s.io/owned'].hasValue()
@@ -389,13 +393,47 @@ webhooks:
       path: /consistency/deletions
   failurePolicy: Ignore
   matchConditions:
-  - expression: request.kind.kind.endsWith('Template')
-    name: is-a-template
-  - expression: '!request.userInfo.?username.orValue('''').matches(''^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)'')'
-    name: is-not-by-a-controller
+  - expression: |-
+      request.kind.group == 'cluster.x-k8s.io' ||
+      request.kind.group == 'controlplane.cluster.x-k8s.io' ||
+      ['Template', 'Cluster', 'ControlPlane', 'MachinePool'].exists(s, request.kind.kind.endsWith(s))
+    name: has-a-history
+  - expression: |-
+      request.kind.kind == 'Cluster' ||
+      !request.userInfo.?username.orValue('').matches('^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)') ||
+      request.kind.kind != 'MachineSet' && !oldObject.metadata.?labels[?'topology.cluster.x-k8s.io/owned'].hasValue() ||
+      request.kind.kind == 'MachineSet' && !oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineDeployment')
+    name: is-no-routine-of-cluster-api
   matchPolicy: Equivalent
   name: deletions.consistency.capiguard.io
   rules:
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - DELETE
+    resources:
+    - machinedeployments
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - DELETE
+    resources:
+    - machinesets
+  - apiGroups:
+    - cluster.x-k8s.io
+    apiVersions:
+    - v1beta2
+    operations:
+    - DELETE
+    resources:
+    - clusterclasses
+    - clusters
+    - machinehealthchecks
+    - machinepools
   - apiGroups:
     - controlplane.cluster.x-k8s.io
     - bootstrap.cluster.x-k8s.io
@@ -406,5 +444,5 @@ webhooks:
     - DELETE
     resources:
     - '*'
-  sideEffects: None
+  sideEffects: NoneOnDryRun
   timeoutSeconds: 1

@@ -10,6 +10,8 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/sets"
+
+	"github.com/capiguard/capiguard/internal/tombstone"
 )
 
 // The names of the policies that keep our accounts to dry runs, and of their bindings.
@@ -35,7 +37,7 @@ func isKubernetes(group string) bool {
 // they may only dry-run. They must match no more: in many releases of Kubernetes
 // a write that a policy's rules match fails while its namespace is not yet in the
 // API server's cache, whoever sent it (kubernetes/kubernetes#135359). So the
-// server's real writes, to Events, Leases and status, are left to RBAC alone.
+// server's real writes, to Events, Leases, tombstones and status, are left to RBAC alone.
 func DryRunRules(server, ci []rbacv1.PolicyRule) ([]admissionv1.NamedRuleWithOperations, error) {
 	type target struct {
 		group     string
@@ -49,7 +51,7 @@ func DryRunRules(server, ci []rbacv1.PolicyRule) ([]admissionv1.NamedRuleWithOpe
 			for _, verb := range rule.Verbs {
 				operation, writes := operationOf[verb]
 				switch {
-				case !writes, isServer && isKubernetes(group):
+				case !writes, isServer && (isKubernetes(group) || group == tombstone.Kind.Group):
 					continue
 				case isKubernetes(group):
 					return nil, fmt.Errorf("CI may %s %s in the API group %q, which no policy of ours may match", verb, rule.Resources, group)
@@ -93,13 +95,17 @@ func DryRunRule(operation admissionv1.OperationType, group string, resources ...
 // DryRunPolicy returns a policy and its binding. They refuse the real writes that
 // rules match, if those come from CI, or from the server and are not to a status.
 func DryRunPolicy(name, server string, rules []admissionv1.NamedRuleWithOperations) []runtime.Object {
+	return bound(name, DryRunSpec(server, rules))
+}
+
+// bound returns a policy, and a binding of the same name that has it deny.
+func bound(name string, spec admissionv1.ValidatingAdmissionPolicySpec) []runtime.Object {
 	typeMeta := func(kind string) metav1.TypeMeta {
 		return metav1.TypeMeta{APIVersion: admissionv1.SchemeGroupVersion.String(), Kind: kind}
 	}
 	return []runtime.Object{
 		&admissionv1.ValidatingAdmissionPolicy{
-			TypeMeta: typeMeta("ValidatingAdmissionPolicy"), ObjectMeta: metav1.ObjectMeta{Name: name},
-			Spec: DryRunSpec(server, rules),
+			TypeMeta: typeMeta("ValidatingAdmissionPolicy"), ObjectMeta: metav1.ObjectMeta{Name: name}, Spec: spec,
 		},
 		&admissionv1.ValidatingAdmissionPolicyBinding{
 			TypeMeta: typeMeta("ValidatingAdmissionPolicyBinding"), ObjectMeta: metav1.ObjectMeta{Name: name},

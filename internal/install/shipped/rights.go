@@ -8,6 +8,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/tombstone"
 )
 
 // Account is the server's user name.
@@ -55,6 +56,7 @@ func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 			"mutatingwebhookconfigurations", "validatingadmissionpolicies", "validatingadmissionpolicybindings", "validatingwebhookconfigurations"),
 
 		Allow(create, "events.k8s.io", "events"),
+		Allow([]string{"create", "delete", "list"}, tombstone.Kind.Group, tombstone.Resource),
 		// To check who asks for metrics.
 		Allow(create, "authentication.k8s.io", "tokenreviews"),
 		Allow(create, "authorization.k8s.io", "subjectaccessreviews"),

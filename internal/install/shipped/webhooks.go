@@ -4,12 +4,15 @@
 package shipped
 
 import (
+	"slices"
+
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
 	bootstrapv1 "sigs.k8s.io/cluster-api/api/bootstrap/kubeadm/v1beta2"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
@@ -41,7 +44,13 @@ type Webhook struct {
 // Webhooks returns all of ours. To add one, list it here and give it a handler in the package webhooks.
 func Webhooks(owners []*kinds.Kind) []Webhook {
 	// Match conditions apply to all of a webhook's rules, so kinds that need other conditions have another webhook.
+	deleted := append(ownerRules(owners, kinds.Tracked), ruleFor(clusterv1.GroupVersion, otherCoreResources...))
+	deleted = slices.DeleteFunc(deleted, func(rule admissionv1.Rule) bool { return rule.APIGroups[0] == kinds.ControlPlaneGroup })
 	owners, parts := split(owners)
+	recordedElsewhere := []string{"KubeadmConfigTemplate", "KubeadmControlPlaneTemplate"}
+	for _, kind := range owners {
+		recordedElsewhere = append(recordedElsewhere, kind.Kind)
+	}
 	return []Webhook{{
 		Name: "history.capiguard.io", Path: "/history", Mutating: true,
 		Rules:      ownerRules(owners, kinds.Tracked),
@@ -69,7 +78,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusterclasses")},
 	}, {
 		Name: "core.history.capiguard.io", Path: "/history", Mutating: true,
-		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, "clusterclasses", "clusters"),
+		Rules: append(ownerRules(parts, kinds.Tracked), ruleFor(clusterv1.GroupVersion, otherCoreResources...),
 			ruleFor(bootstrapv1.GroupVersion, "kubeadmconfigtemplates"),
 			ruleFor(kinds.KubeadmControlPlane.GroupVersion(), "kubeadmcontrolplanetemplates")),
 		Conditions: conditions{
@@ -82,9 +91,8 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Name: ProviderHistoryWebhook, Path: "/history", Mutating: true,
 		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
 		Conditions: conditions{
-			anyOf("is-a-template-or-a-control-plane",
-				"request.kind.kind.endsWith('Template') && !(request.kind.kind in "+celList("KubeadmConfigTemplate", "KubeadmControlPlaneTemplate")+")",
-				isOtherControlPlane(owners)),
+			hasHistory,
+			anyOf("is-for-no-other-webhook", "!(request.kind.kind in "+celList(recordedElsewhere...)+")"),
 			isNoCopy, mayChangeOtherHistory,
 		},
 	}, {
@@ -100,18 +108,25 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Conditions: conditions{orAutoscaling(createsOrChanges("changes-what-a-rule-reads",
 			"spec.selector", "spec.template", "spec.failureDomains", "spec.replicas", "spec.checks.nodeStartupTimeoutSeconds"))},
 	}, {
-		Name: DeletionWebhook, Path: "/consistency/deletions", OnDelete: true,
-		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
+		Name: DeletionWebhook, Path: "/consistency/deletions", OnDelete: true, HasSideEffects: true,
+		Rules: append(deleted, anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)),
 		Conditions: conditions{
-			anyOf("is-a-template", "request.kind.kind.endsWith('Template')"),
-			anyOf("is-not-by-a-controller", "!request.userInfo.?username.orValue('').matches('"+Controllers+"')"),
+			anyOf(hasHistory.Name, "request.kind.group == '"+clusterv1.GroupVersion.Group+"'", hasHistory.Expression),
+			anyOf("is-no-routine-of-cluster-api",
+				"request.kind.kind == 'Cluster'",
+				"!request.userInfo.?username.orValue('').matches('"+capi.Controllers+"')",
+				"request.kind.kind != 'MachineSet' && !oldObject.metadata.?labels[?'"+clusterv1.ClusterTopologyOwnedLabel+"'].hasValue()",
+				"request.kind.kind == 'MachineSet' && !oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineDeployment')"),
 		},
 	}}
 }
 
-// Controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs.
-// None reads a warning.
-const Controllers = "^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)"
+// otherCoreResources are those of Cluster API's own group that have a history and are no owners.
+var otherCoreResources = []string{"clusterclasses", "clusters", "machinehealthchecks", "machinepools"}
+
+// hasHistory is [kinds.WithHistory] for the kinds of providers.
+var hasHistory = anyOf("has-a-history", "request.kind.group == '"+kinds.ControlPlaneGroup+"'",
+	celList("Template", kinds.ClusterSuffix, kinds.ControlPlaneSuffix, kinds.MachinePoolSuffix)+".exists(s, request.kind.kind.endsWith(s))")
 
 func ruleFor(version schema.GroupVersion, resources ...string) admissionv1.Rule {
 	return admissionv1.Rule{APIGroups: []string{version.Group}, APIVersions: []string{version.Version}, Resources: resources}

@@ -76,7 +76,9 @@ func New(config *rest.Config, scheme *runtime.Scheme, start StartFunc) (ctrl.Man
 			SkipNameValidation:      new(true), // A test may run two labs.
 			RateLimiter:             workqueue.NewTypedItemExponentialFailureRateLimiter[ctrl.Request](100*time.Millisecond, 5*time.Second),
 		}).
-		Complete(&simulator{client: mgr.GetClient(), start: start, workloads: map[types.NamespacedName]*Workload{}})
+		Complete(&simulator{
+			client: client.WithFieldOwner(mgr.GetClient(), "cloud-simulator"), start: start, workloads: map[types.NamespacedName]*Workload{},
+		})
 }
 
 func aws(kind, namespace, name string) *unstructured.Unstructured {

@@ -1,0 +1,98 @@
+package tombstone
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"sigs.k8s.io/controller-runtime/pkg/client"
+	"sigs.k8s.io/controller-runtime/pkg/log"
+
+	"github.com/capiguard/capiguard/internal/capi"
+)
+
+// Limits say when a tombstone expires.
+type Limits struct {
+	Age time.Duration
+	// PerNamespace keeps one namespace from pushing out the tombstones of the others. With 0, none is written.
+	PerNamespace int
+}
+
+// DefaultLimits are those of the server's flags.
+var DefaultLimits = Limits{Age: 30 * 24 * time.Hour, PerNamespace: 1000}
+
+// namespacesInAll is how many namespaces can each have their fill.
+const namespacesInAll = 10
+
+// expired picks the tombstones that are too old or too many. Those of Clusters are the last to give way.
+func (l Limits) expired(all []metav1.PartialObjectMetadata, now time.Time) (expired []metav1.PartialObjectMetadata) {
+	rank := func(t metav1.PartialObjectMetadata) int {
+		if t.Labels[kindLabel] == capi.Cluster.Kind {
+			return 0
+		}
+		return 1
+	}
+	slices.SortFunc(all, func(a, b metav1.PartialObjectMetadata) int {
+		return cmp.Or(rank(a)-rank(b), b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+	})
+	kept, keptIn := 0, map[string]int{}
+	for _, t := range all {
+		if now.Sub(t.CreationTimestamp.Time) > l.Age || keptIn[t.Namespace] >= l.PerNamespace || kept >= namespacesInAll*l.PerNamespace {
+			expired = append(expired, t)
+			continue
+		}
+		kept++
+		keptIn[t.Namespace]++
+	}
+	return expired
+}
+
+// sweepUntilDone sweeps hourly, and a little after a write, which gives a burst of them one sweep.
+func (k *Keeper) sweepUntilDone(ctx context.Context) {
+	const afterWrite = 10 * time.Second
+	next := time.NewTimer(time.Minute)
+	for wrote := k.wrote; ; {
+		select {
+		case <-ctx.Done():
+			return
+		case <-wrote:
+			wrote = nil
+			next.Reset(afterWrite)
+		case <-next.C:
+			wrote = k.wrote
+			next.Reset(time.Hour)
+			if err := k.sweep(ctx); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) && ctx.Err() == nil {
+				log.Log.Error(err, "Could not remove the tombstones that have expired")
+				next.Reset(time.Minute)
+			}
+		}
+	}
+}
+
+// sweep holds only the names of all tombstones, and never their content.
+func (k *Keeper) sweep(ctx context.Context) error {
+	var all []metav1.PartialObjectMetadata
+	for next, more := "", true; more; more = next != "" {
+		page := capi.MetadataList(Kind)
+		if err := k.client.List(ctx, page, client.Limit(500), client.Continue(next)); err != nil {
+			return err
+		}
+		for _, t := range page.Items {
+			t.ManagedFields = nil
+			all = append(all, t)
+		}
+		next = page.Continue
+	}
+	var deletions errgroup.Group
+	deletions.SetLimit(writers)
+	for _, t := range k.limits.expired(all, time.Now()) {
+		t.SetGroupVersionKind(Kind)
+		deletions.Go(func() error { return client.IgnoreNotFound(k.client.Delete(ctx, &t)) })
+	}
+	return deletions.Wait()
+}
