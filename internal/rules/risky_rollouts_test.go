@@ -223,7 +223,10 @@ func TestImageNotUpgraded(t *testing.T) {
 	rendered := func(image string) objects {
 		return classic.just(mdTemplate, named("depot-pool-a"), ownedByDepot, machines(image))
 	}
-	rotated := classy.just(depotMD, workersAt("v1.35.0"), machines(`{infrastructureRef: {name: rotated}}`))
+	rotated := func(image string) objects {
+		return classy.just(depotMD, workersAt("v1.35.0"), machines(`{infrastructureRef: {name: rotated}}`)).
+			and(classic.just(mdTemplate, named("rotated"), ownedByDepot, machines(image)))
+	}
 	reviewOf(t, ImageNotUpgraded, []scenario{
 		{name: "the lookup is stale", live: imaged(`{imageLookupFormat: ubuntu-2404-kube-v1.34.3}`), applied: upgraded, want: want, says: "old"},
 		{name: "a new template is stale", live: classic, applied: moved(`{template: ubuntu-kube-1-34-1}`), want: want},
@@ -235,8 +238,8 @@ func TestImageNotUpgraded(t *testing.T) {
 			name: "a control plane", live: classic.with(kcpTemplate, machines(pinned)), applied: classic.just(kcp, versionAt("v1.35.0")),
 			want: warningOn(kcp, "spec.version"),
 		},
-		{name: "a topology's pool", live: classy.and(rendered(pinned)), applied: rotated.and(rendered(pinned)), want: warningOn(depotMD, field)},
-		{name: "a topology's image follows", live: classy.and(rendered(pinned)), applied: rotated.and(rendered(`{ami: {id: ami-2c3d}}`))},
+		{name: "a topology's pool", live: classy.and(rendered(pinned)), applied: rotated(pinned), want: warningOn(depotMD, field)},
+		{name: "a topology's image follows", live: classy.and(rendered(pinned)), applied: rotated(`{ami: {id: ami-2c3d}}`)},
 		{name: "the image changes too", live: imaged(pinned), applied: moved(`{ami: {id: ami-2c3d}}`)},
 		{name: "the image went ahead", live: imaged(`{image: kube-v1.35.0}`), applied: upgraded},
 		{name: "the lookup follows the version", live: imaged(`{imageLookupFormat: "kube-{{.K8sVersion}}"}`), applied: upgraded},
