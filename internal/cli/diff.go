@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -17,21 +18,23 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/timeline"
 	"github.com/capiguard/capiguard/internal/undo"
 )
 
 func newDiff(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "diff (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME) [FROM [TO]]",
+		Use:   "diff (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | KIND/NAME) [FROM [TO]]",
 		Short: "Show what changed between two revisions, or since a time",
 		Long:  "Show what changed between two revisions, or since a time. TO is the newest unless given, and FROM the one before it.",
 		Example: `  kubectl capiguard diff cluster/shop --since 18:00
   kubectl capiguard diff md/shop-workers
   kubectl capiguard diff kcp/shop-cp 2 5`,
 	}
-	var since time.Time
-	addTime(cmd, &since, "since", "Compare with the state at this time. For a cluster, that of all its objects.")
+	var during period
+	addTime(cmd, &during.since, "since", "Compare with the state at this time. For a cluster, that of all its objects.")
+	addTime(cmd, &during.until, "until", "With --since: compare the state at this time, and not the present one.")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		t, rest, err := parseTarget(args, recorded)
 		if err != nil {
@@ -45,41 +48,44 @@ func newDiff(s *session) *cobra.Command {
 			}
 			numbers[i] = number
 		}
-		if len(rest) > 0 && !since.IsZero() {
+		switch err := during.validate(); {
+		case len(rest) > 0 && during.isSet():
 			return errors.New("give revision numbers or --since, not both")
+		case during.isSet() && during.since.IsZero():
+			return errors.New("--until needs --since")
+		case err != nil:
+			return err
 		}
 		object, err := s.openHistory(cmd.Context(), t)
 		switch {
 		case err != nil:
 			return err
-		case since.IsZero():
-			return s.diff(cmd.Context(), object, numbers[0], numbers[1])
-		default:
-			return s.diffSince(cmd.Context(), object, since)
+		case during.isSet():
+			return s.diffPeriod(cmd.Context(), object, during)
+		case object.Deleted != nil:
+			say(s.stderr, "%s was %s", object.Short(), object.Deleted)
 		}
+		return s.diff(cmd.Context(), object, numbers[0], numbers[1])
 	}
 	return cmd
 }
 
-// diffSince shows all that it can, and then fails if the record of some object does not reach back.
-func (s *session) diffSince(ctx context.Context, object *timeline.Object, since time.Time) (result error) {
+// diffPeriod shows all that it can, and then fails if the record of some object does not reach back.
+func (s *session) diffPeriod(ctx context.Context, object *timeline.Object, during period) (result error) {
 	objects := []*timeline.Object{object}
+	say(s.stderr, "Changes %s", during)
 	if object.GroupVersionKind() == capi.Cluster {
 		cluster, err := s.gather(ctx, object)
 		if err != nil {
 			return err
 		}
-		objects = cluster.Objects()
-	}
-	say(s.stderr, "Changes since %s", spellTime(since))
-	for _, object := range objects {
-		from, err := object.RevisionAt(since)
-		if errors.Is(err, timeline.ErrCreatedSince) {
-			err = printObjects(s.stdout, nil, object.Unstructured)
-		} else if err == nil && from > 0 {
-			err = s.diff(ctx, object, from, 0)
+		say(s.stderr, "%s", s.archive.NotRecorded())
+		if objects = cluster.Objects(); !slices.Contains(objects, object) && object.Deleted != nil {
+			say(s.stdout, "%s was %s", object.Short(), object.Deleted) // With no topology, it has no fields to show.
 		}
-		if errors.As(err, new(timeline.Refusal)) {
+	}
+	for _, object := range objects {
+		if err := s.diffObject(ctx, object, during); errors.As(err, new(timeline.Refusal)) {
 			result = exit(exitRefused)
 			say(s.stderr, "error: %s is not shown: %v", object.Short(), err)
 		} else if err != nil {
@@ -87,6 +93,33 @@ func (s *session) diffSince(ctx context.Context, object *timeline.Object, since 
 		}
 	}
 	return result
+}
+
+// diffObject compares what had an object's name at the beginning of a period and at its end.
+func (s *session) diffObject(ctx context.Context, object *timeline.Object, during period) error {
+	from, errFrom := object.StateAt(during.since)
+	to, errTo := object.Present(), error(nil)
+	if !during.until.IsZero() {
+		to, errTo = object.StateAt(during.until)
+	}
+	switch err := cmp.Or(errFrom, errTo); {
+	case err != nil, from == to:
+		return err
+	case from.Object == to.Object:
+		return s.diff(ctx, from.Object, from.Revision, to.Revision)
+	}
+	before, after, err := timeline.Comparable(from, to)
+	switch {
+	case err != nil:
+		return err
+	case before == nil:
+		return printObjects(s.stdout, nil, after, "")
+	case after == nil:
+		return printObjects(s.stdout, before, nil, from.Deleted.String())
+	default:
+		say(s.stdout, "%s was %s, and created again", object.Short(), from.Deleted)
+		return printObjects(s.stdout, before, after, "")
+	}
 }
 
 func (s *session) diff(ctx context.Context, object *timeline.Object, from, to int64) error {
@@ -126,26 +159,28 @@ func (s *session) printChange(ctx context.Context, object *unstructured.Unstruct
 		return err
 	}
 	for _, swap := range timeline.Swaps(before, after) {
-		from, errFrom := timeline.Get(ctx, s.client, namespace, swap.From)
-		to, errTo := timeline.Get(ctx, s.client, namespace, swap.To)
-		if errFrom != nil || errTo != nil {
-			continue
-		}
-		if err := printObjects(w, from, to); err != nil {
-			return err
+		if from, to := s.archive.Templates(ctx, namespace, swap, time.Now()); from != nil {
+			if err := printObjects(w, from, to, ""); err != nil {
+				return err
+			}
 		}
 	}
 	return nil
 }
 
-// printObjects compares two live objects. From is nil for one that is new.
-func printObjects(w io.Writer, from, to *unstructured.Unstructured) error {
-	after, err := timeline.Fields(to)
-	if from == nil {
-		return cmp.Or(err, printDiff(w, "/dev/null", capi.Short(to), nil, after))
+// printObjects compares two objects, of which either may be nil. A note goes beside the name of the second.
+func printObjects(w io.Writer, from, to *unstructured.Unstructured, note string) (err error) {
+	names, fields := [2]string{"/dev/null", "/dev/null"}, [2]json.RawMessage{}
+	for i, object := range []*unstructured.Unstructured{from, to} {
+		if object != nil && err == nil {
+			names[i] = text.Escape(capi.Short(object))
+			fields[i], err = timeline.Fields(object)
+		}
 	}
-	before, errBefore := timeline.Fields(from)
-	return cmp.Or(err, errBefore, printDiff(w, capi.Short(from), capi.Short(to), before, after))
+	if note != "" {
+		names[1] += "\t" + text.Escape(note)
+	}
+	return cmp.Or(err, printDiff(w, names[0], names[1], fields[0], fields[1]))
 }
 
 func printDiff(w io.Writer, fromLabel, toLabel string, from, to json.RawMessage) error {

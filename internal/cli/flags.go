@@ -63,7 +63,30 @@ func addTime(cmd *cobra.Command, into *time.Time, name, usage string) {
 	cmd.Flags().Var(parsedFlag{"time", func(value string) (err error) {
 		*into, err = timeline.ParseTime(value, time.Now())
 		return err
-	}}, name, usage+" It is RFC 3339, a local time such as 18:00, or an age such as 3h.")
+	}}, name, usage+" It is RFC 3339, a local date or time such as 2026-12-24 or 18:00, or an age such as 3h.")
+}
+
+// period is --since and --until. Either may be zero.
+type period struct{ since, until time.Time }
+
+func (p period) isSet() bool { return p != period{} }
+
+func (p period) validate() error {
+	if !p.until.IsZero() && !p.since.Before(p.until) {
+		return fmt.Errorf("--until %s is not after --since %s", spellTime(p.until), spellTime(p.since))
+	}
+	return nil
+}
+
+// String words it, as in "since 2026-12-24T18:00:00Z".
+func (p period) String() (words string) {
+	if !p.since.IsZero() {
+		words = "since " + spellTime(p.since)
+	}
+	if !p.until.IsZero() {
+		words += " until " + spellTime(p.until)
+	}
+	return strings.TrimSpace(words)
 }
 
 // spellTime gives a time in UTC and, if that differs, as a clock here shows it.

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"math"
-	"time"
 
 	"github.com/spf13/cobra"
 
@@ -19,13 +18,13 @@ import (
 
 type historyCommand struct {
 	*session
-	since time.Time
+	period period
 }
 
 func newHistory(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "history (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME | -A | -l SELECTOR)",
-		Short: "List who changed what: in a whole cluster, in one object, or in the fleet",
+		Use:   "history (cluster/NAME | md/NAME | kcp/NAME | clusterclass/NAME | KIND/NAME | -A | -l SELECTOR)",
+		Short: "List who changed or deleted what: in a whole cluster, in one object, or in the fleet",
 		Example: `  kubectl capiguard history cluster/shop --since 18:00
   kubectl capiguard history md/shop-workers --revision 3
   kubectl capiguard history kubeadmconfigtemplate/shop-workers -o wide
@@ -34,22 +33,25 @@ func newHistory(s *session) *cobra.Command {
 	h := &historyCommand{session: s}
 	number := cmd.Flags().Int64("revision", 0, "Show this revision whole.")
 	cmd.Flags().BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "List the revisions of every cluster.")
-	addTime(cmd, &h.since, "since", "List only the revisions after this time. With no object, those of the namespace.")
+	addTime(cmd, &h.period.since, "since", "List only the revisions after this time. With no object, those of the namespace.")
+	addTime(cmd, &h.period.until, "until", "List only the revisions up to this time.")
 	s.addSelector(cmd)
 	s.addOutput(cmd, "json", "yaml", "wide")
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		switch {
+		switch err := h.period.validate(); {
+		case err != nil:
+			return err
 		case *number < 0:
 			return errors.New("--revision must be positive")
-		case *number > 0 && (s.allNamespaces || !h.since.IsZero()):
-			return errors.New("--revision goes with neither --since nor -A")
+		case *number > 0 && (s.allNamespaces || h.period.isSet()):
+			return errors.New("--revision goes with none of --since, --until and -A")
 		case s.allNamespaces && len(args) > 0:
 			return errObjectAndAll
 		case !s.selector.Empty() && len(args) > 0:
 			return errObjectAndSelector
 		case !s.selector.Empty() && *number > 0:
 			return errors.New("--revision needs an object, not -l")
-		case s.allNamespaces || !s.selector.Empty() || len(args) == 0 && !h.since.IsZero():
+		case s.allNamespaces || !s.selector.Empty() || len(args) == 0 && h.period.isSet():
 			return h.listFleet(cmd.Context())
 		}
 		t, err := parseOnlyTarget(args, recorded)
@@ -61,24 +63,24 @@ func newHistory(s *session) *cobra.Command {
 		case err != nil:
 			return err
 		case *number > 0:
-			return s.showRevision(object, *number)
+			return s.showRevision(cmd.Context(), object, *number)
 		case t.kind == capi.Cluster:
 			return h.listCluster(cmd.Context(), object)
 		}
-		revisions, err := object.Revisions()
+		revisions, err := object.Timeline()
 		if errors.As(err, new(timeline.Refusal)) {
 			say(s.stderr, "%v", err)
 		} else if err != nil {
 			return err
 		}
-		return h.printRevisions(revisions, oneObject, func(*timeline.Object) string { return "" })
+		return h.printRevisions(cmd.Context(), revisions, oneObject, func(*timeline.Object) string { return "" })
 	}
 	return cmd
 }
 
 // gather reads the objects of a cluster, and says which it may not.
 func (s *session) gather(ctx context.Context, object *timeline.Object) (*timeline.Cluster, error) {
-	cluster, err := timeline.Gather(ctx, s.client, object.Unstructured)
+	cluster, err := s.archive.Gather(ctx, object)
 	if err == nil {
 		s.sayEach("Skipped ", cluster.Unread)
 	}
@@ -97,14 +99,17 @@ func (h *historyCommand) listCluster(ctx context.Context, object *timeline.Objec
 	for _, problem := range problems {
 		say(h.stderr, "%v", problem)
 	}
-	return h.printRevisions(revisions, oneCluster, func(*timeline.Object) string { return object.GetName() })
+	return h.printRevisions(ctx, revisions, oneCluster, func(*timeline.Object) string { return object.GetName() })
 }
 
-func (h *historyCommand) listFleet(ctx context.Context) error {
+func (h *historyCommand) listFleet(ctx context.Context) (err error) {
 	if err := h.connect(); err != nil {
 		return err
 	}
-	found, err := timeline.GatherFleet(ctx, memo.Client(h.client), h.namespace, h.selector)
+	if h.archive, err = timeline.OpenArchive(ctx, memo.Client(h.client), h.namespace); err != nil {
+		return err
+	}
+	found, err := h.archive.GatherFleet(ctx, h.selector)
 	if err != nil {
 		return err
 	}
@@ -115,18 +120,23 @@ func (h *historyCommand) listFleet(ctx context.Context) error {
 	if found.WithoutHistory > 0 {
 		say(h.stderr, "Skipped %s with no history; history cluster/NAME names them", text.Count(found.WithoutHistory, "object"))
 	}
-	return h.printRevisions(found.Revisions, manyClusters, found.ClusterOf)
+	return h.printRevisions(ctx, found.Revisions, manyClusters, found.ClusterOf)
 }
 
-func (h *historyCommand) printRevisions(revisions []*timeline.Revision, of breadth, clusterOf func(*timeline.Object) string) error {
+func (h *historyCommand) printRevisions(
+	ctx context.Context, revisions []*timeline.Revision, of breadth, clusterOf func(*timeline.Object) string,
+) error {
 	shown := []revision{}
 	for _, r := range revisions {
-		if h.since.IsZero() || r.IsSince(h.since) {
-			shown = append(shown, revisionOf(r, clusterOf(r.Object)))
+		if r.IsBetween(h.period.since, h.period.until) {
+			shown = append(shown, revisionOf(r, clusterOf(r.Object), h.archive.SwapChanges(ctx, r)))
 		}
 	}
-	if !h.since.IsZero() {
-		say(h.stderr, "%s since %s", text.Count(len(shown), "revision"), spellTime(h.since))
+	if h.period.isSet() {
+		say(h.stderr, "%s %s", text.Count(len(shown), "revision"), h.period)
+	}
+	if of != oneObject {
+		say(h.stderr, "%s", h.archive.NotRecorded())
 	}
 	if h.wantsData() {
 		return printData(h.stdout, h.output, map[string][]revision{"revisions": shown})
@@ -145,7 +155,7 @@ func requireHistory(object *timeline.Object) error {
 	return object.Err
 }
 
-func (s *session) showRevision(object *timeline.Object, number int64) error {
+func (s *session) showRevision(ctx context.Context, object *timeline.Object, number int64) error {
 	if err := requireHistory(object); err != nil {
 		return err
 	}
@@ -153,7 +163,8 @@ func (s *session) showRevision(object *timeline.Object, number int64) error {
 	if err := cmp.Or(err, undo.Kept(object.History, number)); err != nil {
 		return err
 	}
-	r := revisionOf(revisions[number-revisions[0].Revision], "")
+	source := revisions[number-revisions[0].Revision]
+	r := revisionOf(source, "", s.archive.SwapChanges(ctx, source))
 	fields, err := object.FieldsAt(number, true)
 	if err != nil {
 		return err
@@ -168,6 +179,11 @@ func (s *session) showRevision(object *timeline.Object, number int64) error {
 	}
 	for _, c := range r.Changes {
 		rows = append(rows, []string{"Changed:", c.Field + ": " + c.values(math.MaxInt)})
+	}
+	for _, swap := range r.Swaps {
+		for _, c := range swap.Changes {
+			rows = append(rows, []string{"Changed:", swap.Kind + " " + c.Field + ": " + c.values(math.MaxInt)})
+		}
 	}
 	for _, field := range r.source.Unkept {
 		rows = append(rows, []string{"Changed:", field + " (its values are not kept)"})

@@ -33,6 +33,8 @@ type revision struct {
 	Unobserved  bool           `json:"unobserved,omitempty"`
 	Changes     []change       `json:"changes,omitempty"`
 	AlsoChanged []string       `json:"alsoChanged,omitempty"`
+	// Swaps say how each template that the object now refers to differs from the one before.
+	Swaps []swap `json:"swaps,omitempty"`
 	// Cluster is set in the history of a cluster or of a fleet. An object that clusters share has the first.
 	Cluster string `json:"cluster,omitempty"`
 	// CausedBy is the change that led the topology controller to make this one. Cause is then that one's.
@@ -52,24 +54,39 @@ type cause struct {
 	User     string `json:"user,omitempty"`
 }
 
+type swap struct {
+	Kind    string   `json:"kind"`
+	From    string   `json:"from"`
+	To      string   `json:"to"`
+	Changes []change `json:"changes"`
+}
+
 type change struct {
 	Field string `json:"field"`
 	history.Change
 }
 
-func revisionOf(e *timeline.Revision, cluster string) revision {
-	r := revision{
-		Kind: e.Object.GetKind(), Namespace: e.Object.GetNamespace(), Name: e.Object.GetName(), Cluster: cluster, source: e,
-		Revision: e.Revision, Time: e.Time, User: e.User, Manager: e.Manager, Cause: e.Cause,
-		Effect: e.Effect, Unobserved: e.Unobserved, AlsoChanged: e.AlsoChanged, ValuesLost: e.Lost,
-	}
-	for _, c := range e.Changes {
+// printable hides the secrets of some changes.
+func printable(changes []history.Change) (shown []change) {
+	for _, c := range changes {
 		c.From, c.To = masked(nil, c.From), masked(c.From, c.To)
 		c.Path = slices.Clone(c.Path)
 		for i, name := range c.Path {
 			c.Path[i] = secrets.Mask("", name) // A list's item can go by a secret.
 		}
-		r.Changes = append(r.Changes, change{c.Field(), c})
+		shown = append(shown, change{c.Field(), c})
+	}
+	return shown
+}
+
+func revisionOf(e *timeline.Revision, cluster string, swaps []timeline.SwapChanges) revision {
+	r := revision{
+		Kind: e.Object.GetKind(), Namespace: e.Object.GetNamespace(), Name: e.Object.GetName(), Cluster: cluster, source: e,
+		Revision: e.Revision, Time: e.Time, User: e.User, Manager: e.Manager, Cause: e.Cause,
+		Effect: e.Effect, Unobserved: e.Unobserved, Changes: printable(e.Changes), AlsoChanged: e.AlsoChanged, ValuesLost: e.Lost,
+	}
+	for _, s := range swaps {
+		r.Swaps = append(r.Swaps, swap{s.To.Kind, s.From.Name, s.To.Name, printable(s.Changes)})
 	}
 	if by := e.CausedBy; by != nil {
 		r.CausedBy, r.Cause = &cause{by.Object.GetKind(), by.Object.GetName(), by.Revision, by.User}, cmp.Or(r.Cause, by.Cause)
@@ -90,7 +107,10 @@ func revisionTable(revisions []revision, of breadth, wide bool) [][]string {
 	const maxCause = 60
 	rows := [][]string{{"NAMESPACE", "CLUSTER", "OBJECT", "REVISION", "AGE", "TIME", "USER", "MANAGER", "EFFECT", "CAUSE", "CHANGED"}}
 	for _, r := range revisions {
-		age, object, user := "<unknown>", r.source.Object.Short(), r.who()
+		age, object, number, user := "<unknown>", r.source.Object.Short(), fmt.Sprint(r.Revision), r.who()
+		if r.Effect == timeline.Deleted {
+			number = "-"
+		}
 		if !r.Time.IsZero() {
 			age = duration.HumanDuration(time.Since(r.Time))
 		}
@@ -101,7 +121,7 @@ func revisionTable(revisions []revision, of breadth, wide bool) [][]string {
 			r.Cause = text.Clip(r.Cause, maxCause)
 		}
 		rows = append(rows, []string{
-			r.Namespace, orNone(r.Cluster), object, fmt.Sprint(r.Revision), age, r.when(), user,
+			r.Namespace, orNone(r.Cluster), object, number, age, r.when(), user,
 			orNone(r.Manager), string(r.Effect), orNone(r.Cause), orNone(r.changed(wide, of != oneObject)),
 		})
 	}
@@ -151,13 +171,21 @@ func (r revision) changed(wide, withValues bool) string {
 	for _, field := range r.source.Unkept {
 		fields = append(fields, r.shortField(field))
 	}
-	for _, c := range r.Changes {
-		field := r.shortField(c.Field)
+	describe := func(field string, c change) string {
 		if wide {
-			field += ": " + c.values(math.MaxInt)
+			return field + ": " + c.values(math.MaxInt)
 		} else if withValues {
-			field += ": " + c.values(maxValue)
+			return field + ": " + c.values(maxValue)
 		}
+		return field
+	}
+	for _, swap := range r.Swaps {
+		for _, c := range swap.Changes {
+			fields = append(fields, describe(strings.TrimPrefix(c.Field, "spec.template.spec."), c))
+		}
+	}
+	for _, c := range r.Changes {
+		field := describe(r.shortField(c.Field), c)
 		if c.Effect == history.Rollout {
 			fields = append(fields, field)
 		} else {

@@ -23,6 +23,7 @@ import (
 	"github.com/capiguard/capiguard/internal/install/ping"
 	"github.com/capiguard/capiguard/internal/install/version"
 	"github.com/capiguard/capiguard/internal/probe"
+	"github.com/capiguard/capiguard/internal/timeline"
 	"github.com/capiguard/capiguard/preflight"
 )
 
@@ -46,6 +47,8 @@ type session struct {
 	namespace string
 	// namespaceGiven says that it came from -n and not from the context.
 	namespaceGiven bool
+	// openHistory sets this.
+	archive *timeline.Archive
 }
 
 func (s *session) connect() (err error) {

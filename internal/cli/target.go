@@ -5,16 +5,18 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"regexp"
 	"slices"
 	"strings"
 
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/client-go/restmapper"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/timeline"
@@ -31,8 +33,14 @@ type target struct {
 // Which kinds a command takes.
 var (
 	ownersAndClusters = append(ownerKinds(), capi.Cluster)
-	// recorded takes in templates too.
+	// recorded takes in every kind that has a history. The others are told by their names.
 	recorded = append(ownerKinds(), capi.Cluster, capi.ClusterClass)
+)
+
+// recordedResource matches the other kinds that may have a history, and shortNames are kubectl's for some of those.
+var (
+	recordedResource = regexp.MustCompile(`(template|.cluster|machinepool|machinehealthcheck)s?$`)
+	shortNames       = map[string]string{"mhc": "machinehealthcheck", "mp": "machinepool"}
 )
 
 var errObjectAndAll = errors.New("give an object or -A, not both")
@@ -79,7 +87,7 @@ func parseTarget(args []string, accepted []schema.GroupVersionKind) (t target, r
 	usage := "name an object as " + strings.Join(forms, " or ")
 	takesTemplates := slices.Contains(accepted, capi.ClusterClass)
 	if takesTemplates {
-		usage += ", or a template as KIND/NAME"
+		usage += ", or as KIND/NAME a template, a health check, a MachinePool or an infrastructure cluster"
 	}
 	if len(args) == 0 {
 		return t, nil, errors.New(usage)
@@ -96,8 +104,9 @@ func parseTarget(args []string, accepted []schema.GroupVersionKind) (t target, r
 	isShortName := slices.ContainsFunc(kinds.KnownControlPlanes(), func(kind *kinds.Kind) bool {
 		return kind.ShortName != "" && kind.ShortName == typed.Resource
 	})
-	isTemplate := takesTemplates && strings.HasSuffix(singular, "template")
-	if name != "" && (isShortName || isTemplate || strings.HasSuffix(singular, "controlplane")) {
+	typed.Resource = cmp.Or(shortNames[typed.Resource], typed.Resource)
+	isRecorded := takesTemplates && recordedResource.MatchString(typed.Resource)
+	if name != "" && (isShortName || isRecorded || strings.HasSuffix(singular, "controlplane")) {
 		return target{name: name, resource: typed}, rest, nil
 	}
 	return t, nil, fmt.Errorf("cannot use %q: %s", args[0], usage)
@@ -124,39 +133,69 @@ func (s *session) resolve(t target) (schema.GroupVersionKind, error) {
 	if kind, known := kindNamed(t.resource.String(), served); known {
 		return kind, nil
 	}
-	groups := append([]string{kinds.ControlPlaneGroup}, shipped.ProviderGroups...)
+	groups := append([]string{capi.Cluster.Group, kinds.ControlPlaneGroup}, shipped.ProviderGroups...)
 	if t.resource.Group != "" {
 		groups = []string{t.resource.Group}
 	}
 	mapper := restmapper.NewDeferredDiscoveryRESTMapper(s.discovery)
 	for _, group := range groups {
 		kind, err := mapper.KindFor(schema.GroupVersionResource{Group: group, Resource: t.resource.Resource})
-		if err == nil && kinds.IsTemplate(kind.Kind) {
+		if group == capi.Cluster.Group {
+			kind.Version = capi.Cluster.Version
+		}
+		if err == nil && kinds.WithHistory(kind) != nil {
 			return kind, nil
 		}
 	}
-	return t.kind, fmt.Errorf("the cluster has no control plane or template of the kind %q; "+
+	return t.kind, fmt.Errorf("the cluster has no kind %q of Cluster API or a provider; "+
 		"if its provider has an API group of its own, write KIND.GROUP", t.resource)
 }
 
 // open connects, and reads the target.
 func (s *session) open(ctx context.Context, t target) (*unstructured.Unstructured, error) {
+	object, err := s.read(ctx, t)
+	if err != nil {
+		return nil, err
+	}
+	return object, capi.RequireOwnerIfOfThatKind(object)
+}
+
+// read connects, and reads the target. With an error from the API server, the object still has its kind.
+func (s *session) read(ctx context.Context, t target) (*unstructured.Unstructured, error) {
 	kind, err := s.resolve(t)
 	if err != nil {
 		return nil, err
 	}
 	object := capi.New(kind)
 	if err := s.client.Get(ctx, client.ObjectKey{Namespace: s.namespace, Name: t.name}, object); err != nil {
-		return nil, fmt.Errorf("in the namespace %s: %w", s.namespace, err)
+		return capi.New(kind), fmt.Errorf("in the namespace %s: %w", s.namespace, err)
 	}
-	return object, capi.RequireOwnerIfOfThatKind(object)
+	return object, nil
 }
 
-// openHistory reads the target and its history.
-func (s *session) openHistory(ctx context.Context, t target) (*timeline.Object, error) {
-	object, err := s.open(ctx, t)
-	if err != nil {
+// openHistory reads the target and its history, from its tombstone if it is deleted.
+func (s *session) openHistory(ctx context.Context, t target) (_ *timeline.Object, err error) {
+	object, errRead := s.read(ctx, t)
+	if errRead != nil && !apierrors.IsNotFound(errRead) || object == nil {
+		return nil, errRead
+	}
+	if s.archive, err = timeline.OpenArchive(ctx, s.client, s.namespace); err != nil {
 		return nil, err
 	}
-	return timeline.Open(fleet.InRecordedVersion(ctx, s.client, object)), nil
+	if errRead == nil {
+		found := s.archive.Open(ctx, object)
+		if found.Kind().IsOwner() {
+			err = capi.RequireOwnerIfOfThatKind(object)
+		}
+		return found, err
+	}
+	deleted := s.archive.Deleted(graph.Key{GroupKind: object.GroupVersionKind().GroupKind(), Namespace: s.namespace, Name: t.name})
+	switch {
+	case deleted != nil:
+		return deleted, nil
+	case s.archive.Forbidden != "":
+		return nil, fmt.Errorf("%w, and you may not read %s", errRead, s.archive.Forbidden)
+	default:
+		return nil, errRead
+	}
 }

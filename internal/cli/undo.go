@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"slices"
 	"strings"
 	"time"
@@ -32,8 +33,8 @@ type undoCommand struct {
 
 func newUndo(s *session) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "undo (cluster/NAME --to-time TIME | md/NAME | kcp/NAME | clusterclass/NAME | TEMPLATE/NAME)",
-		Short: "Take a whole cluster back to a time, or one object to a revision",
+		Use:   "undo (cluster/NAME --to-time TIME | md/NAME | kcp/NAME | clusterclass/NAME | KIND/NAME)",
+		Short: "Take a whole cluster back to a time, or one object to a revision. What was deleted comes back",
 		Example: `  kubectl capiguard undo cluster/shop --to-time 18:00
   kubectl capiguard undo md/shop-workers
   kubectl capiguard undo kcp/shop-cp --to-revision=3 --in-place-only
@@ -82,19 +83,43 @@ func (u *undoCommand) tell(format string, args ...any) { say(u.messages(), forma
 
 func (u *undoCommand) isDryRun() bool { return u.dryRun == "client" || u.dryRun == "server" }
 
-func (u *undoCommand) undoObject(ctx context.Context, object *timeline.Object) (err error) {
-	if err := requireHistory(object); err != nil {
+// stateToRestore is the one that the flags ask for. Its revision is 0 for the one before a live object's newest.
+func (u *undoCommand) stateToRestore(object *timeline.Object) (timeline.State, error) {
+	if u.toTime.IsZero() {
+		if err := requireHistory(object); err != nil || object.Deleted == nil {
+			return timeline.State{Object: object, Revision: u.To}, err
+		}
+		revision := cmp.Or(u.To, object.Newest())
+		return timeline.State{Object: object, Revision: revision}, undo.Kept(object.History, revision)
+	}
+	then, err := object.StateAt(u.toTime)
+	switch {
+	case then.Object == nil && object.Earlier == nil && object.Deleted == nil:
+		err = fmt.Errorf("it %w", timeline.ErrCreatedSince)
+	case then.Object == nil:
+		err = errors.New("it did not exist then")
+	case then.Err != nil:
+		return then, then.Err
+	}
+	if err != nil {
+		return then, timeline.Refuse("%s cannot go back to %s: %v", object.Short(), spellTime(u.toTime), err)
+	}
+	u.tell("At %s, %s had revision %d", spellTime(u.toTime), object.Short(), then.Revision)
+	return then, nil
+}
+
+func (u *undoCommand) undoObject(ctx context.Context, object *timeline.Object) error {
+	then, err := u.stateToRestore(object)
+	if err != nil {
 		return err
 	}
-	if !u.toTime.IsZero() {
-		if u.To, err = object.RevisionAt(u.toTime); err != nil {
-			why := strings.Replace(err.Error(), "was created", "it was created", 1)
-			return timeline.Refuse("%s cannot go back to %s: %s", object.Short(), spellTime(u.toTime), why)
-		}
-		u.tell("At %s, %s had revision %d", spellTime(u.toTime), object.Short(), u.To)
-	}
+	var plan *undo.Plan
 	prober := u.prober(ctx, u.client)
-	plan, err := undo.Prepare(ctx, u.client, prober, object, u.Options)
+	if u.To = then.Revision; then.Deleted != nil {
+		plan, err = undo.PrepareDeleted(ctx, u.archive, object, then, u.Options)
+	} else {
+		plan, err = undo.Prepare(ctx, u.archive, prober, object, u.Options)
+	}
 	if err != nil {
 		return err
 	}
@@ -103,21 +128,28 @@ func (u *undoCommand) undoObject(ctx context.Context, object *timeline.Object) (
 	} else if err := u.restoreObject(ctx, prober, plan); err != nil {
 		return err
 	}
-	if u.wantsData() {
+	switch {
+	case !u.wantsData():
+		return nil
+	case plan.First != nil:
+		return u.printManifests(plan.Steps())
+	default:
 		return printData(u.stdout, u.output, plan.Manifest())
 	}
-	return nil
 }
 
 func (u *undoCommand) restoreObject(ctx context.Context, prober *probe.Prober, plan *undo.Plan) error {
-	name, steps := capi.Short(plan.Object), []*undo.Plan{plan}
-	if err := u.describeStep(ctx, plan); err != nil {
+	name, steps := capi.Short(plan.Object), plan.Steps()
+	if err := u.describeSteps(ctx, steps); err != nil {
 		return err
+	}
+	if len(steps) > 1 {
+		return u.restoreSteps(ctx, name, steps, plan.Unrestorable)
 	}
 	if err := u.requireWhole(ctx, name, steps, plan.Unrestorable); err != nil {
 		return err
 	}
-	if capi.KindOf(plan.Object) != nil {
+	if plan.IsChecked {
 		u.tell("%s", effectOnOwner(plan))
 		u.sayEach("Warning: ", plan.Warnings)
 	} else if review, err := u.review(ctx, prober, steps); err != nil {
@@ -184,7 +216,8 @@ func (s *session) writeWith(ctx context.Context, warnings rest.WarningHandlerWit
 	case errors.Is(err, undo.ErrNotHandedOver):
 		s.warn("%v", err)
 		return nil
-	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsConflict(err):
+	case apierrors.IsForbidden(err), apierrors.IsInvalid(err), apierrors.IsBadRequest(err), apierrors.IsConflict(err),
+		apierrors.IsAlreadyExists(err):
 		return timeline.Refusal(err.Error())
 	default:
 		return err
@@ -203,13 +236,36 @@ func (r warningRelay) HandleWarningHeaderWithContext(_ context.Context, _ int, _
 	}
 }
 
-// describeStep says where the undo of one object goes, and what it changes.
-func (u *undoCommand) describeStep(ctx context.Context, plan *undo.Plan) error {
-	through := ""
-	if plan.Before != plan.Object {
-		through = ", through the topology of " + capi.Short(plan.Before)
+// describeSteps says where each step goes, and what it changes.
+func (u *undoCommand) describeSteps(ctx context.Context, steps []*undo.Plan) error {
+	for _, step := range steps {
+		if err := u.describeStep(ctx, step); err != nil {
+			return err
+		}
 	}
-	u.tell("Undoing %s from revision %d to revision %d%s", capi.Short(plan.Object), plan.From, plan.To, through)
+	return nil
+}
+
+func (u *undoCommand) describeStep(ctx context.Context, plan *undo.Plan) error {
+	switch name := capi.Short(plan.Object); {
+	case plan.Creates:
+		replicas := ""
+		if count, isSet := kinds.Path("spec.replicas").In(plan.Restored.Object).(int64); isSet {
+			replicas = ", with " + text.Count(int(count), "replica")
+		}
+		u.tell("Creating %s again at revision %d%s: it was %s", name, plan.To, replicas, plan.Deleted)
+		return printObjects(u.messages(), nil, plan.Restored, "")
+	case !plan.ChangesSpec():
+		u.tell("Giving %s back to its Helm release: it was %s, and created again by hand", name, plan.Deleted)
+		return nil
+	case plan.Deleted != nil:
+		u.tell("Giving %s the content of revision %d of the one that was %s", name, plan.To, plan.Deleted)
+		return printObjects(u.messages(), plan.Object, plan.Restored, "after the undo")
+	case plan.Before != plan.Object:
+		u.tell("Undoing %s from revision %d to revision %d, through the topology of %s", name, plan.From, plan.To, capi.Short(plan.Before))
+	default:
+		u.tell("Undoing %s from revision %d to revision %d", name, plan.From, plan.To)
+	}
 	before, errBefore := timeline.Fields(plan.Object)
 	after, errAfter := timeline.Fields(plan.Restored)
 	return cmp.Or(errBefore, errAfter, u.printChange(ctx, plan.Object, plan.From, "after the undo", before, after))
@@ -244,7 +300,9 @@ func (u *undoCommand) review(ctx context.Context, prober *probe.Prober, steps []
 	}
 	u.tell("Plan: %s; %s to restore.", review.Machines, text.Count(len(steps), "object"))
 	for _, step := range steps {
-		u.sayEach("Warning: ", step.Warnings)
+		for _, warning := range step.Warnings {
+			u.warnOnce(warning)
+		}
 	}
 	u.sayEach("Warning: ", review.Warnings)
 	return review, err

@@ -18,40 +18,45 @@ import (
 )
 
 func (u *undoCommand) undoCluster(ctx context.Context, object *timeline.Object) error {
-	cluster, err := timeline.Gather(ctx, u.client, object.Unstructured)
+	cluster, err := u.archive.Gather(ctx, object)
 	if err != nil {
 		return err
 	}
-	plan, err := undo.PrepareCluster(ctx, u.client, cluster, u.toTime, u.Options)
+	plan, err := undo.PrepareCluster(ctx, u.archive, cluster, u.toTime, u.Options)
 	if err != nil {
 		return err
 	}
 	u.tell("Taking %s back to %s", object.Short(), spellTime(u.toTime))
 	u.tell("Replicas are not restored: what was scaled since keeps its present size.")
-	for _, step := range plan.Steps {
-		if err := u.describeStep(ctx, step); err != nil {
-			return err
-		}
+	if u.archive.NotInstalled {
+		u.warn("what was deleted since is not known, and does not come back: the Tombstone CRD is not installed")
+	}
+	if err := u.describeSteps(ctx, plan.Steps); err != nil {
+		return err
 	}
 	if len(plan.CreatedSince) > 0 {
 		u.tell("Created since, and left alone: %s", strings.Join(plan.CreatedSince, ", "))
 	}
-	if err := u.restoreCluster(ctx, object.Short(), plan); err != nil || !u.wantsData() {
+	if err := u.restoreSteps(ctx, object.Short(), plan.Steps, plan.Unrestorable); err != nil || !u.wantsData() {
 		return err
 	}
+	return u.printManifests(plan.Steps)
+}
+
+func (u *undoCommand) printManifests(steps []*undo.Plan) error {
 	list := struct {
 		metav1.TypeMeta
 		Items []*unstructured.Unstructured `json:"items"`
 	}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []*unstructured.Unstructured{}}
-	for _, step := range plan.Steps {
+	for _, step := range steps {
 		list.Items = append(list.Items, step.Manifest())
 	}
 	return printData(u.stdout, u.output, list)
 }
 
-func (u *undoCommand) restoreCluster(ctx context.Context, name string, plan *undo.ClusterPlan) (err error) {
-	steps := plan.Steps
-	if len(steps)+len(plan.Unrestorable) == 0 {
+// restoreSteps judges some steps together, and writes all of them or none.
+func (u *undoCommand) restoreSteps(ctx context.Context, name string, steps []*undo.Plan, unrestorable []string) (err error) {
+	if len(steps)+len(unrestorable) == 0 {
 		u.tell("%s skipped: there is nothing to restore", name)
 		return nil
 	}
@@ -60,9 +65,9 @@ func (u *undoCommand) restoreCluster(ctx context.Context, name string, plan *und
 		review, err = u.review(ctx, u.prober(ctx, u.client), steps)
 	}
 	if err == nil {
-		err = u.requireWhole(ctx, name, steps, plan.Unrestorable)
-	} else if len(plan.Unrestorable) > 0 { // What cannot be restored is often why the rest would not work.
-		err = fmt.Errorf("%w\nBesides, this cannot be restored:\n  %s", err, strings.Join(plan.Unrestorable, "\n  "))
+		err = u.requireWhole(ctx, name, steps, unrestorable)
+	} else if len(unrestorable) > 0 { // What cannot be restored is often why the rest would not work.
+		err = fmt.Errorf("%w\nBesides, this cannot be restored:\n  %s", err, strings.Join(unrestorable, "\n  "))
 	}
 	switch {
 	case err != nil, u.dryRun == "client":
@@ -74,11 +79,11 @@ func (u *undoCommand) restoreCluster(ctx context.Context, name string, plan *und
 	if err != nil {
 		return err
 	}
-	return u.finish(ctx, name, steps, plan.Unrestorable)
+	return u.finish(ctx, name, steps, unrestorable)
 }
 
 // writeSteps rehearses, asks and writes. If a write fails, its error says what is left and how to finish.
-func (u *undoCommand) writeSteps(ctx context.Context, cluster string, steps []*undo.Plan, review *undo.Review) error {
+func (u *undoCommand) writeSteps(ctx context.Context, name string, steps []*undo.Plan, review *undo.Review) error {
 	if err := undo.TrySteps(ctx, steps, u.rehearse); err != nil {
 		return err
 	}
@@ -93,8 +98,10 @@ func (u *undoCommand) writeSteps(ctx context.Context, cluster string, steps []*u
 	for _, step := range left {
 		names = append(names, capi.Short(step.Object))
 	}
-	// An age would mean a later time by then, so the command has the instant.
-	command := fmt.Sprintf("kubectl capiguard undo -n %s %s --to-time %s", u.namespace, cluster, timeline.Instant(u.toTime))
+	command := fmt.Sprintf("kubectl capiguard undo -n %s %s --to-revision=%d", u.namespace, name, steps[len(steps)-1].To)
+	if !u.toTime.IsZero() { // An age would mean a later time by then, so the command has the instant.
+		command = fmt.Sprintf("kubectl capiguard undo -n %s %s --to-time %s", u.namespace, name, timeline.Instant(u.toTime))
+	}
 	given := map[string]bool{"--allow-downgrade": u.AllowDowngrade, "--force": u.Force, "--partial": u.partial}
 	for _, flag := range slices.Sorted(maps.Keys(given)) {
 		if given[flag] {

@@ -15,7 +15,7 @@ func TestBadUsageExitsWith2AndSaysWhatToTypeBeforeAnyRequest(t *testing.T) {
 		"history":                              "name an object as md/NAME or kcp/NAME or cluster/NAME",
 		"history md/a -o name":                 `invalid argument "name" for "-o, --output" flag: use one of json, yaml, wide`,
 		"history md/a --revision=-1":           "--revision must be positive",
-		"history md/a --revision 1 --since 1h": "--revision goes with neither --since nor -A",
+		"history md/a --revision 1 --since 1h": "--revision goes with none of --since, --until and -A",
 		"history md/a -A":                      "give an object or -A, not both",
 		"history -A --since tonight":           `invalid argument "tonight" for "--since" flag: give a time such as`,
 		"diff md/a 1 --since 1h":               "give revision numbers or --since, not both",

@@ -19,6 +19,16 @@ const (
 	HelmKeepAnnotation = "helm.sh/resource-policy"
 )
 
+// HelmMarks are the paths of the label and the annotations by which Helm knows an object for its release's.
+var HelmMarks = [][]string{
+	{"metadata", "labels", "app.kubernetes.io/managed-by"},
+	{"metadata", "annotations", HelmReleaseAnnotation},
+	{"metadata", "annotations", "meta.helm.sh/release-namespace"},
+}
+
+// HelmRelease names the release that an object belongs to, or is "".
+func HelmRelease(object metav1.Object) string { return object.GetAnnotations()[HelmReleaseAnnotation] }
+
 // GitOpsTool is a controller that applies objects from Git.
 type GitOpsTool struct {
 	Name string
@@ -61,7 +71,7 @@ func KeptFromPruning(object metav1.Object) bool {
 
 // keptByHelm holds only for a live object of Helm's. No other tool spares one for this annotation.
 func keptByHelm(object metav1.Object) bool {
-	return object.GetAnnotations()[HelmKeepAnnotation] == "keep" && object.GetAnnotations()[HelmReleaseAnnotation] != ""
+	return object.GetAnnotations()[HelmKeepAnnotation] == "keep" && HelmRelease(object) != ""
 }
 
 // AppliedByFlux reports whether a live object is one of kustomize-controller's.

@@ -43,7 +43,11 @@ func (j *clusterJudge) bootstrapCulprit(ctx context.Context, owner *unstructured
 
 // revisionsWithCauses are those of an owner that a topology made, each with the change that led to it.
 func (j *clusterJudge) revisionsWithCauses(ctx context.Context, owner *unstructured.Unstructured) []*timeline.Revision {
-	cluster, err := timeline.Gather(ctx, j.client, j.object)
+	var cluster *timeline.Cluster
+	archive, err := timeline.OpenArchive(ctx, j.client, j.Namespace)
+	if err == nil {
+		cluster, err = archive.Gather(ctx, timeline.Open(j.object))
+	}
 	if err != nil {
 		j.cannotSee("which revision changed the bootstrap configuration: " + explain(err))
 		return nil

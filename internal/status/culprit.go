@@ -20,14 +20,20 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/timeline"
+	"github.com/capiguard/capiguard/internal/undo"
 )
 
-// wayBack offers an undo if a revision touched the cause. It is zero if none did.
+// wayBack offers an undo if a revision or a deletion touched the cause, and that undo would go through. It is zero otherwise.
 func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, object *unstructured.Unstructured) step {
 	switch v.Root.Obstacle {
 	case "", convergence.QuotaFull, convergence.DrainHeld, convergence.RemediationStopped,
 		convergence.AwaitsDeletion, convergence.AwaitsControlPlane, convergence.AwaitsReconcile:
 		return step{}
+	}
+	if v.Root.Obstacle == convergence.TemplateMissing {
+		if back := j.wayBackFromDeletion(ctx, object); back.command != "" {
+			return back
+		}
 	}
 	var culprit *timeline.Revision
 	var field string
@@ -36,14 +42,44 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 	} else {
 		culprit, field = j.culpritOf(ctx, v.Root, object)
 	}
-	if culprit == nil || changesTopologyVersion(culprit) {
+	if culprit == nil || culprit.Object.Deleted != nil {
 		return step{}
 	}
 	namespace, name := culprit.Object.GetNamespace(), culprit.Object.Short()
+	archive, err := timeline.OpenArchive(ctx, j.client, namespace)
+	if err != nil {
+		return step{}
+	}
+	plan, err := undo.Prepare(ctx, archive, j.Prober, culprit.Object, undo.Options{To: culprit.Revision - 1})
+	if err != nil || !plan.WouldGoThrough(ctx, j.client, j.Prober) {
+		return step{}
+	}
 	return step{
 		fmt.Sprintf("take back revision %d of %s, which changed %s", culprit.Revision, name, field),
-		fmt.Sprintf("kubectl capiguard undo -n %s %s --to-revision=%d", namespace, name, culprit.Revision-1),
+		fmt.Sprintf("kubectl capiguard undo -n %s %s --to-revision=%d", namespace, name, plan.To),
 	}
+}
+
+// wayBackFromDeletion offers to create a template again that was deleted while an owner used it.
+func (j *clusterJudge) wayBackFromDeletion(ctx context.Context, owner *unstructured.Unstructured) step {
+	archive, err := timeline.OpenArchive(ctx, j.client, j.Namespace)
+	if err != nil {
+		return step{}
+	}
+	for _, ref := range capi.TemplateRefs(owner) {
+		template, err := archive.Find(ctx, graph.KeyAt(j.Namespace, ref))
+		if err != nil || !template.IsGone() || template.History == nil {
+			continue
+		}
+		plan, err := undo.PrepareDeleted(ctx, archive, template, timeline.State{Object: template, Revision: template.Newest()}, undo.Options{})
+		if err == nil && plan.WouldGoThrough(ctx, j.client, j.Prober) {
+			return step{
+				fmt.Sprintf("bring back %s, which was %s", template.Short(), text.Line(template.Deleted.String())),
+				fmt.Sprintf("kubectl capiguard undo -n %s %s", j.Namespace, template.Short()),
+			}
+		}
+	}
+	return step{}
 }
 
 // culpritOf finds the latest revision that touched a cause, or nil.
@@ -65,20 +101,6 @@ func (j *clusterJudge) culpritOf(ctx context.Context, root convergence.Root, obj
 		}
 	}
 	return culprit, field
-}
-
-// changesTopologyVersion reports whether going back to before a revision would give a Cluster's topology
-// another version. Cluster API refuses a lower one, even while no Machine runs the higher.
-func changesTopologyVersion(r *timeline.Revision) bool {
-	if r.Object.GroupVersionKind() != capi.Cluster {
-		return false
-	}
-	var before map[string]any
-	fields, err := r.Object.FieldsAt(r.Revision-1, false)
-	if err == nil {
-		err = json.Unmarshal(fields, &before)
-	}
-	return err != nil || graph.TopologyVersion.In(before) != graph.TopologyVersion.In(r.Object.Object)
 }
 
 // suspects are the objects that people edit to change an owner or a Cluster.

@@ -13,7 +13,9 @@ import (
 // a revision. Nothing records the link, and an upgrade can reach a pool long after other changes have.
 func causeOf(effect *Revision, earlier []*Revision) *Revision {
 	for _, cause := range slices.Backward(earlier) {
-		if !cause.Object.Kind().IsOwner() && cause.Manager != capi.TopologyManager && canLeadTo(cause, effect) {
+		kind := cause.Object.Kind()
+		isInput := !kind.IsOwner() && !kind.Content.Reconciled && cause.Effect != Deleted
+		if isInput && cause.Manager != capi.TopologyManager && canLeadTo(cause, effect) {
 			return cause
 		}
 	}
@@ -25,6 +27,8 @@ func canLeadTo(cause, effect *Revision) bool {
 	switch {
 	case cause.Effect == history.Initial:
 		return isCluster && effect.Effect == history.Initial
+	case effect.Object.Kind().Content.Reconciled:
+		return !kinds.IsMachineTemplate(cause.Object.GetKind())
 	// The controller gives a Cluster the default of a variable that its class has gained.
 	case !effect.Object.Kind().IsOwner():
 		return cause.Object.GroupVersionKind() == capi.ClusterClass

@@ -3,16 +3,17 @@ package timeline
 import (
 	"cmp"
 	"context"
+	"maps"
 	"slices"
 
 	"golang.org/x/sync/errgroup"
-	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/labels"
-	"k8s.io/apimachinery/pkg/types"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/fleet"
+	"github.com/capiguard/capiguard/internal/graph"
 )
 
 // Fleet is the revisions of many clusters. An object that several share is in it once.
@@ -24,39 +25,41 @@ type Fleet struct {
 	Unread         []string
 	WithoutHistory int
 
-	clusterOf map[types.UID]string
+	clusterOf map[graph.Key]string
 }
 
 // ClusterOf names the first Cluster that uses an object, or is "".
-func (f *Fleet) ClusterOf(object *Object) string { return f.clusterOf[object.GetUID()] }
+func (f *Fleet) ClusterOf(object *Object) string {
+	return f.clusterOf[graph.KeyOf(object.Unstructured)]
+}
 
 func (f *Fleet) has(object *Object) bool {
-	_, has := f.clusterOf[object.GetUID()]
+	_, has := f.clusterOf[graph.KeyOf(object.Unstructured)]
 	return has
 }
 
-// GatherFleet reads the selected Clusters of a namespace, or of all for "". The reader should remember what it has read.
-func GatherFleet(ctx context.Context, reader client.Client, namespace string, selector labels.Selector) (*Fleet, error) {
-	list := capi.NewList(capi.Cluster)
-	if err := reader.List(ctx, list, client.InNamespace(namespace)); err != nil {
+// GatherFleet reads the selected Clusters, the deleted ones too. The archive's client should remember what it has read.
+func (a *Archive) GatherFleet(ctx context.Context, selector labels.Selector) (*Fleet, error) {
+	selected, err := a.clusters(ctx)
+	if err != nil {
 		return nil, err
 	}
-	list.Items = slices.DeleteFunc(list.Items, func(c unstructured.Unstructured) bool { return !selector.Matches(labels.Set(c.GetLabels())) })
-	clusters := make([]*Cluster, len(list.Items))
+	selected = slices.DeleteFunc(selected, func(c *Object) bool { return !selector.Matches(labels.Set(c.GetLabels())) })
+	clusters := make([]*Cluster, len(selected))
 	var group errgroup.Group
 	group.SetLimit(12)
 	for i := range clusters {
 		group.Go(func() (err error) {
-			clusters[i], err = Gather(ctx, reader, &list.Items[i])
+			clusters[i], err = a.Gather(ctx, selected[i])
 			return err
 		})
 	}
 	if err := group.Wait(); err != nil {
 		return nil, err
 	}
-	f := &Fleet{Clusters: len(clusters), clusterOf: map[types.UID]string{}}
+	f := &Fleet{Clusters: len(clusters), clusterOf: map[graph.Key]string{}}
 	if selector.Empty() {
-		rest, err := unattached(ctx, reader, namespace)
+		rest, err := a.unattached(ctx)
 		if err != nil {
 			return nil, err
 		}
@@ -66,11 +69,12 @@ func GatherFleet(ctx context.Context, reader client.Client, namespace string, se
 		revisions, _ := cluster.Revisions() // The objects that have none are counted below.
 		f.Revisions = append(f.Revisions, slices.DeleteFunc(revisions, func(r *Revision) bool { return f.has(r.Object) })...)
 		for _, object := range slices.DeleteFunc(cluster.Objects(), f.has) {
-			f.clusterOf[object.GetUID()] = cluster.Itself.GetName()
+			f.clusterOf[graph.KeyOf(object.Unstructured)] = cluster.Itself.GetName()
 			if object.Err != nil {
 				f.WithoutHistory++
 			}
 		}
+		f.clusterOf[graph.KeyOf(cluster.Itself.Unstructured)] = cluster.Itself.GetName()
 		f.Unread = append(f.Unread, cluster.Unread...)
 	}
 	slices.SortStableFunc(f.Revisions, byTime)
@@ -78,19 +82,44 @@ func GatherFleet(ctx context.Context, reader client.Client, namespace string, se
 	return f, nil
 }
 
-// unattached has every owner and class, for the sake of those that belong to no Cluster.
-func unattached(ctx context.Context, reader client.Reader, namespace string) (*Cluster, error) {
+// clusters are the live ones, and then the deleted ones.
+func (a *Archive) clusters(ctx context.Context) (all []*Object, _ error) {
+	list := capi.NewList(capi.Cluster)
+	if err := a.Client.List(ctx, list, client.InNamespace(a.namespace)); err != nil {
+		return nil, err
+	}
+	live := sets.New[graph.Key]()
+	for i := range list.Items {
+		all = append(all, a.Open(ctx, &list.Items[i]))
+		live.Insert(graph.KeyOf(&list.Items[i]))
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(a.deleted), graph.Compare) {
+		if key.GroupKind == graph.ClusterKind && !live.Has(key) {
+			all = append(all, a.deleted[key])
+		}
+	}
+	return all, nil
+}
+
+// unattached has every owner, class and deleted object, for the sake of those that belong to no Cluster.
+func (a *Archive) unattached(ctx context.Context) (*Cluster, error) {
 	rest := &Cluster{Itself: &Object{Unstructured: capi.New(capi.Cluster)}}
-	owners, err := fleet.Live{Reader: reader}.Owners(ctx, client.InNamespace(namespace))
-	for _, owner := range owners {
-		rest.Owners = append(rest.Owners, Open(owner))
+	if a.Forbidden != "" {
+		rest.Unread = []string{a.Forbidden}
 	}
+	live, err := fleet.Live{Reader: a.Client}.Owners(ctx, client.InNamespace(a.namespace))
 	classes := capi.NewList(capi.ClusterClass)
-	if errClasses := reader.List(ctx, classes, client.InNamespace(namespace)); errClasses != nil {
-		err = cmp.Or(err, rest.skip("ClusterClasses", errClasses))
-	}
+	errClasses := a.Client.List(ctx, classes, client.InNamespace(a.namespace))
 	for i := range classes.Items {
-		rest.Classes = append(rest.Classes, Open(&classes.Items[i]))
+		live = append(live, &classes.Items[i])
 	}
-	return rest, err
+	deleted := maps.Clone(a.deleted)
+	for _, object := range live {
+		rest.add(a.Open(ctx, object))
+		delete(deleted, graph.KeyOf(object))
+	}
+	for _, key := range slices.SortedFunc(maps.Keys(deleted), graph.Compare) {
+		rest.add(deleted[key])
+	}
+	return rest, cmp.Or(err, rest.skip("ClusterClasses", errClasses))
 }

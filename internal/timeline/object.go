@@ -16,6 +16,7 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/preflight"
@@ -35,19 +36,24 @@ func Explain(err error) string {
 	return why
 }
 
-// Object is a live object with its history.
+// Object is an object with its history. A deleted one has a seal in place of each secret.
 type Object struct {
 	*unstructured.Unstructured
 	// History is nil if Err says why there is none.
 	History *history.History
 	Err     error
+	// Deleted is nil unless a tombstone tells of its deletion. Earlier is the deleted object that had its name before, or nil.
+	Deleted *Deletion
+	Earlier *Object
 }
 
 // Open reads an object's history, or says in plain words why it cannot.
-func Open(object *unstructured.Unstructured) *Object {
+func Open(object *unstructured.Unstructured) *Object { return open(object, history.Read) }
+
+func open(object *unstructured.Unstructured, read func([]byte) (*history.History, error)) *Object {
 	o := &Object{Unstructured: object}
 	encoded, _ := object.MarshalJSON() // It was decoded from JSON.
-	h, err := history.Read(encoded)
+	h, err := read(encoded)
 	switch name := capi.Short(object); {
 	case err == nil:
 		o.History = h
@@ -71,7 +77,7 @@ func Open(object *unstructured.Unstructured) *Object {
 }
 
 // Kind describes what the object's history tracks.
-func (o *Object) Kind() *kinds.Kind { return kinds.WithHistory(o.GroupVersionKind()) }
+func (o *Object) Kind() *kinds.Kind { return kinds.WithHistoryOf(o.GroupVersionKind(), o.Object) }
 
 // Short names the object as one types it.
 func (o *Object) Short() string { return capi.Short(o.Unstructured) }
@@ -102,9 +108,15 @@ func Fields(object *unstructured.Unstructured) (json.RawMessage, error) {
 	return history.Fields(encoded)
 }
 
-// Get reads a template, in the version in which its history is written. It needs no right to read CRDs.
+// Get reads a live object, in the version in which its history is written. It needs no right to read CRDs.
 func Get(ctx context.Context, c client.Client, namespace string, ref capi.Ref) (*unstructured.Unstructured, error) {
-	mapping, err := c.RESTMapper().RESTMapping(ref.GroupKind())
+	var versions []string
+	if convert.Knows(ref.GroupKind()) {
+		versions = []string{capi.Cluster.Version}
+	} else if owner := kinds.Preferred(ref.GroupKind()); owner != nil {
+		versions = []string{owner.Version}
+	}
+	mapping, err := c.RESTMapper().RESTMapping(ref.GroupKind(), versions...)
 	if err != nil {
 		return nil, err
 	}

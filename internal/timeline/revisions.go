@@ -60,8 +60,10 @@ func (o *Object) IsBootstrap(field string) bool {
 	return o.Kind().Has(kinds.Path(field).Names(), kinds.Secret)
 }
 
-// IsSince reports whether a revision was, or may have been, made after a time.
-func (r *Revision) IsSince(t time.Time) bool { return r.Time.After(t) || r.isPending() }
+// IsBetween reports whether a revision was, or may have been, made after since and no later than until. Either may be zero.
+func (r *Revision) IsBetween(since, until time.Time) bool {
+	return (since.IsZero() || r.Time.After(since) || r.isPending()) && (until.IsZero() || !r.Time.After(until))
+}
 
 // isPending is for a change that only this reader has noticed so far.
 func (r *Revision) isPending() bool { return r.Time.IsZero() && r.Unobserved }
@@ -80,8 +82,11 @@ func byTime(a, b *Revision) int {
 // Revisions lists those of all the objects, the oldest first, with each that the topology controller
 // made after its cause. One object's trouble does not hide the rest: it is among problems.
 func (c *Cluster) Revisions() (all []*Revision, problems []error) {
+	if !c.Itself.hasTopology() {
+		all, _ = c.Itself.Timeline() // It has no history, but may have been deleted.
+	}
 	for _, o := range c.Objects() {
-		revisions, err := o.Revisions()
+		revisions, err := o.Timeline()
 		all = append(all, revisions...)
 		if err != nil {
 			problems = append(problems, err)

@@ -67,12 +67,12 @@ func Instant(t time.Time) string { return t.UTC().Format(time.RFC3339) }
 
 var days = regexp.MustCompile(`^(\d{1,4})d(.*)$`)
 
-// ParseTime reads a time in the past: RFC 3339, a time of day in the zone of now, or an age.
+// ParseTime reads a time in the past: RFC 3339, a date or a time of day in the zone of now, or an age.
 func ParseTime(text string, now time.Time) (time.Time, error) {
 	t, err := parseTime(text, now)
 	switch {
 	case err != nil:
-		return t, errors.New("give a time such as 2026-12-24T18:00:00Z, a time of day such as 18:00, or an age such as 3h")
+		return t, errors.New("give a time such as 2026-12-24T18:00:00Z, 2026-12-24 or 18:00, or an age such as 3h")
 	case t.After(now):
 		return t, fmt.Errorf("%s is in the future", Instant(t))
 	default:
@@ -82,6 +82,9 @@ func ParseTime(text string, now time.Time) (time.Time, error) {
 
 func parseTime(text string, now time.Time) (time.Time, error) {
 	if t, err := time.Parse(time.RFC3339, text); err == nil {
+		return t, nil
+	}
+	if t, err := time.ParseInLocation(time.DateOnly, text, now.Location()); err == nil {
 		return t, nil
 	}
 	for _, layout := range []string{"15:04", time.TimeOnly} {

@@ -13,13 +13,14 @@ import (
 	"github.com/capiguard/capiguard/internal/timeline"
 )
 
-func TestATimeIsAnInstantATimeOfDayOrAnAge(t *testing.T) {
+func TestATimeIsAnInstantADateATimeOfDayOrAnAge(t *testing.T) {
 	now := time.Date(2026, 12, 24, 1, 30, 0, 5, time.FixedZone("CET", 3600))
 	for text, want := range map[string]string{
 		"2026-12-23T18:00:00+01:00": "2026-12-23T17:00:00Z",
 		"01:00":                     "2026-12-24T00:00:00Z",
 		"18:00":                     "2026-12-23T17:00:00Z",
 		"18:00:30":                  "2026-12-23T17:00:30Z",
+		"2026-12-23":                "2026-12-22T23:00:00Z",
 		"3h":                        "2026-12-23T21:30:00Z",
 		"2d1h":                      "2026-12-21T23:30:00Z",
 		"-3h":                       "is in the future",
@@ -35,8 +36,9 @@ func TestATimeIsAnInstantATimeOfDayOrAnAge(t *testing.T) {
 	}
 }
 
+func hour(h int) time.Time { return time.Date(2026, 12, 24, h, 0, 0, 0, time.UTC) }
+
 func TestTheRevisionOfATimeIsKnownOrHonestlyRefused(t *testing.T) {
-	hour := func(h int) time.Time { return time.Date(2026, 12, 24, h, 0, 0, 0, time.UTC) }
 	initial := history.Entry{Revision: 1, Time: hour(10), Effect: history.Initial}
 	found := history.Entry{Revision: 1, FoundAt: hour(14), Effect: history.Initial}
 	edit := history.Entry{Revision: 2, Time: hour(16)}

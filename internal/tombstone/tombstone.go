@@ -53,9 +53,12 @@ func New(object *unstructured.Unstructured, user string, now time.Time) (*unstru
 	remains.SetUID(object.GetUID())
 	remains.SetGeneration(object.GetGeneration())
 	remains.SetCreationTimestamp(object.GetCreationTimestamp())
-	// Which fields the applier held is left out, since a list's item goes by its value there.
-	applier := apply.Applier(object)
-	applier.FieldsV1, applier.Time = metav1.NewFieldsV1(`{"f:spec":{}}`), new(metav1.NewTime(capi.LastSpecWrite(object)))
+	// Of the fields that the applier held only the replicas are kept, since a list's item goes by its value there.
+	applier, held := apply.Applier(object), `{"f:spec":{}}`
+	if capi.Holds(applier, "spec", "replicas") {
+		held = `{"f:spec":{"f:replicas":{}}}`
+	}
+	applier.FieldsV1, applier.Time = metav1.NewFieldsV1(held), new(metav1.NewTime(capi.LastSpecWrite(object)))
 	remains.SetManagedFields([]metav1.ManagedFieldsEntry{applier})
 
 	t := capi.New(Kind)

@@ -10,6 +10,7 @@ import (
 	corev1 "k8s.io/api/core/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -42,11 +43,20 @@ func holdsDefiningField(entry metav1.ManagedFieldsEntry, object *unstructured.Un
 func applierOf(object *unstructured.Unstructured) *metav1.ManagedFieldsEntry {
 	// The API server sorts them by time.
 	for _, entry := range slices.Backward(object.GetManagedFields()) {
-		if entry.Operation == metav1.ManagedFieldsOperationApply && entry.Manager != capi.TopologyManager && holdsDefiningField(entry, object) {
+		isApplier := entry.Operation == metav1.ManagedFieldsOperationApply && entry.Manager != capi.TopologyManager
+		if isApplier && holdsDefiningField(entry, object) && !isController(object, entry.Manager) {
 			return &entry
 		}
 	}
 	return nil
+}
+
+// applier is the entry of whoever applies the object to write. It is empty for a live one that nobody applies server-side.
+func (p *Plan) applier() (entry metav1.ManagedFieldsEntry) {
+	if entries := p.Before.GetManagedFields(); p.Creates && len(entries) > 0 {
+		return entries[0] // A tombstone has no other.
+	}
+	return ptr.Deref(applierOf(p.Before), entry)
 }
 
 const maxNewLastApplied = 32 << 10

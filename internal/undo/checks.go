@@ -25,9 +25,11 @@ func (p *planner) checkOwner(ctx context.Context, prober *probe.Prober) error {
 	if err := p.checkSelector(); err != nil {
 		return err
 	}
-	if err := p.checkTemplates(ctx); err != nil {
-		return err
+	// The checks below see only live templates.
+	if p.checkTemplates(ctx); p.First != nil {
+		return nil
 	}
+	p.IsChecked = true
 	// The Cluster only sharpens the checks, so a caller who may not read it can still undo.
 	cluster, errCluster := fleet.Live{Reader: p.client}.ClusterOf(ctx, p.Object)
 	if err := p.checkClones(ctx, prober, cluster, errCluster); err != nil {

@@ -45,6 +45,8 @@ func (p *planner) choose(ctx context.Context) (err error) {
 		return err
 	case p.kind.IsOwner():
 		err = p.chooseInOwner(ctx)
+	case p.kind.Content.Reconciled:
+		err = p.chooseInReconciled(ctx)
 	case len(p.difference.Changes) > 0:
 		p.chooseContent(ctx)
 	}

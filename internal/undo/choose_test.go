@@ -7,6 +7,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/capiguard/capiguard/internal/timeline"
 )
 
 func TestWhatAnUndoRestores(t *testing.T) {
@@ -50,7 +52,7 @@ func TestWhatAnUndoRestores(t *testing.T) {
 		},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			p := newPlanner(nil, edited(t, parse(t, test.original), test.edits...), test.options)
+			p := newPlanner(&timeline.Archive{}, edited(t, parse(t, test.original), test.edits...), test.options)
 			require.NoError(t, p.choose(t.Context()))
 			assert.Equal(t, parse(t, test.original, "{"+test.differs+"}").Object["spec"], p.Restored.Object["spec"])
 			assert.Equal(t, test.rolls, p.Rollout())
@@ -74,7 +76,7 @@ func TestWhatAnUndoRefuses(t *testing.T) {
 		{"the labels must match the selector", []string{tier("a"), `spec: {selector: {matchLabels: {tier: a}}}`}, 0, "match the selector"},
 	} {
 		t.Run(test.name, func(t *testing.T) {
-			_, err := Prepare(t.Context(), nil, nil, edited(t, parse(t, workers), test.edits...), Options{To: test.to})
+			_, err := Prepare(t.Context(), &timeline.Archive{}, nil, edited(t, parse(t, workers), test.edits...), Options{To: test.to})
 			require.ErrorAs(t, err, new(Refusal))
 			assert.ErrorContains(t, err, test.want)
 		})

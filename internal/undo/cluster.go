@@ -1,15 +1,16 @@
 package undo
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
-	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
@@ -20,7 +21,7 @@ import (
 
 // ClusterPlan takes a whole cluster back to a time.
 type ClusterPlan struct {
-	// Steps are in the order in which to write them: templates, the class, the Cluster, the control plane, workers.
+	// Steps are in the order in which to write them: templates, the class, the Cluster, the control plane, workers, the rest.
 	Steps []*Plan
 	// Unrestorable is what stays as it is, although it differs from that time or may.
 	Unrestorable []string
@@ -30,27 +31,41 @@ type ClusterPlan struct {
 
 type clusterPlanner struct {
 	ClusterPlan
-	client  client.Client
+	archive *timeline.Archive
 	options Options
 	cluster *timeline.Object
 	to      time.Time
-	// needed are the classes and templates that the cluster will refer to.
-	needed sets.Set[graph.Key]
+	// objects are the cluster's, and needed the classes and templates that it will refer to.
+	objects map[graph.Key]*timeline.Object
+	needed  sets.Set[graph.Key]
+	// returns has the plan for each deleted object that has been asked about.
+	returns map[*timeline.Object]func() (*planner, error)
 	// keepsVersion says that the control plane's version stays, so that the workers' must too.
 	keepsVersion bool
 }
 
 // PrepareCluster plans the undo of a cluster. It writes nothing.
-func PrepareCluster(ctx context.Context, c client.Client, cluster *timeline.Cluster, to time.Time, options Options) (*ClusterPlan, error) {
-	w := &clusterPlanner{client: c, options: options, cluster: cluster.Itself, to: to, needed: sets.New[graph.Key]()}
-	if w.cluster.GetDeletionTimestamp() != nil {
-		return nil, refuse("%s is being deleted", w.cluster.Short())
+func PrepareCluster(
+	ctx context.Context, archive *timeline.Archive, cluster *timeline.Cluster, to time.Time, options Options,
+) (*ClusterPlan, error) {
+	w := &clusterPlanner{
+		archive: archive, options: options, cluster: cluster.Itself, to: to, needed: sets.New[graph.Key](),
+		objects: map[graph.Key]*timeline.Object{}, returns: map[*timeline.Object]func() (*planner, error){},
 	}
-	if !w.existed(w.cluster) && !slices.ContainsFunc(cluster.Owners, w.existed) {
+	switch then := w.cluster.At(to); {
+	case w.cluster.GetDeletionTimestamp() != nil:
+		return nil, refuse("%s is being deleted", w.cluster.Short())
+	case w.cluster.IsGone(), then != nil && then.IsGone():
+		deletion := cmp.Or(then, w.cluster).Deleted
+		return nil, refuse("%s was %s, and cannot be brought back: its etcd is gone", w.cluster.Short(), deletion)
+	case then == nil && !slices.ContainsFunc(cluster.Owners, w.existed):
 		return nil, refuse("%s did not exist yet at %s", w.cluster.Short(), timeline.Instant(to))
 	}
 	for _, unread := range cluster.Unread {
 		w.Unrestorable = append(w.Unrestorable, "you may not read "+unread)
+	}
+	for _, object := range cluster.Objects() {
+		w.objects[graph.KeyOf(object.Unstructured)] = object
 	}
 	// Each group tells which objects of the next are needed.
 	for _, group := range slices.Backward(cluster.Groups()) {
@@ -62,12 +77,11 @@ func PrepareCluster(ctx context.Context, c client.Client, cluster *timeline.Clus
 			} else if err != nil {
 				return nil, fmt.Errorf("%s: %w", object.Short(), err)
 			}
-			result := object.Unstructured
 			if step != nil {
-				steps, result = append(steps, step), step.Restored
-			}
-			if w.existed(object) && !w.isUnneeded(object) {
-				w.needTargets(ctx, object, result)
+				steps = append(steps, step)
+				w.needTargets(ctx, object, step.Restored)
+			} else if object.Deleted == nil && w.existed(object) && !w.isUnneeded(object) {
+				w.needTargets(ctx, object, object.Unstructured)
 			}
 		}
 		w.Steps = append(steps, w.Steps...)
@@ -79,64 +93,61 @@ func (w *clusterPlanner) lose(object *timeline.Object, why string) {
 	w.Unrestorable = append(w.Unrestorable, object.Short()+": "+why)
 }
 
-func (w *clusterPlanner) existed(object *timeline.Object) bool {
-	_, err := object.RevisionAt(w.to)
-	return !errors.Is(err, timeline.ErrCreatedSince)
-}
-
-func (w *clusterPlanner) isShareable(object *timeline.Object) bool {
-	return object != w.cluster && !object.Kind().IsOwner()
-}
+func (w *clusterPlanner) existed(object *timeline.Object) bool { return object.At(w.to) != nil }
 
 func (w *clusterPlanner) isUnneeded(object *timeline.Object) bool {
-	return w.isShareable(object) && !w.needed.Has(graph.KeyOf(object.Unstructured))
+	return object.Kind().IsReferredTo() && !w.needed.Has(graph.KeyOf(object.Unstructured))
 }
 
 // needTargets notes what an object refers to after the undo.
 func (w *clusterPlanner) needTargets(ctx context.Context, object *timeline.Object, result *unstructured.Unstructured) {
 	for _, target := range graph.Targets(result) {
+		// A deleted one that existed then has a step or a reason of its own.
+		isUnknown := w.objects[target] == nil || !w.existed(w.objects[target])
 		// The topology controller makes its owners' templates again.
-		if kinds.IsTemplate(target.Kind) && !capi.TopologyOwned(result) && !w.needed.Has(target) && w.isGone(ctx, target) {
+		if isUnknown && kinds.IsTemplate(target.Kind) && !capi.TopologyOwned(result) && !w.needed.Has(target) &&
+			isGone(ctx, w.archive.Client, target) {
 			w.lose(object, target.String()+", which it uses, does not exist")
 		}
 		w.needed.Insert(target)
 	}
 }
 
-// isGone is false for what the caller may not read: that is among the cluster's Unread.
-func (w *clusterPlanner) isGone(ctx context.Context, key graph.Key) bool {
-	_, err := timeline.Get(ctx, w.client, key.Namespace, key.Ref())
-	return timeline.IsGone(err)
-}
-
 // plan returns nil for an object that needs no write.
 func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Plan, error) {
-	inTopology := object.Kind().IsOwner() && capi.TopologyOwned(object)
-	revision, err := object.RevisionAt(w.to)
-	isNew, isLeaving := errors.Is(err, timeline.ErrCreatedSince), object.GetDeletionTimestamp() != nil
+	inTopology := object != w.cluster && capi.TopologyOwned(object)
+	then, err := object.StateAt(w.to)
+	isNew, isLeaving := then.Object == nil, object.GetDeletionTimestamp() != nil
 	switch {
-	case inTopology && (isNew || isLeaving || !w.editedByHand(object)), !isNew && w.isUnneeded(object):
+	case inTopology && (then.Object != object || object.Deleted != nil || isLeaving || !w.editedByHand(object)):
 		return nil, nil
-	case isNew && w.isShareable(object) && !w.isUnneeded(object):
-		return nil, refuse("the one of that time is gone: this one %v", err)
+	case !isNew && w.isUnneeded(object), isNew && (object.Deleted != nil || isLeaving):
+		return nil, nil
+	case isNew && object.Kind().IsReferredTo() && !w.isUnneeded(object):
+		return nil, refuse("the one of that time is gone: this one %v", timeline.ErrCreatedSince)
 	case isNew:
 		w.CreatedSince = append(w.CreatedSince, object.Short())
 		return nil, nil
+	case err != nil:
+		return nil, err
+	case then.Deleted != nil:
+		return w.complete(w.planReturn(ctx, object))
 	case isLeaving:
 		return nil, refuse("it is being deleted")
-	case err != nil || revision == 0 || revision == object.Newest():
-		return nil, err
+	case then.Revision == 0 || then.Revision == object.Newest():
+		return nil, nil
 	}
 
 	options := w.options
 	// The topology puts back an owner's version, its templates and its bootstrap configuration.
-	options.To, options.InPlaceOnly = revision, inTopology
-	p := newPlanner(w.client, object, options)
+	isRendered := inTopology && object.Kind().IsOwner()
+	options.To, options.InPlaceOnly = then.Revision, isRendered
+	p := newPlanner(w.archive, object, options)
 	p.keepsVersion = w.keepsVersion && p.kind.Role == kinds.Workers
 	if err := p.choose(ctx); err != nil {
 		return nil, err
 	}
-	if inTopology {
+	if isRendered {
 		p.leaveToTopology()
 	}
 	w.keepsVersion = w.keepsVersion || p.keepsVersion && p.kind.Role == kinds.ControlPlane
@@ -146,12 +157,34 @@ func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Pl
 	for _, why := range p.Unrestorable {
 		w.lose(object, why)
 	}
-	if len(p.Changes) == 0 || err != nil {
+	return w.complete(p, err)
+}
+
+// complete returns nil for a plan with nothing to write.
+func (w *clusterPlanner) complete(p *planner, err error) (*Plan, error) {
+	if err != nil || len(p.Changes) == 0 {
 		return nil, err
 	}
-	p.warnOfGitOps()
-	p.setCause(fmt.Sprintf("%s to %s: %s", w.cluster.Short(), timeline.Instant(w.to), p.name))
+	p.finish(fmt.Sprintf("%s to %s: %s", w.cluster.Short(), timeline.Instant(w.to), p.name))
 	return &p.Plan, nil
+}
+
+// planReturn plans the return of an object that has been deleted since, once: what refers to it asks before its turn has come.
+func (w *clusterPlanner) planReturn(ctx context.Context, object *timeline.Object) (*planner, error) {
+	if w.returns[object] == nil {
+		w.returns[object] = sync.OnceValues(func() (*planner, error) {
+			then, err := object.StateAt(w.to)
+			if err != nil {
+				return nil, err
+			}
+			p, err := bringBack(ctx, w.archive, object, then, w.options, []graph.Key{graph.KeyOf(w.cluster.Unstructured)})
+			if err == nil && p.ChangesSpec() {
+				err = w.check(ctx, p)
+			}
+			return p, err
+		})
+	}
+	return w.returns[object]()
 }
 
 // editedByHand reports whether someone but the topology controller has changed one of its owners since.
@@ -163,15 +196,18 @@ func (w *clusterPlanner) editedByHand(owner *timeline.Object) bool {
 
 // check refuses a step that would refer to something that is gone, or that other clusters would feel.
 func (w *clusterPlanner) check(ctx context.Context, p *planner) error {
-	for _, target := range graph.Targets(p.Restored) {
-		if !slices.Contains(graph.Targets(p.Object), target) && w.isGone(ctx, target) {
-			return refuse("%s, which it used then, no longer exists", target)
+	for _, target := range p.newTargets() {
+		if err := w.requireTarget(ctx, p, target); err != nil {
+			return err
 		}
 	}
-	if p.kind.IsOwner() {
+	switch {
+	case p.Creates, p.kind.Content.Reconciled:
+		return nil
+	case p.kind.IsOwner():
 		return p.checkSelector()
 	}
-	u, err := usersOf(ctx, w.client, p.Object)
+	u, err := usersOf(ctx, p.client, p.Object)
 	others := slices.DeleteFunc(u.clusters, func(key graph.Key) bool { return key == graph.KeyOf(w.cluster.Unstructured) })
 	cure := "To restore it for all: " + command(p.Object) + " --to-time " + timeline.Instant(w.to)
 	if err != nil {
@@ -188,4 +224,20 @@ func (w *clusterPlanner) check(ctx context.Context, p *planner) error {
 		return slices.ContainsFunc(w.Steps, func(step *Plan) bool { return capi.RefTo(step.Object) == capi.RefTo(owner) && step.Rollout() })
 	}))
 	return nil
+}
+
+// requireTarget refuses a step that would refer to an object that is gone, and that the undo does not bring back.
+func (w *clusterPlanner) requireTarget(ctx context.Context, p *planner, key graph.Key) error {
+	target := w.objects[key]
+	if target == nil || !target.Kind().IsReferredTo() || !w.existed(target) || target.Deleted == nil {
+		if isGone(ctx, p.client, key) {
+			return refuse("%s, which it used then, no longer exists", key)
+		}
+		return nil
+	}
+	_, err := w.planReturn(ctx, target)
+	if errors.As(err, new(Refusal)) {
+		return refuse("%s, which it used then, cannot be restored: %v", key, err)
+	}
+	return err
 }

@@ -44,19 +44,21 @@ func parse(t *testing.T, manifest string, patches ...string) *unstructured.Unstr
 	return object
 }
 
+// recorded is an object as it is stored after a field manager's write.
+func recorded(old, object []byte, manager string) []byte {
+	result := must(history.Record(history.Write{OldObject: old, Object: object, Manager: manager, Time: time.Now()}))
+	if result.Patch == nil {
+		return object
+	}
+	return must(must(jsonpatch.DecodePatch(result.Patch)).Apply(object))
+}
+
 // edited is an object whose history has recorded its creation, and then each edit.
 func edited(t *testing.T, created *unstructured.Unstructured, edits ...string) *timeline.Object {
 	t.Helper()
-	record := func(old, object []byte) []byte {
-		result := must(history.Record(history.Write{OldObject: old, Object: object, Time: time.Now()}))
-		if result.Patch == nil {
-			return object
-		}
-		return must(must(jsonpatch.DecodePatch(result.Patch)).Apply(object))
-	}
-	stored := record(nil, must(created.MarshalJSON()))
+	stored := recorded(nil, must(created.MarshalJSON()), "")
 	for _, edit := range edits {
-		stored = record(stored, must(jsonpatch.MergePatch(stored, asJSON(edit))))
+		stored = recorded(stored, must(jsonpatch.MergePatch(stored, asJSON(edit))), "")
 	}
 	return timeline.Open(parse(t, string(stored)))
 }

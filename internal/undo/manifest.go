@@ -15,6 +15,13 @@ import (
 	"github.com/capiguard/capiguard/internal/policy"
 )
 
+// progressAnnotations are where we, kubectl and Cluster API's controllers keep track of an object. No manifest has them.
+var progressAnnotations = []string{
+	history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation, corev1.LastAppliedConfigAnnotation,
+	clusterv1.RevisionAnnotation, clusterv1.ClusterTopologyUpgradeStepAnnotation, controlplanev1.RemediationInProgressAnnotation,
+	runtimev1.PendingHooksAnnotation, runtimev1.OkToDeleteAnnotation,
+}
+
 // Manifest is the undone object as it belongs in Git: without what the API
 // server, Cluster API, kubectl, Flux, Argo CD and we have added.
 func (p *Plan) Manifest() *unstructured.Unstructured {
@@ -22,11 +29,7 @@ func (p *Plan) Manifest() *unstructured.Unstructured {
 	manifest.SetNamespace(p.After.GetNamespace())
 	manifest.SetName(p.After.GetName())
 	manifest.SetLabels(without(p.After.GetLabels(), clusterv1.ClusterNameLabel, clusterv1.ClusterTopologyOwnedLabel))
-	manifest.SetAnnotations(without(p.After.GetAnnotations(),
-		history.Annotation, history.RevisionAnnotation, history.BootstrapAnnotation, corev1.LastAppliedConfigAnnotation,
-		// Cluster API's controllers keep their progress in these.
-		clusterv1.RevisionAnnotation, clusterv1.ClusterTopologyUpgradeStepAnnotation, controlplanev1.RemediationInProgressAnnotation,
-		runtimev1.PendingHooksAnnotation, runtimev1.OkToDeleteAnnotation))
+	manifest.SetAnnotations(without(p.After.GetAnnotations(), progressAnnotations...))
 	manifest.Object["spec"] = p.After.DeepCopy().Object["spec"]
 	if manifest.GetKind() == capi.Cluster.Kind {
 		for _, field := range []string{"controlPlaneRef", "infrastructureRef", "controlPlaneEndpoint"} {

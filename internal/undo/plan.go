@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -50,6 +51,14 @@ type Plan struct {
 	Unrestorable []string
 	// Paused names what keeps the undo from reaching any Machine, or is "".
 	Paused string
+	// Deleted is set if To is a revision of a deleted object. If the undo Creates that again, Object and Before are its tombstone's.
+	// Otherwise they are the object that has been created under its name since.
+	Deleted *timeline.Deletion
+	Creates bool
+	// First bring back what the undo of one object makes it refer to.
+	First []*Plan
+	// IsChecked says that the result has been judged as admission would. Any other plan is for [ReviewSteps].
+	IsChecked bool
 
 	// findings are what Warnings tell of, in the words that the server would use.
 	findings []string
@@ -57,9 +66,17 @@ type Plan struct {
 	touches []graph.Key
 }
 
+// Steps are the writes that the plan takes, in order.
+func (p *Plan) Steps() []*Plan { return append(slices.Clone(p.First), p) }
+
 // Repeats reports whether a warning from the API server only says again what Warnings do.
 func (p *Plan) Repeats(warning string) bool {
 	return slices.ContainsFunc(p.findings, func(finding string) bool { return strings.Contains(warning, finding) })
+}
+
+// ChangesSpec is false for a plan that only gives an object back to Helm.
+func (p *Plan) ChangesSpec() bool {
+	return slices.ContainsFunc(p.Changes, func(c history.Change) bool { return c.Path[0] == "spec" })
 }
 
 // Rollout reports whether Machines will become out of date.
@@ -80,6 +97,7 @@ func (p *Plan) lose(format string, args ...any) {
 type planner struct {
 	Plan
 	options Options
+	archive *timeline.Archive
 	client  client.Client
 	name    string
 	kind    *kinds.Kind
@@ -91,18 +109,25 @@ type planner struct {
 	leftOut []string
 	// keepsVersion says that a control plane's version stays: this one's, or for workers their cluster's.
 	keepsVersion bool
+	// clusters may have the object's secrets, besides those that use it now.
+	clusters []graph.Key
+	// broughtBack are the deleted objects that First restores, or that are there again as they were.
+	broughtBack []graph.Key
 }
 
-func newPlanner(c client.Client, object *timeline.Object, options Options) *planner {
+func newPlanner(archive *timeline.Archive, object *timeline.Object, options Options) *planner {
 	return &planner{
 		Plan:    Plan{Object: object.Unstructured, Before: object.Unstructured, From: object.Newest(), To: cmp.Or(options.To, object.Newest()-1)},
-		options: options, client: c, name: object.Short(), kind: object.Kind(), history: object.History,
+		options: options, archive: archive, client: archive.Client,
+		name: object.Short(), kind: object.Kind(), history: object.History,
 	}
 }
 
 // Prepare plans the undo of one object, or returns a Refusal. It writes nothing.
-func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, object *timeline.Object, options Options) (*Plan, error) {
-	p := newPlanner(c, object, options)
+func Prepare(
+	ctx context.Context, archive *timeline.Archive, prober *probe.Prober, object *timeline.Object, options Options,
+) (*Plan, error) {
+	p := newPlanner(archive, object, options)
 	if err := p.choose(ctx); err != nil {
 		return nil, err
 	}
@@ -116,27 +141,56 @@ func Prepare(ctx context.Context, c client.Client, prober *probe.Prober, object 
 	if err := p.routeThroughTopology(ctx); err != nil {
 		return nil, err
 	}
-	p.setCause(p.name)
-	if !p.kind.IsOwner() {
-		p.checkUsers(ctx)
-	} else if err := p.checkOwner(ctx, prober); err != nil {
+	_, next := p.entries()
+	if err := p.bringBackTargets(ctx, next.Time); err != nil {
 		return nil, err
 	}
-	p.warnOfGitOps()
+	p.setCause(p.name)
+	if p.kind.IsOwner() {
+		if err := p.checkOwner(ctx, prober); err != nil {
+			return nil, err
+		}
+	} else if !p.kind.Content.Reconciled {
+		p.checkUsers(ctx)
+	}
+	p.warnOfAppliers()
 	return &p.Plan, nil
+}
+
+// finish completes a plan that has changes. What names the undo in its cause.
+func (p *planner) finish(what string) {
+	p.setCause(what)
+	p.warnOfAppliers()
 }
 
 func (p *planner) setCause(what string) {
 	// The server may see a denial that the caller has no right to find, so Force alone decides.
-	annotate(p.After, history.CauseAnnotation, capi.UndoCause(what, p.From, p.To, p.options.Force))
+	cause := capi.UndoCause(what, p.From, p.To, p.options.Force)
+	if p.Deleted != nil {
+		cause = capi.UndoDeletionCause(what, p.To, p.options.Force)
+	}
+	annotate(p.After, history.CauseAnnotation, cause)
 }
 
-func (p *Plan) warnOfGitOps() {
+// warnOfAppliers says what the tool that applies the object will do next.
+func (p *Plan) warnOfAppliers() {
+	isReverted := false
 	for _, tool := range policy.GitOpsTools {
 		if tool.Reverts(p.Before) {
+			isReverted = true
 			p.warn("%s manages %s and will revert this undo; commit what --dry-run -o yaml prints", tool.Name, capi.Short(p.Before))
 		}
 	}
+	release := policy.HelmRelease(p.Before)
+	if release == "" || isReverted {
+		return
+	}
+	next := "leaves this undo in place, but for the fields that it changes"
+	if p.applier().Operation == metav1.ManagedFieldsOperationApply {
+		next = "applies the chart and its values over this undo"
+	}
+	p.warn("Helm does not know of this undo. The next upgrade of its release %s %s. If the change came from there, "+
+		"take it back there too, or use helm rollback: Helm then adopts what the undo has created", release, next)
 }
 
 // Kept returns a Refusal that lists the revisions of h, unless this is one of them.

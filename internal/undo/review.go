@@ -19,6 +19,7 @@ import (
 	"github.com/capiguard/capiguard/internal/probe"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/internal/rules"
+	"github.com/capiguard/capiguard/preflight"
 )
 
 // Review is what check says of the state that some steps lead to.
@@ -37,8 +38,8 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 	checkState := func(state func(*Plan) *unstructured.Unstructured) *report.Report {
 		input := &manifest.Input{}
 		for _, step := range steps {
-			// An edit by hand to what a topology maintains replaces no Machine, and check renders that owner itself.
-			if object := state(step); capi.KindOf(object) == nil || !capi.TopologyOwned(object) {
+			// An edit by hand to what a topology maintains replaces no Machine, and check renders that object itself.
+			if object := state(step); object != nil && (object.GroupVersionKind() == capi.Cluster || !capi.TopologyOwned(object)) {
 				input.Documents = append(input.Documents, &manifest.Document{Object: object})
 			}
 		}
@@ -50,9 +51,32 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 	}
 	planned, present := checkState(func(step *Plan) *unstructured.Unstructured { return step.After }), &report.Report{}
 	if planned.Count(finding.Error) > 0 {
-		present = checkState(func(step *Plan) *unstructured.Unstructured { return step.Before })
+		present = checkState(func(step *Plan) *unstructured.Unstructured {
+			if step.Creates {
+				return nil
+			}
+			return step.Before
+		})
 	}
 	return review(steps, present, planned, options)
+}
+
+// WouldGoThrough reports whether a plan would be written whole and without --force, by a caller who has the rights.
+func (p *Plan) WouldGoThrough(ctx context.Context, c client.Client, prober *probe.Prober) bool {
+	if len(p.Changes) == 0 || len(p.Unrestorable) > 0 {
+		return false
+	}
+	if !p.IsChecked {
+		if _, err := ReviewSteps(ctx, c, prober, p.Steps(), Options{}); err != nil {
+			return false
+		}
+	}
+	err := TrySteps(ctx, p.Steps(), func(ctx context.Context, step *Plan, dryRun bool) error { return step.Write(ctx, c, dryRun) })
+	if err == nil {
+		return true
+	}
+	cause, _ := preflight.Explain(err)
+	return cause == preflight.NoRights
 }
 
 // review compares check's reports on the objects before and after the steps.

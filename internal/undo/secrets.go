@@ -6,7 +6,8 @@ import (
 	"fmt"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
-	"k8s.io/apimachinery/pkg/util/json"
+	utiljson "k8s.io/apimachinery/pkg/util/json"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -19,13 +20,16 @@ import (
 // If one cannot be found, lost says so, in words that follow the name of a field.
 func (p *planner) reveal(ctx context.Context, path string, recorded []byte) (_ any, lost string) {
 	var concealed any
-	_ = json.Unmarshal(recorded, &concealed) // It is empty for a field that was not set.
+	_ = utiljson.Unmarshal(recorded, &concealed) // It is empty for a field that was not set.
 	revealed, missing := p.history.Reveal(path, concealed)
 	if missing == nil {
 		return revealed, ""
 	}
 	clones, unread := p.clones(ctx)
-	revealed, missing = p.history.Reveal(path, concealed, append(clones, p.Object.Object)...)
+	if !p.Creates { // A tombstone has no secret.
+		clones = append(clones, p.Object.Object)
+	}
+	revealed, missing = p.history.Reveal(path, concealed, clones...)
 	if missing == nil {
 		return revealed, ""
 	}
@@ -40,7 +44,7 @@ func (p *planner) reveal(ctx context.Context, path string, recorded []byte) (_ a
 // of its Machines, and the specs of their bootstrap configs and infrastructure machines.
 func (p *planner) clones(ctx context.Context) (clones []map[string]any, unread error) {
 	users, unread := usersOf(ctx, p.client, p.Object)
-	for _, cluster := range users.clusters {
+	for cluster := range sets.New(users.clusters...).Insert(p.clusters...) {
 		var machines clusterv1.MachineList
 		ofCluster := client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}
 		unread = cmp.Or(unread, p.client.List(ctx, &machines, client.InNamespace(cluster.Namespace), ofCluster))

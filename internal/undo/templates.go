@@ -10,16 +10,17 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/timeline"
 )
 
-func (p *planner) checkTemplates(ctx context.Context) error {
+// checkTemplates notes the templates that are not as the revision knew them.
+func (p *planner) checkTemplates(ctx context.Context) {
 	for _, ref := range capi.TemplateRefs(p.Restored) {
 		template, err := timeline.Get(ctx, p.client, p.Object.GetNamespace(), ref)
 		inUse := slices.Contains(capi.TemplateRefs(p.Object), ref)
 		switch {
-		case timeline.IsGone(err) && !inUse:
-			return refuse("%s %s, which revision %d uses, no longer exists; create it again first", ref.Kind, ref.Name, p.To)
+		case slices.Contains(p.broughtBack, graph.KeyAt(p.Object.GetNamespace(), ref)):
 		case apierrors.IsForbidden(err) && !inUse:
 			p.warn("you may not read %s %s, so it is not known whether it still exists, or is as it was", ref.Kind, ref.Name)
 		// The check of the clones reports any other error.
@@ -34,7 +35,6 @@ func (p *planner) checkTemplates(ctx context.Context) error {
 			}
 		}
 	}
-	return nil
 }
 
 // command undoes another object, once it has a flag that says how far.

@@ -5,6 +5,8 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+
+	"github.com/capiguard/capiguard/internal/timeline"
 )
 
 func TestAnUndoOfATopologysPoolIsMadeInItsCluster(t *testing.T) {
@@ -31,7 +33,7 @@ func TestAnUndoOfATopologysPoolIsMadeInItsCluster(t *testing.T) {
 	} {
 		t.Run(test.name, func(t *testing.T) {
 			entry := func(fields string) string { return `{name: a, class: general, ` + fields + `}` }
-			p := newPlanner(nil, edited(t, parse(t, workers, owned, machines(test.then)), machines(test.now)), Options{})
+			p := newPlanner(&timeline.Archive{}, edited(t, parse(t, workers, owned, machines(test.then)), machines(test.now)), Options{})
 			require.NoError(t, p.choose(t.Context()))
 
 			err := p.restoreInCluster(parse(t, cluster, pools(entry(test.inCluster))),

@@ -36,7 +36,7 @@ func usersOf(ctx context.Context, reader client.Reader, object *unstructured.Uns
 		u.clusters = []graph.Key{key}
 	case key.GroupKind == graph.ClassKind:
 		u.classes = []graph.Key{key}
-	case capi.KindOf(object) != nil:
+	case graph.OwnerKind(object) != nil:
 		u.owners = append(u.owners, object)
 	default:
 		owners, errOwners := graph.OwnersOf(ctx, objects, key, kinds.All())
@@ -93,14 +93,17 @@ func (p *planner) checkUsers(ctx context.Context) {
 // warnOfMachines counts those that owners have made from the content of a template that is taken back.
 func (p *planner) warnOfMachines(ctx context.Context, owners []*unstructured.Unstructured) {
 	p.findings = append(p.findings, string(rules.TemplateEdited)+": ")
-	target, edit := p.entries()
-	if edit.Unobserved {
-		edit = target
+	edited := p.Object.GetCreationTimestamp().Time // That of an object that stands in for a deleted one.
+	if p.Deleted == nil {
+		target, edit := p.entries()
+		if edited = edit.Time; edit.Unobserved {
+			edited = target.Time
+		}
 	}
 	for _, owner := range owners {
 		machines, err := fleet.MachinesOf(ctx, p.client, owner)
 		machines = slices.DeleteFunc(machines, func(m clusterv1.Machine) bool {
-			return m.DeletionTimestamp != nil || m.CreationTimestamp.Time.Before(edit.Time)
+			return m.DeletionTimestamp != nil || m.CreationTimestamp.Time.Before(edited)
 		})
 		if err != nil {
 			p.warn("restoring %s replaces no Machine, and those of %s could not be counted", p.name, capi.Short(owner))

@@ -83,7 +83,7 @@ func (p *planner) keepVersion(ctx context.Context, path kinds.Path, then string)
 		}
 		fallthrough
 	case p.kind.Role == kinds.ControlPlane && !capi.TopologyOwned(p.Object):
-		v.refusal = p.tryVersion(ctx, path, then)
+		v.refusal = p.refusalOf(ctx, history.Change{Path: path.Names(), To: encode(then)})
 		why = v.obstacle()
 	case p.keepsVersion:
 		why = "the control plane's version stays too"
@@ -95,14 +95,14 @@ func (p *planner) keepVersion(ctx context.Context, path kinds.Path, then string)
 	return p.keepsVersion
 }
 
-// tryVersion dry-runs the change of the version alone, and returns the API server's refusal or "".
-func (p *planner) tryVersion(ctx context.Context, path kinds.Path, then string) string {
-	changed := with(p.Object, history.Change{Path: path.Names(), To: encode(then)})
+// refusalOf dry-runs one change alone, and returns the API server's refusal or "".
+func (p *planner) refusalOf(ctx context.Context, change history.Change) string {
+	changed := with(p.Object, change)
 	err := p.client.Patch(ctx, changed, client.MergeFrom(p.Object), client.DryRunAll, client.FieldOwner(FieldManager))
 	if !apierrors.IsInvalid(err) && !apierrors.IsForbidden(err) {
 		return ""
 	}
-	// Our own webhook sees this one field without the rest of the undo, and a missing right says nothing of the version.
+	// Our own webhook sees this one field without the rest of the undo, and a missing right says nothing of the change.
 	if cause, _ := preflight.Explain(err); cause == preflight.NoRights || strings.Contains(err.Error(), deniedByUs) {
 		return ""
 	}

@@ -45,6 +45,9 @@ func (p *Plan) Write(ctx context.Context, c client.Client, dryRun bool) error {
 	if dryRun {
 		c = client.NewDryRunClient(c)
 	}
+	if p.Creates {
+		return p.create(ctx, c, dryRun)
+	}
 	before, after, heir := p.Before, p.After, ""
 	err := retry.RetryOnConflict(whileBusy, func() (conflict error) {
 		heir, conflict = write(ctx, c, before, after.DeepCopy())
@@ -70,10 +73,23 @@ func (p *Plan) Write(ctx context.Context, c client.Client, dryRun bool) error {
 	if err != nil || dryRun || heir == "" && kept == nil {
 		return err
 	}
-	if err := retry.RetryOnConflict(whileBusy, func() error { return handOver(ctx, c, after, heir, kept) }); err != nil {
-		return fmt.Errorf("%w: %v", ErrNotHandedOver, err) //nolint:errorlint // A conflict here must not repeat the undo.
+	return handOver(ctx, c, after, heir, kept)
+}
+
+// create is no server-side apply, which would overwrite an object that someone has created in the meantime.
+func (p *Plan) create(ctx context.Context, c client.Client, dryRun bool) error {
+	applier := p.applier()
+	if applier.Operation != metav1.ManagedFieldsOperationApply {
+		return c.Create(ctx, p.After.DeepCopy(), client.FieldOwner(cmp.Or(applier.Manager, FieldManager)))
 	}
-	return nil
+	if err := c.Create(ctx, p.After.DeepCopy(), client.FieldOwner(FieldManager)); err != nil || dryRun {
+		return err
+	}
+	var notApplied []kinds.Path
+	if !capi.Holds(applier, "spec", "replicas") { // An autoscaler's. The next apply would remove them.
+		notApplied = []kinds.Path{"spec.replicas"}
+	}
+	return handOver(ctx, c, p.After, applier.Manager, notApplied)
 }
 
 // write changes the object. If that leaves fields with our own manager, heir is the server-side applier who should have them.
@@ -129,6 +145,13 @@ func patch(ctx context.Context, c client.Client, from, to *unstructured.Unstruct
 // handOver gives the fields that our patch took to an heir, if there is one. It takes some sections
 // from every field manager, so that no server-side apply removes them. It changes no field.
 func handOver(ctx context.Context, c client.Client, object *unstructured.Unstructured, heir string, sections []kinds.Path) error {
+	if err := retry.RetryOnConflict(whileBusy, func() error { return tryHandOver(ctx, c, object, heir, sections) }); err != nil {
+		return fmt.Errorf("%w: %v", ErrNotHandedOver, err) //nolint:errorlint // A conflict here must not repeat the undo.
+	}
+	return nil
+}
+
+func tryHandOver(ctx context.Context, c client.Client, object *unstructured.Unstructured, heir string, sections []kinds.Path) error {
 	live := capi.New(object.GroupVersionKind())
 	if err := c.Get(ctx, client.ObjectKeyFromObject(object), live); err != nil {
 		return err
