@@ -103,7 +103,7 @@ func (a *Archive) clusters(ctx context.Context) (all []*Object, _ error) {
 
 // unattached has every owner, class and deleted object, for the sake of those that belong to no Cluster.
 func (a *Archive) unattached(ctx context.Context) (*Cluster, error) {
-	rest := &Cluster{Itself: &Object{Unstructured: capi.New(capi.Cluster)}}
+	rest := &Cluster{Itself: Open(capi.New(capi.Cluster))}
 	if a.Forbidden != "" {
 		rest.Unread = []string{a.Forbidden}
 	}
