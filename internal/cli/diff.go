@@ -148,18 +148,21 @@ func (s *session) diff(ctx context.Context, object *timeline.Object, from, to in
 			s.warn("%s changed too, and is not shown: its values are not kept", field)
 		}
 	}
-	return s.printChange(ctx, object.Unstructured, from, fmt.Sprint("revision ", to), before, after)
+	times := [2]time.Time{object.EndOf(from), object.EndOf(to)}
+	return s.printChange(ctx, object.Unstructured, from, fmt.Sprint("revision ", to), before, after, times)
 }
 
 // printChange shows how an object's fields differ from a revision. Where a reference has
-// changed and both templates can be read, it shows how those differ too.
-func (s *session) printChange(ctx context.Context, object *unstructured.Unstructured, from int64, to string, before, after []byte) error {
+// changed and both templates can be read, it shows how those differ too, each as it was at one of two times.
+func (s *session) printChange(
+	ctx context.Context, object *unstructured.Unstructured, from int64, to string, before, after []byte, times [2]time.Time,
+) error {
 	w, name, namespace := s.messages(), capi.Short(object), object.GetNamespace()
 	if err := printDiff(w, fmt.Sprint(name, " revision ", from), name+" "+to, before, after); err != nil {
 		return err
 	}
 	for _, swap := range timeline.Swaps(before, after) {
-		if from, to := s.archive.Templates(ctx, namespace, swap, time.Now()); from != nil {
+		if from, to := s.archive.Templates(ctx, namespace, swap, times); from != nil {
 			if err := printObjects(w, from, to, ""); err != nil {
 				return err
 			}

@@ -268,7 +268,8 @@ func (u *undoCommand) describeStep(ctx context.Context, plan *undo.Plan) error {
 	}
 	before, errBefore := timeline.Fields(plan.Object)
 	after, errAfter := timeline.Fields(plan.Restored)
-	return cmp.Or(errBefore, errAfter, u.printChange(ctx, plan.Object, plan.From, "after the undo", before, after))
+	now := [2]time.Time{time.Now(), time.Now()}
+	return cmp.Or(errBefore, errAfter, u.printChange(ctx, plan.Object, plan.From, "after the undo", before, after, now))
 }
 
 func effectOnOwner(plan *undo.Plan) string {

@@ -28,14 +28,15 @@ func (u *undoCommand) undoCluster(ctx context.Context, object *timeline.Object) 
 	}
 	u.tell("Taking %s back to %s", object.Short(), spellTime(u.toTime))
 	u.tell("Replicas are not restored: what was scaled since keeps its present size.")
-	if u.archive.NotInstalled {
-		u.warn("what was deleted since is not known, and does not come back: the Tombstone CRD is not installed")
-	}
+	u.tell("%s", u.archive.NotRecorded())
 	if err := u.describeSteps(ctx, plan.Steps); err != nil {
 		return err
 	}
 	if len(plan.CreatedSince) > 0 {
 		u.tell("Created since, and left alone: %s", strings.Join(plan.CreatedSince, ", "))
+	}
+	for _, fields := range plan.ByProviders {
+		u.tell("Written by its provider, and left alone: %s", fields)
 	}
 	if err := u.restoreSteps(ctx, object.Short(), plan.Steps, plan.Unrestorable); err != nil || !u.wantsData() {
 		return err

@@ -44,7 +44,7 @@ func (j *clusterJudge) bootstrapCulprit(ctx context.Context, owner *unstructured
 // revisionsWithCauses are those of an owner that a topology made, each with the change that led to it.
 func (j *clusterJudge) revisionsWithCauses(ctx context.Context, owner *unstructured.Unstructured) []*timeline.Revision {
 	var cluster *timeline.Cluster
-	archive, err := timeline.OpenArchive(ctx, j.client, j.Namespace)
+	archive, err := j.archiveOf(ctx, j.Namespace)
 	if err == nil {
 		cluster, err = archive.Gather(ctx, timeline.Open(j.object))
 	}

@@ -7,6 +7,7 @@ import (
 	"maps"
 	"slices"
 	"strings"
+	"sync"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -46,7 +47,7 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 		return step{}
 	}
 	namespace, name := culprit.Object.GetNamespace(), culprit.Object.Short()
-	archive, err := timeline.OpenArchive(ctx, j.client, namespace)
+	archive, err := j.archiveOf(ctx, namespace)
 	if err != nil {
 		return step{}
 	}
@@ -60,9 +61,16 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 	}
 }
 
+// archiveOf reads the tombstones of a namespace, once in a survey.
+func (r *reading) archiveOf(ctx context.Context, namespace string) (*timeline.Archive, error) {
+	open := sync.OnceValues(func() (*timeline.Archive, error) { return timeline.OpenArchive(ctx, r.client, namespace) })
+	stored, _ := r.archives.LoadOrStore(namespace, open)
+	return stored.(func() (*timeline.Archive, error))()
+}
+
 // wayBackFromDeletion offers to create a template again that was deleted while an owner used it.
 func (j *clusterJudge) wayBackFromDeletion(ctx context.Context, owner *unstructured.Unstructured) step {
-	archive, err := timeline.OpenArchive(ctx, j.client, j.Namespace)
+	archive, err := j.archiveOf(ctx, j.Namespace)
 	if err != nil {
 		return step{}
 	}

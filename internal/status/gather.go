@@ -49,6 +49,8 @@ type reading struct {
 	expiredLeases    []string
 	// unlisted has the missing right for each kind that makes machines and could not be read. A cluster that may have some is not Converged.
 	unlisted map[schema.GroupKind]string
+	// archives is for archiveOf.
+	archives sync.Map
 
 	mu     sync.Mutex
 	unseen []string

@@ -38,6 +38,19 @@ func (f *Fleet) has(object *Object) bool {
 	return has
 }
 
+func (f *Fleet) add(cluster *Cluster) {
+	revisions, _ := cluster.Revisions() // The objects that have none are counted below.
+	f.Revisions = append(f.Revisions, slices.DeleteFunc(revisions, func(r *Revision) bool { return f.has(r.Object) })...)
+	for _, object := range slices.DeleteFunc(cluster.Objects(), f.has) {
+		f.clusterOf[graph.KeyOf(object.Unstructured)] = cluster.Itself.GetName()
+		if object.Err != nil {
+			f.WithoutHistory++
+		}
+	}
+	f.clusterOf[graph.KeyOf(cluster.Itself.Unstructured)] = cluster.Itself.GetName()
+	f.Unread = append(f.Unread, cluster.Unread...)
+}
+
 // GatherFleet reads the selected Clusters, the deleted ones too. The archive's client should remember what it has read.
 func (a *Archive) GatherFleet(ctx context.Context, selector labels.Selector) (*Fleet, error) {
 	selected, err := a.clusters(ctx)
@@ -58,24 +71,15 @@ func (a *Archive) GatherFleet(ctx context.Context, selector labels.Selector) (*F
 		return nil, err
 	}
 	f := &Fleet{Clusters: len(clusters), clusterOf: map[graph.Key]string{}}
+	for _, cluster := range clusters {
+		f.add(cluster)
+	}
 	if selector.Empty() {
-		rest, err := a.unattached(ctx)
+		rest, err := a.unattached(ctx, f)
 		if err != nil {
 			return nil, err
 		}
-		clusters = append(clusters, rest)
-	}
-	for _, cluster := range clusters {
-		revisions, _ := cluster.Revisions() // The objects that have none are counted below.
-		f.Revisions = append(f.Revisions, slices.DeleteFunc(revisions, func(r *Revision) bool { return f.has(r.Object) })...)
-		for _, object := range slices.DeleteFunc(cluster.Objects(), f.has) {
-			f.clusterOf[graph.KeyOf(object.Unstructured)] = cluster.Itself.GetName()
-			if object.Err != nil {
-				f.WithoutHistory++
-			}
-		}
-		f.clusterOf[graph.KeyOf(cluster.Itself.Unstructured)] = cluster.Itself.GetName()
-		f.Unread = append(f.Unread, cluster.Unread...)
+		f.add(rest)
 	}
 	slices.SortStableFunc(f.Revisions, byTime)
 	f.Revisions, f.Unread = underCauses(f.Revisions), slices.Compact(slices.Sorted(slices.Values(f.Unread)))
@@ -101,8 +105,8 @@ func (a *Archive) clusters(ctx context.Context) (all []*Object, _ error) {
 	return all, nil
 }
 
-// unattached has every owner, class and deleted object, for the sake of those that belong to no Cluster.
-func (a *Archive) unattached(ctx context.Context) (*Cluster, error) {
+// unattached has the owners, classes and deleted objects that belong to no Cluster of a fleet.
+func (a *Archive) unattached(ctx context.Context, f *Fleet) (*Cluster, error) {
 	rest := &Cluster{Itself: Open(capi.New(capi.Cluster))}
 	if a.Forbidden != "" {
 		rest.Unread = []string{a.Forbidden}
@@ -113,13 +117,15 @@ func (a *Archive) unattached(ctx context.Context) (*Cluster, error) {
 	for i := range classes.Items {
 		live = append(live, &classes.Items[i])
 	}
-	deleted := maps.Clone(a.deleted)
+	objects := maps.Clone(a.deleted)
+	maps.DeleteFunc(objects, func(_ graph.Key, object *Object) bool { return f.has(object) })
 	for _, object := range live {
-		rest.add(a.Open(ctx, object))
-		delete(deleted, graph.KeyOf(object))
+		if !f.has(&Object{Unstructured: object}) {
+			objects[graph.KeyOf(object)] = a.Open(ctx, object)
+		}
 	}
-	for _, key := range slices.SortedFunc(maps.Keys(deleted), graph.Compare) {
-		rest.add(deleted[key])
+	for _, key := range slices.SortedFunc(maps.Keys(objects), graph.Compare) {
+		rest.add(objects[key])
 	}
 	return rest, cmp.Or(err, rest.skip("ClusterClasses", errClasses))
 }

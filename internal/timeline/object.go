@@ -2,10 +2,12 @@
 package timeline
 
 import (
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"fmt"
+	"time"
 
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/api/meta"
@@ -84,6 +86,12 @@ func (o *Object) Short() string { return capi.Short(o.Unstructured) }
 
 // Newest is the number of the present revision.
 func (o *Object) Newest() int64 { return o.History.Revisions[0].Revision }
+
+// EndOf is when a revision was replaced. It is now for the newest, and if that is not known.
+func (o *Object) EndOf(revision int64) time.Time {
+	next, _ := o.History.Entry(revision + 1)
+	return cmp.Or(next.Time, time.Now())
+}
 
 // FieldsAt are the fields of a revision, with its inline bootstrap configuration if withBootstrap and that was recorded.
 func (o *Object) FieldsAt(revision int64, withBootstrap bool) (json.RawMessage, error) {

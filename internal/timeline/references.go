@@ -26,12 +26,12 @@ func Swaps(before, after json.RawMessage) []Swap {
 	return slices.DeleteFunc(changedReferences(before, after), func(swap Swap) bool { return swap.From.Name == "" || swap.To.Name == "" })
 }
 
-// Templates returns the two sides of a swap as they were around a time, fit to compare. They are nil unless both can be read.
-func (a *Archive) Templates(ctx context.Context, namespace string, swap Swap, t time.Time) (from, to *unstructured.Unstructured) {
+// Templates returns the two sides of a swap as they were around two times, fit to compare. They are nil unless both can be read.
+func (a *Archive) Templates(ctx context.Context, namespace string, swap Swap, times [2]time.Time) (from, to *unstructured.Unstructured) {
 	var states [2]State
 	for i, ref := range []capi.Ref{swap.From, swap.To} {
 		if template, err := a.Find(ctx, graph.KeyAt(namespace, ref)); err == nil {
-			states[i] = template.StateAround(t)
+			states[i] = template.StateAround(times[i])
 		}
 		if states[i].Object == nil {
 			return nil, nil
@@ -59,7 +59,7 @@ func (a *Archive) SwapChanges(ctx context.Context, r *Revision) (all []SwapChang
 	before, _ := r.Object.History.At(r.Revision - 1) // One that is not kept refers to nothing.
 	after, _ := r.Object.History.At(r.Revision)
 	for _, swap := range Swaps(before, after) {
-		if from, to := a.Templates(ctx, r.Object.GetNamespace(), swap, r.Time); from != nil {
+		if from, to := a.Templates(ctx, r.Object.GetNamespace(), swap, [2]time.Time{r.Time, r.Time}); from != nil {
 			if difference, err := capi.Compare(from, to); err == nil && difference.Changes != nil {
 				all = append(all, SwapChanges{swap, difference.Changes})
 			}

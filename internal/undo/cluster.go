@@ -16,6 +16,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/timeline"
 )
 
@@ -27,6 +28,8 @@ type ClusterPlan struct {
 	Unrestorable []string
 	// CreatedSince are left alone.
 	CreatedSince []string
+	// ByProviders names the fields that are left alone because a provider's controller wrote them.
+	ByProviders []string
 }
 
 type clusterPlanner struct {
@@ -40,8 +43,6 @@ type clusterPlanner struct {
 	needed  sets.Set[graph.Key]
 	// returns has the plan for each deleted object that has been asked about.
 	returns map[*timeline.Object]func() (*planner, error)
-	// keepsVersion says that the control plane's version stays, so that the workers' must too.
-	keepsVersion bool
 }
 
 // PrepareCluster plans the undo of a cluster. It writes nothing.
@@ -64,8 +65,14 @@ func PrepareCluster(
 	for _, unread := range cluster.Unread {
 		w.Unrestorable = append(w.Unrestorable, "you may not read "+unread)
 	}
+	if archive.NotInstalled {
+		w.Unrestorable = append(w.Unrestorable, "what was deleted since is not known: the Tombstone CRD is not installed")
+	}
 	for _, object := range cluster.Objects() {
 		w.objects[graph.KeyOf(object.Unstructured)] = object
+	}
+	if w.objects[graph.KeyOf(w.cluster.Unstructured)] == nil { // Without a topology it is in no group.
+		w.needTargets(ctx, w.cluster, w.cluster.Unstructured)
 	}
 	// Each group tells which objects of the next are needed.
 	for _, group := range slices.Backward(cluster.Groups()) {
@@ -95,6 +102,10 @@ func (w *clusterPlanner) lose(object *timeline.Object, why string) {
 
 func (w *clusterPlanner) existed(object *timeline.Object) bool { return object.At(w.to) != nil }
 
+func (w *clusterPlanner) inTopology(object *timeline.Object) bool {
+	return object != w.cluster && capi.TopologyOwned(object)
+}
+
 func (w *clusterPlanner) isUnneeded(object *timeline.Object) bool {
 	return object.Kind().IsReferredTo() && !w.needed.Has(graph.KeyOf(object.Unstructured))
 }
@@ -105,7 +116,7 @@ func (w *clusterPlanner) needTargets(ctx context.Context, object *timeline.Objec
 		// A deleted one that existed then has a step or a reason of its own.
 		isUnknown := w.objects[target] == nil || !w.existed(w.objects[target])
 		// The topology controller makes its owners' templates again.
-		if isUnknown && kinds.IsTemplate(target.Kind) && !capi.TopologyOwned(result) && !w.needed.Has(target) &&
+		if isUnknown && target.GroupKind != graph.ClusterKind && !w.inTopology(object) && !w.needed.Has(target) &&
 			isGone(ctx, w.archive.Client, target) {
 			w.lose(object, target.String()+", which it uses, does not exist")
 		}
@@ -115,11 +126,15 @@ func (w *clusterPlanner) needTargets(ctx context.Context, object *timeline.Objec
 
 // plan returns nil for an object that needs no write.
 func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Plan, error) {
-	inTopology := object != w.cluster && capi.TopologyOwned(object)
 	then, err := object.StateAt(w.to)
-	isNew, isLeaving := then.Object == nil, object.GetDeletionTimestamp() != nil
+	if then.Object != nil && !slices.Contains([]string{"", w.cluster.GetName()}, graph.ClusterName(then.Unstructured)) {
+		then.Object = nil // Another cluster had an object of this name.
+	}
+	isNew, isLeaving, inTopology := then.Object == nil, object.GetDeletionTimestamp() != nil, w.inTopology(object)
+	// The topology controller makes a pool or a health check again, but what it made in place of the rest would be another cluster.
+	isLost := !isNew && then.Deleted != nil && object.Kind().Role != kinds.Workers && object.GroupVersionKind() != capi.HealthCheck
 	switch {
-	case inTopology && (then.Object != object || object.Deleted != nil || isLeaving || !w.editedByHand(object)):
+	case inTopology && !isLost && (then.Object != object || object.Deleted != nil || isLeaving || !w.editedByHand(object)):
 		return nil, nil
 	case !isNew && w.isUnneeded(object), isNew && (object.Deleted != nil || isLeaving):
 		return nil, nil
@@ -143,25 +158,32 @@ func (w *clusterPlanner) plan(ctx context.Context, object *timeline.Object) (*Pl
 	isRendered := inTopology && object.Kind().IsOwner()
 	options.To, options.InPlaceOnly = then.Revision, isRendered
 	p := newPlanner(w.archive, object, options)
-	p.keepsVersion = w.keepsVersion && p.kind.Role == kinds.Workers
 	if err := p.choose(ctx); err != nil {
 		return nil, err
 	}
 	if isRendered {
 		p.leaveToTopology()
 	}
-	w.keepsVersion = w.keepsVersion || p.keepsVersion && p.kind.Role == kinds.ControlPlane
+	if p.keepsVersion && p.kind.Role == kinds.ControlPlane {
+		w.options.controlPlaneKeepsVersion = true
+	}
+	if p.byProvider != nil {
+		w.ByProviders = append(w.ByProviders, p.name+": "+text.Few(p.byProvider, 3))
+	}
 	if len(p.Changes) > 0 {
 		err = w.check(ctx, p)
-	}
-	for _, why := range p.Unrestorable {
-		w.lose(object, why)
 	}
 	return w.complete(p, err)
 }
 
 // complete returns nil for a plan with nothing to write.
 func (w *clusterPlanner) complete(p *planner, err error) (*Plan, error) {
+	if p == nil {
+		return nil, err
+	}
+	for _, why := range p.Unrestorable {
+		w.Unrestorable = append(w.Unrestorable, p.name+": "+why)
+	}
 	if err != nil || len(p.Changes) == 0 {
 		return nil, err
 	}

@@ -31,7 +31,7 @@ func whyNotCreated(c client.Client, o *timeline.Object) string {
 		return "undo does not create a Cluster or a control plane, since a new one would not have its etcd"
 	case !kind.IsReferredTo() && kind.Role != kinds.Workers && kind.GroupVersionKind != capi.HealthCheck:
 		return "undo does not create an infrastructure cluster, since its provider may have taken the network down. Apply it from Git"
-	case !strings.HasSuffix("."+kind.Group, "."+capi.Cluster.Group):
+	case !inClusterAPIGroup(kind):
 		return "undo creates only the kinds in Cluster API's groups. Apply it from Git"
 	case err != nil || !isNamespaced:
 		return "the API server does not serve its kind in a namespace"
@@ -40,6 +40,10 @@ func whyNotCreated(c client.Client, o *timeline.Object) string {
 	default:
 		return ""
 	}
+}
+
+func inClusterAPIGroup(kind *kinds.Kind) bool {
+	return strings.HasSuffix("."+kind.Group, "."+capi.Cluster.Group)
 }
 
 // bringBack plans how a name gets back the state of a deleted object: now is that object itself, a later deleted one, or
@@ -77,6 +81,12 @@ func bringBack(
 		return p, nil
 	}
 
+	if p.kind.Content.Reconciled {
+		restored = p.withControllersFields(restored)
+	}
+	if version := p.kind.KubernetesVersion; p.kind.Role == kinds.Workers && p.keepVersion(ctx, version, capi.StringAt(restored, version)) {
+		restored = with(restored, replacements(restored.Object, p.Object.Object, version)...)
+	}
 	difference, err := capi.Compare(p.Object, restored)
 	if difference.Effect != "" {
 		p.Changes = replacements(p.Object.Object, restored.Object, "spec")
@@ -88,7 +98,9 @@ func bringBack(
 			return nil, cannot("the one that was created since differs, and cannot be changed. Delete it, and run the undo again")
 		}
 	}
-	p.Changes = append(p.Changes, missingHelmMarks(p.Object, then.Unstructured)...)
+	if inClusterAPIGroup(p.kind) {
+		p.Changes = append(p.Changes, missingHelmMarks(p.Object, then.Unstructured)...)
+	}
 	p.restore()
 	return p, err
 }
@@ -166,8 +178,11 @@ func PrepareDeleted(
 	} else if err != nil {
 		return nil, err
 	}
-	if cluster := graph.ClusterName(p.Restored); cluster != "" && isGone(ctx, p.client, graph.ClusterKey(now.GetNamespace(), cluster)) {
-		return nil, refuse("%s cannot be restored: its Cluster %s no longer exists", now.Short(), cluster)
+	if name := graph.ClusterName(p.Restored); name != "" {
+		cluster, err := timeline.Get(ctx, p.client, now.GetNamespace(), capi.ClusterRef(name))
+		if timeline.IsGone(err) || err == nil && cluster.GetDeletionTimestamp() != nil {
+			return nil, refuse("%s cannot be restored: its Cluster %s is deleted", now.Short(), name)
+		}
 	}
 	if len(p.Changes) > 0 {
 		err = p.bringBackTargets(ctx, then.Deleted.Time)

@@ -35,6 +35,9 @@ type Options struct {
 	AllowDowngrade bool
 	// Force goes ahead although the clones are Denied.
 	Force bool
+
+	// controlPlaneKeepsVersion says that the workers' version must stay too.
+	controlPlaneKeepsVersion bool
 }
 
 // Plan is an undo that is ready to be written.
@@ -105,8 +108,10 @@ type planner struct {
 	// undone are the revisions after To, the newest first, and difference is what taking them back changes.
 	undone     []history.Entry
 	difference history.Difference
-	// leftOut says what stays as it is because the user chose so.
+	// leftOut says what stays as it is by design: by the user's choice, or because a controller wrote it.
 	leftOut []string
+	// byProvider are those of its fields that the object's own controller wrote.
+	byProvider []string
 	// keepsVersion says that a control plane's version stays: this one's, or for workers their cluster's.
 	keepsVersion bool
 	// clusters may have the object's secrets, besides those that use it now.
@@ -120,6 +125,7 @@ func newPlanner(archive *timeline.Archive, object *timeline.Object, options Opti
 		Plan:    Plan{Object: object.Unstructured, Before: object.Unstructured, From: object.Newest(), To: cmp.Or(options.To, object.Newest()-1)},
 		options: options, archive: archive, client: archive.Client,
 		name: object.Short(), kind: object.Kind(), history: object.History,
+		keepsVersion: options.controlPlaneKeepsVersion && object.Kind().Role == kinds.Workers,
 	}
 }
 
@@ -141,8 +147,7 @@ func Prepare(
 	if err := p.routeThroughTopology(ctx); err != nil {
 		return nil, err
 	}
-	_, next := p.entries()
-	if err := p.bringBackTargets(ctx, next.Time); err != nil {
+	if err := p.bringBackTargets(ctx, object.EndOf(p.To)); err != nil {
 		return nil, err
 	}
 	p.setCause(p.name)

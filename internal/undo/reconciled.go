@@ -8,6 +8,7 @@ import (
 	"strings"
 
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 
 	"github.com/capiguard/capiguard/history"
@@ -46,6 +47,9 @@ func (p *planner) chooseInReconciled(ctx context.Context) error {
 			case by != "":
 				if kept = append(kept, keptField{leaf.Path, by}); later < 0 && !isAsThen {
 					p.leftOut = append(p.leftOut, fmt.Sprintf("%s stays as it is: the controller %s wrote it", change.Field(), by))
+					if by != capi.TopologyManager {
+						p.byProvider = append(p.byProvider, change.Field())
+					}
 				}
 			case later >= 0 && (isAsThen || kept[later].by == capi.TopologyManager):
 			case later >= 0:
@@ -73,6 +77,16 @@ func (p *planner) chooseInReconciled(ctx context.Context) error {
 		return p.kind.KubernetesVersion.Covers(change.Path) && p.keepVersion(ctx, p.kind.KubernetesVersion, unquoted(change.To))
 	})
 	return nil
+}
+
+// withControllersFields gives another state of the object what its controller has written to the live one.
+func (p *planner) withControllersFields(other *unstructured.Unstructured) *unstructured.Unstructured {
+	for _, leaf := range fields.Leaves(other.Object, p.Object.Object, nil) {
+		if p.controllerBehind(history.Entry{}, leaf.Path) != "" {
+			other = with(other, history.Change{Path: leaf.Path, To: encode(leaf.To)})
+		}
+	}
+	return other
 }
 
 // controllerBehind names the controller that changed a field in a revision, or is "" if a person or an applier did.

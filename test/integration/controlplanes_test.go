@@ -10,6 +10,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/test/lab"
@@ -129,7 +130,7 @@ func TestAnyControlPlaneThatFollowsTheContractGetsEverything(t *testing.T) {
 	}
 }
 
-func TestAControlPlaneWithNoMachinesIsSaidToHaveNothingToProbe(t *testing.T) {
+func TestAControlPlaneWithNoMachinesHasNothingToProbeButAHistory(t *testing.T) {
 	long(t)
 	s := alone(t)
 	s.installKind("controlplane", "HostedControlPlane", `{type: object, properties: {version: {type: string}}}`, atomicConditions)
@@ -142,6 +143,13 @@ func TestAControlPlaneWithNoMachinesIsSaidToHaveNothingToProbe(t *testing.T) {
 	s.plugin("status hostedcontrolplane/hosted").exits(2, "has no machines")
 	s.plugin("doctor").exits(0, "it has no machines")
 	assert.Zero(t, conditionOf(s.get(cluster), converged))
+
+	hosted, then := idOf(file[len(file)-1]), s.mark()
+	s.edit(hosted, `spec: {version: v1.34.4}`, client.FieldOwner("kubectl-patch")).allowed()
+	s.plugin("history cluster/shop --since "+then).exits(0, "hostedcontrolplane/hosted", "version: v1.34.3 -> v1.34.4")
+	s.plugin("undo hostedcontrolplane/hosted").exits(1, "does not support a downgrade of a control plane")
+	s.plugin("undo cluster/shop --allow-downgrade --to-time "+then).exits(0, "hostedcontrolplane/hosted restored")
+	assert.Equal(t, "v1.34.3", capi.StringAt(s.get(hosted), "spec.version"))
 }
 
 // host installs a real provider until the test ends.

@@ -203,8 +203,36 @@ func TestADeletedClusterIsShownAndNeverCreatedAgain(t *testing.T) {
 	s.plugin("diff cluster/shop --since "+then).exits(0, "cluster/shop was deleted by ana at ", "--- kcp/shop-cp\n+++ /dev/null")
 	s.plugin("undo cluster/shop --to-time "+then).exits(1, "cannot be brought back: its etcd is gone")
 	s.plugin("undo kcp/shop-cp").exits(1, "would not have its etcd")
-	s.plugin("undo md/shop-workers").exits(1, "its Cluster shop no longer exists")
+	s.plugin("undo md/shop-workers").exits(1, "its Cluster shop is deleted")
 	assert.Empty(t, s.list(md.kind))
+}
+
+func TestWhatAClusterUndoCannotBringBackIsNamed(t *testing.T) {
+	s := parallel(t).withoutHouseRules()
+	s.given(append(shop().with(cluster, pausedCluster).templatesFirst(), topology()...))
+	controlPlane := s.managed().controlPlane
+	then := s.mark()
+	s.deleteAs("ana", awsCluster)
+	s.kubectl(nil, "delete", "kcp", controlPlane.name, "--wait=false").exits(0)
+	s.eventually("both have a tombstone", func(c *assert.CollectT) { assert.Len(c, s.list(tombstone.Kind), 2) })
+
+	s.plugin("undo cluster/depot --to-time "+then).exits(1, "kcp/"+controlPlane.name+": it ")
+	s.plugin("undo cluster/shop --to-time "+then).exits(1, "awscluster/shop: it was deleted by ana", "Apply it from Git")
+	require.NoError(t, env.Client.DeleteAllOf(t.Context(), capi.New(tombstone.Kind), client.InNamespace(s.ns)))
+	s.plugin("undo cluster/shop --to-time "+then).exits(1, "AWSCluster shop, which it uses, does not exist")
+}
+
+func TestAPoolThatWasCreatedAgainKeepsWhatItsProviderWrote(t *testing.T) {
+	s, provider := parallel(t), client.FieldOwner("provider")
+	s.given(append(shop().with(cluster, pausedCluster).templatesFirst(), machinePoolOf("shop")...))
+	then := s.mark()
+	s.deleteAs("ana", spotMachines)
+	s.given(machinePoolOf("shop").with(spotMachines, `spec: {maxSize: 9}`).only(spotMachines))
+	s.edit(spotMachines, `spec: {additionalTags: {group: new}}`, provider).allowed()
+	require.NoError(t, env.Client.Status().Patch(t.Context(), s.object(spotMachines), mergePatch(`status: {ready: true}`), provider))
+
+	s.plugin("undo cluster/shop --to-time "+then).exits(0, "-  maxSize: 9\n+  maxSize: 3")
+	assert.Equal(t, "new", capi.StringAt(s.get(spotMachines), "spec.additionalTags.group"))
 }
 
 func TestAForgedTombstoneCannotMakeUndoWriteElsewhere(t *testing.T) {
