@@ -127,13 +127,17 @@ func replacedList(class graph.Key, op operation, dropped []listEntry) finding.Fi
 	if isArguments(op.Path) && strings.Contains(op.Path, "Configuration/") {
 		what = text.Few(names, 3)
 	}
+	when := ""
+	if op.enabledIf != "" {
+		when = " wherever the patch is enabled"
+	}
 	cure := "Add each entry with a path that ends in /-"
 	if _, isMap := op.value.(map[string]any); isMap {
 		cure = "Add each entry with a path that ends in its name"
 	}
 	return finding.Finding{
 		Severity: finding.Warning, Object: class, Field: op.field,
-		Message: fmt.Sprintf("the patch %s of %s adds a whole list at %s, which drops %s from %s. %s",
-			op.patch, class, op.Path, what, text.Few(slices.Compact(sources), 3), cure),
+		Message: fmt.Sprintf("the patch %s of %s adds a whole list at %s, which drops %s from %s%s. %s",
+			op.patch, class, op.Path, what, text.Few(slices.Compact(sources), 3), when, cure),
 	}
 }

@@ -62,9 +62,17 @@ type operation struct {
 	value any
 }
 
-// operations are those that select the target, in the order in which Cluster API applies them.
+// operations are those that select the target and may be enabled, in the order in which Cluster API applies them.
 func (t patchTarget) operations(class *clusterv1.ClusterClass) (operations []operation) {
 	for i, patch := range class.Spec.Patches {
+		enabledIf := strings.TrimSpace(patch.EnabledIf)
+		if patch.EnabledIf != "" && !templateAction.MatchString(enabledIf) {
+			var value any
+			if yaml.Unmarshal([]byte(enabledIf), &value) != nil || value != true {
+				continue
+			}
+			enabledIf = ""
+		}
 		for j, definition := range patch.Definitions {
 			selector := definition.Selector
 			if selector.APIVersion != t.template.APIVersion || selector.Kind != t.template.Kind || !t.isIn(selector.MatchResources) {
@@ -72,7 +80,7 @@ func (t patchTarget) operations(class *clusterv1.ClusterClass) (operations []ope
 			}
 			for k, op := range definition.JSONPatches {
 				field := item(item(item("spec.patches", i).Child("definitions"), j).Child("jsonPatches"), k).Child("path")
-				operations = append(operations, operation{op, patch.Name, strings.TrimSpace(patch.EnabledIf), field, patchValue(op)})
+				operations = append(operations, operation{op, patch.Name, enabledIf, field, patchValue(op)})
 			}
 		}
 	}
