@@ -60,10 +60,11 @@ func (f Finding) InGrace(now time.Time) bool { return now.Before(f.GraceEnds) }
 // Location is a line of the input.
 type Location struct {
 	File string `json:"file"`
-	Line int    `json:"line"`
+	// Line is zero in a Helm template, whose lines are not those of its output.
+	Line int `json:"line,omitempty"`
 	// Text is the line itself, without its indentation.
 	Text string `json:"text,omitempty"`
-	// Built says that File is a kustomization or a Helm template, and that Line is in the rendered output.
+	// Built says that File is a kustomization or a Helm template, and that Line and Text are in the rendered output.
 	Built bool `json:"built,omitempty"`
 	// Commit is set for a line of the base, and not of the file as it is now.
 	Commit string `json:"commit,omitempty"`
@@ -76,6 +77,9 @@ func (l Location) String() string {
 	}
 	if l.Commit != "" {
 		file += " (at " + l.Commit + ")"
+	}
+	if l.Line == 0 {
+		return file
 	}
 	return fmt.Sprintf("%s:%d", file, l.Line)
 }

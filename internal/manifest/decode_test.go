@@ -42,7 +42,7 @@ var forms = map[string]struct {
 	},
 	"what helm template prints": {
 		"---\n# Source: shop/templates/off.yaml\n\n---\n# Source: shop/templates/a.yaml\n" + template +
-			"---\n# Source: shop/templates/b.yaml\n" + pool, 15, 21,
+			"---\n# Source: shop/templates/b.yaml\n" + pool, 0, 0, // The lines of a template are not those of its output.
 	},
 	"unrelated kinds, one with YAML inside it": {
 		"apiVersion: v1\nkind: ConfigMap\ndata:\n  a: |\n    kind: Pool\n    ---\n    b: &c d\n---\n" + plain, 17, 23,

@@ -19,7 +19,7 @@ func FuzzRead(f *testing.F) {
 	f.Add(pool + laughs())
 	f.Fuzz(func(t *testing.T, text string) {
 		inFile := func(at finding.Location) {
-			assert.Positive(t, at.Line)
+			assert.True(t, at.Line > 0 || at.Built, at)
 			assert.LessOrEqual(t, at.Line, strings.Count(text, "\n")+1)
 		}
 		in := read(t, text)

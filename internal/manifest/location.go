@@ -2,6 +2,7 @@ package manifest
 
 import (
 	"bytes"
+	"cmp"
 	"regexp"
 	"slices"
 	"strconv"
@@ -30,7 +31,7 @@ func (c *chunk) location(number int, line string) finding.Location {
 	line = text.Clip(strings.TrimSpace(line), maxLine)
 	at := finding.Location{File: c.file.name, Line: c.firstLine + number - 1, Text: line, Built: c.file.built, Commit: c.file.commit}
 	if template := c.helmTemplate(); template != "" && c.file.isOutput {
-		at.File, at.Built = template, true
+		at.File, at.Line, at.Built = cmp.Or(c.file.templates()[template], template), 0, true
 	}
 	return at
 }

@@ -12,6 +12,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"sync"
 	"time"
 
 	"golang.org/x/text/encoding/unicode"
@@ -57,6 +58,8 @@ type Input struct {
 	Unrendered []Unrendered
 	// Outside are the other changed files outside the sources. Only a renderer can tie one to clusters.
 	Outside []Unrendered
+	// HasSameSources says that the files were compared with those of Base, and that none is Unrendered or Outside.
+	HasSameSources bool
 	// Base is the input as it was at the merge base, if Sources asked for that.
 	Base *Input
 	// Deleted are the objects that Base has and Documents lack, and that will be pruned. Package check works them out.
@@ -180,6 +183,7 @@ func (r *reader) readWithBase() (*Input, error) {
 		return nil, fmt.Errorf("--base %s: %w", r.BaseRevision, err)
 	}
 	newComparison(base, r).addUnrendered(in, touched)
+	in.HasSameSources = len(in.Unrendered)+len(in.Outside) == 0
 	return in, nil
 }
 
@@ -240,7 +244,9 @@ func (r *reader) read() (*Input, error) {
 		}
 		f.isOutput, r.loaded = true, append(r.loaded, f)
 	}
+	templates := sync.OnceValue(trackedTemplates)
 	for _, f := range r.loaded {
+		f.templates = templates
 		r.decode(f)
 	}
 	return new(r.Input), nil
@@ -254,6 +260,8 @@ type file struct {
 	inFolder, inChartTemplates bool
 	// isOutput says that a renderer has printed it, so that no one edits its lines.
 	isOutput bool
+	// templates is trackedTemplates, for output.
+	templates func() map[string]string
 	// built says that it is a kustomization's output, and origins are what that was made from.
 	built   bool
 	origins []*origin

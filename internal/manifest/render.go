@@ -35,7 +35,7 @@ func (s Sources) render(base *git.Tree) (now, before []output, err error) {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	defer stop()
 
-	if now, err = s.renderIn(ctx, "", nil); err != nil || base == nil {
+	if now, err = s.renderIn(ctx, "", nil); err != nil || base == nil || base.IsEmpty() {
 		return now, nil, err
 	}
 	checkout, err := base.CheckOut()
@@ -86,8 +86,7 @@ func (s Sources) runRenderer(ctx context.Context, command, dir string, environme
 	defer stopWith(nil)
 
 	stdout, stderr := &boundedBuffer{room: room, overflow: stopWith}, &lastBytes{}
-	// Without -e, a loop over clusters would pass over one that fails, and that cluster would count as deleted.
-	cmd := exec.CommandContext(ctx, "sh", "-ec", command)
+	cmd := strictShell(ctx, command)
 	cmd.Dir, cmd.Env, cmd.Stdout, cmd.Stderr, cmd.WaitDelay = dir, environment, stdout, stderr, time.Second
 	cancelWithChildren(cmd)
 	err := cmd.Run()
@@ -108,6 +107,15 @@ func (s Sources) runRenderer(ctx context.Context, command, dir string, environme
 		err = fmt.Errorf("%w\n  %s", err, strings.TrimRight(line, "\r\n"))
 	}
 	return nil, err
+}
+
+// strictShell fails with any part of a loop or a pipe, or the clusters that this part leaves out would count as deleted, or as new.
+// It prefers Bash, since the sh of Debian and Ubuntu may have no pipefail.
+func strictShell(ctx context.Context, command string) *exec.Cmd {
+	if bash, err := exec.LookPath("bash"); err == nil {
+		return exec.CommandContext(ctx, bash, "--posix", "-o", "pipefail", "-ec", command)
+	}
+	return exec.CommandContext(ctx, "sh", "-ec", "(set -o pipefail) 2>/dev/null && set -o pipefail; "+command)
 }
 
 // boundedBuffer calls overflow once it is written more than it has room for.

@@ -16,7 +16,7 @@ func rendering(commands ...string) Sources {
 }
 
 func TestARendererRunsOnBothSidesAndLeavesTheRepositoryAsItWas(t *testing.T) {
-	onBranch(t, map[string]string{"fleet/all.txt": plain, "fleet/render": "#!/bin/sh\ncat all.txt"})
+	onBranch(t, map[string]string{"fleet/all.txt": plain, "fleet/render": "#!/bin/sh\ncat $(dirname $0)/all.txt"})
 	require.NoError(t, os.Chmod("fleet/render", 0o700))
 	runGit(t, addAll, commit, "branch --force main")
 	write(t, map[string]string{"fleet/all.txt": template, "staged.txt": "a"})
@@ -29,9 +29,10 @@ func TestARendererRunsOnBothSidesAndLeavesTheRepositoryAsItWas(t *testing.T) {
 	t.Chdir("fleet")
 	t.Setenv("TMPDIR", scratch)
 	t.Setenv("CHART", filepath.Join(root, "fleet"))
+	t.Setenv("PATH", filepath.Join(root, "fleet")+string(filepath.ListSeparator)+os.Getenv("PATH"))
 	t.Setenv("GIT_INDEX_FILE", filepath.Join(root, ".git", "index")) // As in a hook.
 
-	for _, command := range []string{"./render", `cat "$CHART/all.txt"`, `cat "$(git rev-parse --show-toplevel)/fleet/all.txt"`} {
+	for _, command := range []string{"./render", "render", `cat "$CHART/all.txt"`, `cat "$(git rev-parse --show-toplevel)/fleet/all.txt"`} {
 		in := readBase(t, rendering(command))
 		assert.Equal(t, []string{"MachineTemplate <render>"}, places(in), command)
 		assert.Equal(t, []string{"MachineTemplate <render>", "Pool <render>"}, places(in.Base), command)
@@ -41,6 +42,20 @@ func TestARendererRunsOnBothSidesAndLeavesTheRepositoryAsItWas(t *testing.T) {
 	assert.Equal(t, before, state())
 	left, _ := os.ReadDir(scratch)
 	assert.Empty(t, left)
+}
+
+func TestTheBaseFindsADownloadedToolButNoRendererThatTheChangeAdds(t *testing.T) {
+	onBranch(t, map[string]string{"all.txt": pool, "bin/.gitkeep": ""})
+	write(t, map[string]string{"bin/tool": "#!/bin/sh\ncat all.txt"})
+	require.NoError(t, os.Chmod("bin/tool", 0o700))
+	t.Setenv("PATH", filepath.Join(workingDirectory(t), "bin")+string(filepath.ListSeparator)+os.Getenv("PATH"))
+	sources := rendering("tool")
+	assert.Equal(t, []string{"Pool <render>"}, places(readBase(t, sources).Base))
+
+	runGit(t, addAll)
+	sources.BaseRevision = "main"
+	_, err := Read(sources)
+	assert.ErrorContains(t, err, "the change was rendered, but not its base")
 }
 
 func workingDirectory(t *testing.T) string {
@@ -71,6 +86,7 @@ func TestARendererThatGivesNoWholeOutputIsAnError(t *testing.T) {
 		"echo https://ops:hunter2hunter2@example.com >&2; false": "[redacted]",
 		"yes":                    "--render 2 was stopped: the input is larger than the limit of 64 MiB",
 		"tail -f old.txt & true": "ended before the programs that it started",
+		"cat new.txt | cat":      "the change was rendered, but not its base",
 		"cat new.txt":            "the change was rendered, but not its base",
 		"cat " + filepath.Join(workingDirectory(t), "old.txt"): "old.txt by its absolute path",
 	} {
@@ -118,4 +134,17 @@ func TestOnlyOutputPointsAtHelmsTemplate(t *testing.T) {
 	committed, err := Read(Sources{Paths: []string{"all.yaml"}})
 	require.NoError(t, err)
 	assert.Equal(t, "MachineTemplate all.yaml", places(committed)[0])
+}
+
+func TestHelmsTemplateIsTheOneTrackedFileThatEndsThatWay(t *testing.T) {
+	onBranch(t, map[string]string{
+		"charts/shop/templates/a.yaml": "", "charts/workshop/templates/a.yaml": "",
+		"charts/shop/templates/b.yaml": "", "old/shop/templates/b.yaml": "",
+		"ci/all.txt": "---\n# Source: shop/templates/a.yaml\n" + template + "---\n# Source: shop/templates/b.yaml\n" + pool,
+	})
+	t.Chdir("ci")
+	in, err := Read(rendering("cat all.txt"))
+	require.NoError(t, err)
+	assert.Equal(t, "../charts/shop/templates/a.yaml (built)", in.Documents[0].Location().String())
+	assert.Equal(t, "shop/templates/b.yaml (built)", in.Documents[1].Location().String())
 }

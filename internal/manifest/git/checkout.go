@@ -14,7 +14,7 @@ type Checkout struct {
 	// Root is its top folder, and WorkingDirectory is the folder in it that stands for ours.
 	Root, WorkingDirectory string
 	// original is the top folder of the work tree that it stands for.
-	original string
+	original, commit string
 }
 
 // CheckOut writes the commit to a new folder, with the submodules that the work tree has. The caller must remove it.
@@ -25,7 +25,7 @@ func (t *Tree) CheckOut() (Checkout, error) {
 		return Checkout{}, err
 	}
 	here, err := filepath.Rel(t.Root, t.workingDirectory)
-	c := Checkout{Root: root, WorkingDirectory: filepath.Join(root, here), original: t.Root}
+	c := Checkout{Root: root, WorkingDirectory: filepath.Join(root, here), original: t.Root, commit: t.Commit}
 	if err = errors.Join(err, write(t.Root, root, t.Commit), os.MkdirAll(c.WorkingDirectory, 0o700)); err != nil {
 		c.Remove()
 	}
@@ -71,6 +71,15 @@ var repositoryVariables = []string{"GIT_COMMON_DIR", "GIT_DIR", "GIT_INDEX_FILE"
 // Counterpart is the path in the checkout that an absolute one in the work tree stands for. It is "" for a
 // path that leads elsewhere, or to something that Git does not track, such as a kubeconfig.
 func (c Checkout) Counterpart(path string) string {
+	relative := c.inWorkTree(path)
+	if _, err := os.Lstat(filepath.Join(c.Root, relative)); err != nil || relative == "" {
+		return ""
+	}
+	return filepath.Join(c.Root, relative)
+}
+
+// inWorkTree is the way from the top of the work tree to an absolute path in it, or "".
+func (c Checkout) inWorkTree(path string) string {
 	if !filepath.IsAbs(path) {
 		return ""
 	}
@@ -85,22 +94,40 @@ func (c Checkout) Counterpart(path string) string {
 	if err != nil || !filepath.IsLocal(relative) {
 		return ""
 	}
-	if _, err := os.Lstat(filepath.Join(c.Root, relative)); err != nil {
-		return ""
-	}
-	return filepath.Join(c.Root, relative)
+	return relative
 }
 
 // Environment is ours, for a program that is to see only the checkout. A variable
 // that names a place in the work tree, such as GITHUB_WORKSPACE, names its counterpart.
 func (c Checkout) Environment() (environment []string) {
 	for _, entry := range withoutRepository() {
-		if name, value, _ := strings.Cut(entry, "="); name != "HOME" {
+		if name, value, _ := strings.Cut(entry, "="); name == "PATH" {
+			entry = name + "=" + c.searchPath(value)
+		} else if name != "HOME" {
 			entry = name + "=" + cmp.Or(c.Counterpart(value), value)
 		}
 		environment = append(environment, entry)
 	}
 	return environment
+}
+
+// searchPath puts the counterpart of each folder before it. The folder stays for the tools that were downloaded into it,
+// unless the change adds a file there: that may be a renderer, which would render the change.
+func (c Checkout) searchPath(path string) string {
+	var folders []string
+	for _, folder := range filepath.SplitList(path) {
+		if counterpart := c.Counterpart(folder); counterpart != "" {
+			folders = append(folders, counterpart)
+		}
+		added := ""
+		if relative := c.inWorkTree(folder); relative != "" {
+			added, _ = run(c.original, "diff-index", "--name-only", "--diff-filter=A", c.commit, "--", relative) // In doubt, it stays.
+		}
+		if added == "" {
+			folders = append(folders, folder)
+		}
+	}
+	return strings.Join(folders, string(filepath.ListSeparator))
 }
 
 // withoutRepository is our environment, less what would lead Git to our own repository.

@@ -43,6 +43,11 @@ func MergeBase(revision string) (*Tree, error) {
 		advice = ". This clone is shallow: fetch the history of both branches, with fetch-depth: 0 on GitHub or GIT_DEPTH: 0 on GitLab"
 	}
 	commit, err := run(root, "rev-parse", "--verify", "--quiet", "--end-of-options", revision+"^{commit}")
+	if err != nil && revision == "HEAD" { // Before the first commit there are no files.
+		if commit, err = run(root, "hash-object", "-t", "tree", "--stdin"); err == nil {
+			return newTree(root, commit)
+		}
+	}
 	if err != nil {
 		if _, err := run(root, "rev-parse", "--verify", "--quiet", "--end-of-options", "origin/"+revision); err == nil {
 			advice = "; did you mean origin/" + revision + "?"
@@ -119,6 +124,13 @@ func addTouched(isTracked map[string]bool, dir, commit string) error {
 		isTracked[path] = true
 	}
 	return nil
+}
+
+// Tracked has the top folder of the working directory's repository, and the files in its index. Outside one there are none.
+func Tracked() (root string, names []string) {
+	root, _ = run("", "rev-parse", "--show-toplevel")
+	listing, _ := run(root, "ls-files", "-z")
+	return root, linesOf(listing)
 }
 
 // linesOf splits what git prints with -z.

@@ -74,6 +74,9 @@ func (t *Tree) list(dir, commit string) error {
 	return nil
 }
 
+// IsEmpty reports whether the commit has no file.
+func (t *Tree) IsEmpty() bool { return len(t.entries) == 1 }
+
 // Close ends the git processes.
 func (t *Tree) Close() {
 	for _, reader := range t.readers {
