@@ -28,11 +28,14 @@ func (r *Report) GitHub(w io.Writer) error {
 		printed[level]++
 		switch {
 		case at == nil:
-		case at.Built || at.Commit != "" || strings.HasPrefix(at.File, "<") || printed[level] > maxAnnotations:
+		case at.Built && (at.Line > 0 || !exists(at.File)), at.Commit != "", strings.HasPrefix(at.File, "<"), printed[level] > maxAnnotations:
 			lines[0] = at.String() + ": " + lines[0]
 		default:
 			file := githubProperty.Replace(text.Escape(filepath.ToSlash(fromRepositoryRoot(at.File))))
-			properties = fmt.Sprintf("file=%s,line=%d,%s", file, at.Line, properties)
+			if at.Line > 0 {
+				file += fmt.Sprintf(",line=%d", at.Line)
+			}
+			properties = "file=" + file + "," + properties
 		}
 		for i, line := range lines {
 			lines[i] = text.Escape(line)

@@ -26,11 +26,13 @@ type section struct {
 // Markdown prints the report as a comment for a pull request. What is deleted and replaced comes first.
 func (r *Report) Markdown(w io.Writer) error {
 	deleted, changes := r.changeItems()
+	found, repeated := r.findingItems()
 	var (
 		losses   = &section{"Deleted", deleted, 20}
 		rollouts = &section{"Replaced", r.rolloutItems(), 5}
 		causes   = &section{"What differs in those", r.causeItems(), 5}
-		findings = &section{"Findings", r.findingItems(), 5}
+		findings = &section{"Findings", found, 5}
+		repeats  = &section{"More warnings of those reasons", repeated, 0}
 		others   = &section{"Every change", changes, 0}
 		skipped  = &section{"Not checked", r.skippedSentences(code), 0}
 	)
@@ -48,11 +50,12 @@ func (r *Report) Markdown(w io.Writer) error {
 
 	// Each section may take half of the room that is left, so the most important come first here.
 	room, printed := maxComment-len(head), map[*section]string{}
-	for _, s := range []*section{losses, findings, skipped, rollouts, causes, others} {
+	for _, s := range []*section{losses, findings, skipped, rollouts, causes, repeats, others} {
 		printed[s] = s.within(room / 2)
 		room -= len(printed[s])
 	}
-	_, err := io.WriteString(w, head+printed[losses]+printed[rollouts]+printed[causes]+printed[findings]+printed[others]+printed[skipped])
+	_, err := io.WriteString(w,
+		head+printed[losses]+printed[rollouts]+printed[causes]+printed[findings]+printed[repeats]+printed[others]+printed[skipped])
 	return err
 }
 
@@ -89,6 +92,9 @@ func (r *Report) changeItems() (deleted, all []string) {
 			continue
 		}
 		item := code(o.Title()) + " " + code(o.Change.String())
+		if o.Verdict == "Denied" {
+			item = "**denied** " + item
+		}
 		if o.loss() != "" && o.Kind == "Cluster" && o.Part == "" {
 			clusters = append(clusters, item)
 		} else if o.loss() != "" {
@@ -133,8 +139,12 @@ func (r *Report) causeItems() (items []string) {
 	return items
 }
 
-// findingItems has the worst first.
-func (r *Report) findingItems() (items []string) {
+// findingItems has the worst first. Of the warnings of one reason it has the first, with their number, and the rest are repeats.
+func (r *Report) findingItems() (items, repeats []string) {
+	counts, seen := map[finding.Reason]int{}, map[finding.Reason]bool{}
+	for _, f := range r.titled(finding.Warning) {
+		counts[f.Reason]++
+	}
 	for _, f := range r.titled(finding.Severities...) {
 		item := fmt.Sprintf("**%s** %s", f.Severity, code(f.Message))
 		if f.Location != nil {
@@ -143,9 +153,17 @@ func (r *Report) findingItems() (items []string) {
 				item += ": " + code(f.Location.Text)
 			}
 		}
-		items = append(items, item)
+		switch {
+		case f.Severity != finding.Warning || counts[f.Reason] == 1:
+			items = append(items, item)
+		case seen[f.Reason]:
+			repeats = append(repeats, item)
+		default:
+			seen[f.Reason] = true
+			items = append(items, fmt.Sprintf("%s\n  - and %d more of %s", item, counts[f.Reason]-1, code(string(f.Reason))))
+		}
 	}
-	return items
+	return items, repeats
 }
 
 // maxSpan keeps a fence under 80 backticks, past which GitHub sees no code span:

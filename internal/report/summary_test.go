@@ -120,4 +120,20 @@ func TestAnAnnotationFromASubfolderHasThePathInTheRepository(t *testing.T) {
 	t.Chdir("clusters/prod")
 	r := &Report{Findings: []finding.Finding{{Severity: finding.Error, Location: &finding.Location{File: "../a.yaml", Line: 3}}}}
 	assert.Contains(t, printed(t, r.GitHub), "::error file=clusters/a.yaml,line=3,")
+
+	r.Findings[0].Location = &finding.Location{File: "../a.yaml", Built: true}
+	assert.Contains(t, printed(t, r.GitHub), "::error file=clusters/a.yaml,title=", "a Helm template has no line")
+}
+
+func TestMarkdownMarksWhatIsDeniedAndFoldsWarningsOfOneReason(t *testing.T) {
+	r := &Report{Objects: slices.Repeat([]Object{pool("p", nil, finding.Finding{Severity: finding.Warning, Reason: "Common"})}, 81)}
+	shrunk := pool("shrunk", &Change{Effect: None, Scale: &Scale{3, 2}, Counts: Counts{Delete: 1}},
+		finding.Finding{Severity: finding.Warning, Reason: "Rare", Message: "rare"})
+	shrunk.Verdict = "Denied"
+	r.Objects = append(r.Objects, shrunk)
+
+	inView, folded, _ := strings.Cut(printed(t, r.Markdown), "<details>")
+	assert.Contains(t, inView, "#### Deleted\n\n- **denied** `Pool a/shrunk` `scales from 3 to 2`")
+	assert.Contains(t, inView, "  - and 80 more of `Common`\n- **warning** `Pool a/shrunk: rare`")
+	assert.Equal(t, 80, strings.Count(folded, "**warning**"))
 }

@@ -21,7 +21,9 @@ func (r *Report) Text(w io.Writer) error {
 			return
 		}
 		line("%s%s: %s: %s", indent, f.Severity, f.Location, f.Message)
-		if f.Location.Text != "" {
+		if f.Location.Text != "" && f.Location.Line == 0 {
+			line("%s  | %s", indent, f.Location.Text)
+		} else if f.Location.Text != "" {
 			line("%s  %d | %s", indent, f.Location.Line, f.Location.Text)
 		}
 	}
