@@ -5,3 +5,5 @@
   entry: kubectl-capiguard check --offline --base HEAD
   args: [-f, clusters, -R]
   pass_filenames: false
+  # Without this, pre-commit skips a commit that only deletes files.
+  always_run: true

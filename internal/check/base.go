@@ -14,6 +14,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/finding"
 	"github.com/capiguard/capiguard/internal/fleet"
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
@@ -51,11 +52,8 @@ func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOu
 	if !anyKey(now, inClusterAPI) && !anyKey(before, inClusterAPI) {
 		return in // The paths are wrong, which must not pass for a change that reaches nothing.
 	}
-	for _, problem := range in.Base.Problems {
-		leftOut.Findings = append(leftOut.Findings, warningAt(&problem.Location, reasonBaseUnreadable,
-			"this part of the base cannot be read, so its objects count as new, and none of them as deleted: "+problem.Message))
-	}
-	narrowed, changed := &manifest.Input{}, sets.New[graph.Key]()
+	leftOut.Findings = r.gapsInBase(in.Base, before)
+	narrowed, changed, kept := &manifest.Input{}, sets.New[graph.Key](), newDependencies()
 	for key, old := range before {
 		switch {
 		case now[key] != nil:
@@ -63,6 +61,17 @@ func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOu
 			narrowed.Deleted = append(narrowed.Deleted, old[0])
 			changed.Insert(key)
 		default:
+			kept.add(key, old[0].Object)
+		}
+	}
+	isDeletedParent := func(key graph.Key) bool {
+		return changed.Has(key) && (key.GroupKind == graph.ClusterKind || isNamespace(key))
+	}
+	for _, d := range narrowed.Deleted {
+		kept.add(r.keyOf(d.Object), d.Object) // A Cluster names its control plane and its infrastructure.
+	}
+	for key := range before {
+		if now[key] == nil && !changed.Has(key) && (!inClusterAPI(key) || !slices.ContainsFunc(kept.uses[key], isDeletedParent)) {
 			leftOut.Skip(report.SkippedRemoval, key.Kind+" "+key.Namespace+"/"+key.Name)
 		}
 	}
@@ -93,6 +102,23 @@ func (r *Run) narrow(ctx context.Context, in *manifest.Input, prune bool, leftOu
 		}
 	}
 	return narrowed
+}
+
+// gapsInBase says where the base may be less than what is live. Before are its documents.
+func (r *Run) gapsInBase(base *manifest.Input, before documents) (findings []finding.Finding) {
+	for _, problem := range base.Problems {
+		f := warningAt(&problem.Location, reasonBaseUnreadable,
+			"this part of the base cannot be read, so its objects count as new, and none of them as deleted: "+problem.Message)
+		if r.LimitsPlan {
+			f.Severity = finding.Unchecked
+		}
+		findings = append(findings, f)
+	}
+	if findings == nil && !anyKey(before, inClusterAPI) && (r.offline != nil || r.LimitsPlan) && !slices.Contains(r.Ignore, reasonEmptyBase) {
+		findings = append(findings, warningAt(nil, reasonEmptyBase, "the base holds no object of Cluster API, so no deletion can show, "+
+			"and offline no rollout. Unless these clusters are new, mend what makes the base"))
+	}
+	return findings
 }
 
 // isKeptFromPruning looks at the live object too, as Flux and Argo CD do.

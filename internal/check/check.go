@@ -47,7 +47,7 @@ type Run struct {
 	Replace bool
 	// Ignore are the reasons that are silenced for every object.
 	Ignore []string
-	// LimitsPlan says that the caller fails a plan that replaces or deletes too much. A topology with no plan is then unchecked offline too.
+	// LimitsPlan says that the caller fails a plan that replaces or deletes too much. What the plan may miss is then unchecked.
 	LimitsPlan bool
 	// TargetMinor, unless it is zero, is the minor version of Kubernetes for which to judge an upgrade too.
 	TargetMinor int
@@ -143,9 +143,10 @@ func (r *Run) Input(ctx context.Context, whole *manifest.Input, prune bool) *rep
 	out.Sources = slices.Concat(out.Sources, decoded(in.Documents), decoded(in.Deleted))
 	r.warnOfVariables(out, in.Documents)
 	if len(out.Findings) > 0 && out.Findings[0].Reason == ReasonNothingToCheck {
-		if notRendered != nil {
-			out.Findings = out.Findings[1:] // The paths are right, and the findings below say what is missing.
-		} else if tool := toolOfInput(whole); tool != manifest.UnknownTool {
+		tool := toolOfInput(whole)
+		if notRendered != nil || whole.HasSameSources && (whole.Skipped != nil || tool != manifest.UnknownTool) {
+			out.Findings = out.Findings[1:] // The paths are right, and the findings below say what is missing, if anything.
+		} else if tool != manifest.UnknownTool {
 			out.Findings[0].Message += ". " + howToRender(tool)
 		}
 	}

@@ -15,6 +15,7 @@ const ReasonNothingToCheck = "NothingToCheck"
 
 const (
 	reasonBaseUnreadable  = "BaseUnreadable"
+	reasonEmptyBase       = "EmptyBase"
 	reasonEncrypted       = "Encrypted"
 	reasonNotRendered     = "NotRendered"
 	reasonRecreatedAtSync = "RecreatedAtSync"
@@ -45,7 +46,9 @@ func Reasons() []string {
 
 // IgnorableReasons lists, in order of name, those that --ignore and the annotation can silence.
 func IgnorableReasons() []string {
-	reasons := []string{reasonNotRendered, reasonRecreatedAtSync, reasonReplicasDropped, reasonVariable, string(rules.DeprecatedSetting)}
+	reasons := []string{
+		reasonEmptyBase, reasonNotRendered, reasonRecreatedAtSync, reasonReplicasDropped, reasonVariable, string(rules.DeprecatedSetting),
+	}
 	for _, reason := range rules.Reasons() {
 		reasons = append(reasons, string(reason))
 	}

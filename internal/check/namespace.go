@@ -50,8 +50,8 @@ func (r *Run) misplacedClusters(ctx context.Context, in *manifest.Input) (findin
 		f := warningAt(new(d.Location()), reasonNamespaceNotGiven, fmt.Sprintf(
 			"the input names no namespace, so it was checked in %s, but a Cluster %s lives in %s. If that one is meant, add -n %s",
 			r.Namespace, name, text.Few(others, 3), others[0]))
-		if i >= len(in.Documents) {
-			f.Severity = finding.Unchecked // The plan has no word of the deletion.
+		if i >= len(in.Documents) || r.LimitsPlan {
+			f.Severity = finding.Unchecked // The plan has no word of the deletion, or of a rollout.
 		}
 		findings = append(findings, f)
 	}

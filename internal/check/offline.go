@@ -46,7 +46,7 @@ func (r *Run) Offline(ctx context.Context, in *manifest.Input, prune bool, schem
 		}
 	}
 	state := "how the live objects differ from the base"
-	if len(base) == 0 {
+	if in.Base == nil {
 		state = "any change to live objects: with no base, all is planned as new"
 	}
 	for _, untried := range append(server.Untried(), state) {
@@ -68,8 +68,8 @@ func (r *Run) invalidBase(in *manifest.Input) (findings []finding.Finding) {
 		}
 		if err := convert.Validate(d.Object); err != nil {
 			f := warningAt(new(d.Location()), reasonBaseUnreadable, fmt.Sprintf("%s counts as not live, since in the base %v", key, err))
-			if now[key] == nil {
-				f.Severity = finding.Unchecked // The plan has no word of its deletion.
+			if now[key] == nil || r.LimitsPlan {
+				f.Severity = finding.Unchecked // The plan has no word of its deletion, or of its rollout.
 			}
 			findings = append(findings, f)
 		}
@@ -78,7 +78,7 @@ func (r *Run) invalidBase(in *manifest.Input) (findings []finding.Finding) {
 }
 
 func (r *Run) offlineOptions(base, input []*manifest.Document) offline.Options {
-	options := offline.Options{Base: map[graph.Key]*unstructured.Unstructured{}}
+	options := offline.Options{Base: map[graph.Key]*unstructured.Unstructured{}, Referred: sets.New[schema.GroupKind]()}
 	references := newDependencies()
 	for _, d := range base {
 		key, applied := r.keyOf(d.Object), d.Object
@@ -93,6 +93,9 @@ func (r *Run) offlineOptions(base, input []*manifest.Document) offline.Options {
 	options.Elsewhere = sets.KeySet(references.usedBy)
 	for _, d := range slices.Concat(base, input) {
 		options.Elsewhere.Delete(r.keyOf(d.Object))
+		for _, ref := range referencesIn(d.Object.Object["spec"]) {
+			options.Referred.Insert(schema.GroupKind{Group: ref.APIGroup, Kind: ref.Kind})
+		}
 		kind := d.Object.GroupVersionKind()
 		options.Kinds = append(slices.DeleteFunc(options.Kinds, func(known schema.GroupVersionKind) bool { return known == kind }), kind)
 	}

@@ -51,6 +51,15 @@ func TestOfflineCheck(t *testing.T) {
 	kept := "---\n# Source: shop/templates/all.yaml\n" + edit(shop[strings.Index(shop, "apiVersion"):],
 		"\n---\n", "\n---\n# Source: shop/templates/all.yaml\n",
 		"kind: MachineDeployment\nmetadata:", "kind: MachineDeployment\nmetadata:\n  annotations: {helm.sh/resource-policy: keep}")
+	infrastructureAs := func(kind string) string { return edit(shop, "\nkind: AWSCluster\n", "\nkind: "+kind+"\n") }
+	withCRD := []string{"--crds", filepath.Join(t.TempDir(), "crd.yaml")}
+	const crd = `{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition,
+  metadata: {name: awsclusters.infrastructure.cluster.x-k8s.io}, spec: {group: infrastructure.cluster.x-k8s.io, names: {kind: AWSCluster},
+  versions: [{name: v1beta2, served: true,
+    schema: {openAPIV3Schema: {type: object, x-kubernetes-preserve-unknown-fields: true}}}]}}`
+	crds := crd + "\n---\n" + edit(crd, "awsclusters", "awsmachinetemplates", "AWSCluster", "AWSMachineTemplate")
+	require.NoError(t, os.WriteFile(withCRD[1], []byte(crds), 0o600))
+	noPrune := []string{"--prune=false"}
 
 	for name, test := range map[string]struct {
 		before, after string
@@ -81,6 +90,27 @@ func TestOfflineCheck(t *testing.T) {
 		},
 		"leaves a misspelt kind unchecked": {
 			after: edit(shop, "kind: MachineDeployment", "kind: MachineDeploymnet"), code: 3, says: "no such kind",
+		},
+		"leaves a provider's kind in another case unchecked": {
+			before: shop, after: infrastructureAs("AWSCLUSTER"), args: noPrune, code: 3, says: "no such kind",
+		},
+		"leaves a new kind unchecked that the CRDs of its group lack": {
+			before: shop, after: infrastructureAs("AWSClustr"), args: append(noPrune, withCRD...), code: 3, says: "no such kind",
+		},
+		"leaves the clones of a misspelt template unchecked": {
+			after: edit(shop, "AWSMachineTemplate", "AwsMachineTemplate"), args: withCRD, code: 3, says: "there is no CRD of AwsMachine",
+		},
+		"takes a kind that is referred to for another provider's": {
+			after: edit(shop, "AWSCluster", "GCPCluster"), args: withCRD, says: "GCPCluster",
+		},
+		"refuses negative replicas": {before: shop, after: edit(shop, "replicas: 2", "replicas: -2"), code: 1, says: "non-negative"},
+		"says that a base is empty": {after: shop, args: []string{"--fail-on=delete"}, says: "warning: the base holds no object"},
+		"passes no limit on what is not valid in the base": {
+			before: edit(shop, "replicas: 2", "replicas: '2'"), after: shop, args: []string{"--max-clusters-rolled=0"},
+			code: 3, says: "counts as not live",
+		},
+		"passes the repair of a base without a limit": {
+			before: edit(shop, "replicas: 2", "replicas: '2'"), after: shop, says: "counts as not live",
 		},
 		"spares what Helm is told to keep": {before: kept, after: withoutKind(kept, "MachineDeployment"), says: "will not be pruned"},
 		"runs no naming template that has a loop": {
@@ -122,22 +152,49 @@ func TestTheOfflineReportOnADeletedTopologyIsTheSameEachTime(t *testing.T) {
 	assert.Equal(t, rows(), rows())
 }
 
-func TestThePreCommitHookStopsACommitThatDeletesACluster(t *testing.T) {
+func TestWhatGoesWithItsClusterIsNotSaidToBeKept(t *testing.T) {
+	shop := projectFile(t, "examples/cluster.yaml")
+	for _, kind := range []string{"KubeadmControlPlane", "AWSCluster", "MachineDeployment", "KubeadmConfigTemplate"} {
+		start := "\nkind: " + kind + "\nmetadata:"
+		require.Contains(t, shop, start)
+		shop = strings.Replace(shop, start, start+"\n  annotations: {kustomize.toolkit.fluxcd.io/prune: disabled}", 1)
+	}
+	got := offlineChange(t, shop, "")
+	assert.Contains(t, got.stdout, "deletes shop-cp")
+	assert.Contains(t, got.stdout, "1 removed object that will not be pruned: KubeadmConfigTemplate")
+}
+
+func TestThePreCommitHook(t *testing.T) {
 	var hooks []struct {
-		Entry string
-		Args  []string
+		Entry     string
+		Args      []string
+		AlwaysRun bool `json:"always_run"`
 	}
 	require.NoError(t, yaml.Unmarshal([]byte(projectFile(t, ".pre-commit-hooks.yaml")), &hooks))
-	shop := projectFile(t, "examples/cluster.yaml")
-	t.Chdir(t.TempDir())
+	assert.True(t, hooks[0].AlwaysRun, "pre-commit counts no deleted file as a reason to run")
 	t.Setenv("GIT_CONFIG_GLOBAL", os.DevNull)
-	require.NoError(t, os.Mkdir("clusters", 0o700))
-	require.NoError(t, os.WriteFile("clusters/shop.yaml", []byte(shop), 0o600))
-	for _, command := range []string{"init", "add .", "-c user.name=test -c user.email=test@example.com commit -m shop", "rm -r clusters"} {
-		require.NoError(t, exec.Command("git", strings.Fields(command)...).Run())
+	t.Setenv("SHOP", projectFile(t, "examples/cluster.yaml"))
+	const (
+		manifests, values = `printenv SHOP > clusters/shop.yaml; `, `echo 'replicas: 1' > clusters/shop.yaml; `
+		commit            = `git add .; git -c user.name=test -c user.email=test@example.com commit -m shop; `
+	)
+	for name, test := range map[string]struct {
+		script string
+		code   int
+		says   string
+	}{
+		"stops a commit that deletes a cluster": {manifests + commit + "git rm -r clusters", 1, "this change deletes Cluster shop"},
+		"passes the first commit":               {manifests + "git add .", 0, "is created"},
+		"passes a README beside Helm's values":  {values + commit + "echo a > README.md; git add .", 0, "Nothing was checked."},
+		"does not pass a change to the values":  {values + commit + "echo 'a: b' >> clusters/shop.yaml", 3, "was not rendered"},
+		"nor one to values elsewhere":           {values + commit + "echo 'a: b' > prod.yaml; git add .", 2, "the input holds no"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Chdir(t.TempDir())
+			require.NoError(t, exec.Command("sh", "-ec", "git init; mkdir clusters; "+test.script).Run())
+			got := runOffline(t, append(strings.Fields(hooks[0].Entry)[1:], hooks[0].Args...)...)
+			assert.Equal(t, test.code, got.code, got)
+			assert.Contains(t, got.stdout, test.says)
+		})
 	}
-
-	got := runOffline(t, append(strings.Fields(hooks[0].Entry)[1:], hooks[0].Args...)...)
-	assert.Equal(t, exitRefused, got.code, got)
-	assert.Contains(t, got.stdout, "this change deletes Cluster shop")
 }

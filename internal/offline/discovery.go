@@ -12,20 +12,24 @@ import (
 	"k8s.io/apimachinery/pkg/labels"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/capi/convert"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/manifest"
 )
 
 // discover takes the kinds of the manifests for installed, unless one is surely misspelt.
 func (s *Server) discover() {
-	s.versions = map[string]string{}
+	s.versions, s.misspelt = map[string]string{}, sets.New[schema.GroupVersionKind]()
 	var installed []schema.GroupVersionKind
 	for _, kind := range s.options.Kinds {
 		if s.isMisspelt(kind) {
+			s.misspelt.Insert(kind, kind.GroupVersion().WithKind(strings.TrimSuffix(kind.Kind, clusterv1.TemplateSuffix)))
 			continue
 		}
 		// What is cloned from a template has the template's version.
@@ -44,18 +48,43 @@ func (s *Server) discover() {
 	mapper := meta.NewDefaultRESTMapper(versions)
 	for _, kind := range installed {
 		mapper.Add(kind, meta.RESTScopeNamespace)
+		s.misspelt.Delete(kind)
 	}
 	s.mapper = mapper
 }
 
-// isMisspelt holds for a kind that Cluster API's own group lacks, and for one of its owners in another group.
+// isMisspelt holds for a kind that Cluster API's own group lacks, for one of its owners in another group, and for a provider's stray.
 func (s *Server) isMisspelt(kind schema.GroupVersionKind) bool {
 	if s.options.Schemas.byKind[kind.GroupKind()] != nil {
 		return false
+	} else if !s.scheme.Recognizes(kind) && s.isStray(kind.GroupKind()) {
+		return true
 	}
 	return kind.Group == capi.Cluster.Group && !s.scheme.Recognizes(kind) || slices.ContainsFunc(kinds.Builtin(), func(own *kinds.Kind) bool {
 		return own.Kind == kind.Kind && own.Group != kind.Group
 	})
+}
+
+// isStray judges a kind that has no CRD. Providers share their groups, so a CRD of the group tells only against
+// a kind that is new, and that nothing refers to.
+func (s *Server) isStray(kind schema.GroupKind) bool {
+	if !manifest.IsClusterAPIGroup(kind.Group) || convert.Knows(kind) {
+		return false
+	}
+	inGroup := func(other schema.GroupKind) bool { return other.Group == kind.Group }
+	inOtherCase := func(other schema.GroupKind) bool { return inGroup(other) && strings.EqualFold(other.Kind, kind.Kind) }
+	defined := slices.Collect(maps.Keys(s.options.Schemas.byKind))
+	if slices.ContainsFunc(defined, inOtherCase) {
+		return true
+	} else if s.options.Referred.Has(kind) {
+		return false
+	}
+	for key := range s.options.Base {
+		if key.GroupKind == kind {
+			return false
+		}
+	}
+	return slices.ContainsFunc(defined, inGroup) || slices.ContainsFunc(s.options.Referred.UnsortedList(), inOtherCase)
 }
 
 // The labels by which a CRD says which of its versions follow each of Cluster API's contracts.

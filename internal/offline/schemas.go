@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"reflect"
+	"strings"
 	"sync"
 
 	"k8s.io/apiextensions-apiserver/pkg/apis/apiextensions"
@@ -23,6 +24,7 @@ import (
 	"k8s.io/apiserver/pkg/cel/common"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/manifest"
 )
 
@@ -103,6 +105,8 @@ type compiledSchema struct {
 	openAPI    apiservervalidation.SchemaValidator
 	// rules is nil if the schema has no CEL.
 	rules *cel.Validator
+	// replicas is the field that the scale subresource sets, or "".
+	replicas kinds.Path
 }
 
 func compile(version apiextensionsv1.CustomResourceDefinitionVersion) (_ *compiledSchema, err error) {
@@ -115,6 +119,9 @@ func compile(version apiextensionsv1.CustomResourceDefinitionVersion) (_ *compil
 		return nil, err
 	}
 	c := &compiledSchema{}
+	if version.Subresources != nil && version.Subresources.Scale != nil {
+		c.replicas = kinds.Path(strings.TrimPrefix(version.Subresources.Scale.SpecReplicasPath, "."))
+	}
 	if c.structural, err = structuralschema.NewStructural(&properties); err != nil {
 		return nil, err
 	}

@@ -33,8 +33,10 @@ type Options struct {
 	// Elsewhere are objects that the base refers to and lacks. They must be live, and nothing more is known of them.
 	Elsewhere sets.Set[graph.Key]
 	// Kinds are those of the base and then those of the input. Of several versions, the last is the one that Cluster API uses.
-	Kinds   []schema.GroupVersionKind
-	Schemas Schemas
+	Kinds []schema.GroupVersionKind
+	// Referred are the kinds that the base or the input refers to.
+	Referred sets.Set[schema.GroupKind]
+	Schemas  Schemas
 }
 
 // Server is a client that can read, and dry-run a create or a patch. It stores no write, and is safe for concurrent use.
@@ -43,6 +45,8 @@ type Server struct {
 	options Options
 	scheme  *runtime.Scheme
 	mapper  meta.RESTMapper
+	// misspelt are the kinds of the manifests that count as not installed, and those of their clones.
+	misspelt sets.Set[schema.GroupVersionKind]
 	// versions are those that Cluster API uses, by the name of each CRD.
 	versions map[string]string
 	// clusterOfControlPlane has the names of the Clusters in the base.
@@ -141,7 +145,7 @@ func (s *Server) Untried() []string {
 	defer s.mu.Unlock()
 	untried := []string{"admission policies, providers' webhooks, quotas and Secrets"}
 	if len(s.withoutSchema) > 0 {
-		untried = append(untried, fmt.Sprintf("the schemas of %s, which --crds gives", text.Few(sets.List(s.withoutSchema), 5)))
+		untried = append(untried, fmt.Sprintf("the schemas of %s, which need their CRDs in --crds", text.Few(sets.List(s.withoutSchema), 5)))
 	}
 	return append(untried, sets.List(s.untried)...)
 }

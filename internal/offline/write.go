@@ -18,6 +18,7 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 // Create implements client.Writer, as a dry run.
@@ -64,6 +65,8 @@ func (s *Server) admit(ctx context.Context, object, old *unstructured.Unstructur
 	schema, err := s.options.Schemas.of(kind)
 	if err != nil {
 		return nil, err
+	} else if s.misspelt.Has(kind) {
+		return nil, fmt.Errorf("%w: there is no CRD of %s", capi.ErrNotInstalled, kind.Kind)
 	}
 	// A status is written apart, and what we make up of one need not fit a schema.
 	delete(object.Object, "status")
@@ -79,6 +82,7 @@ func (s *Server) admit(ctx context.Context, object, old *unstructured.Unstructur
 	}
 
 	errs := apivalidation.ValidateObjectMetaAccessor(object, true, apivalidation.NameIsDNSSubdomain, field.NewPath("metadata"))
+	errs = append(errs, validateScale(object, schema)...)
 	if schema != nil {
 		errs = append(errs, schema.validate(ctx, object, old)...)
 	}
@@ -87,6 +91,20 @@ func (s *Server) admit(ctx context.Context, object, old *unstructured.Unstructur
 	}
 	object.SetUID(uidOf(graph.KeyOf(object)))
 	return object, s.validate(ctx, object, old)
+}
+
+// validateScale is the API server's rule for a kind with a scale subresource, which every owner has. Schema may be nil.
+func validateScale(object *unstructured.Unstructured, schema *compiledSchema) field.ErrorList {
+	var path kinds.Path
+	if schema != nil {
+		path = schema.replicas
+	} else if kind := graph.OwnerKind(object); kind != nil {
+		path = kind.Replicas
+	}
+	if replicas := graph.ValueAt[int64](object, path); replicas < 0 {
+		return field.ErrorList{field.Invalid(field.NewPath("."+string(path)), replicas, "should be a non-negative integer")}
+	}
+	return nil
 }
 
 // decode finds unknown fields and values of the wrong type: by a schema, or else by Cluster API's Go types, or else only in the metadata.

@@ -103,6 +103,7 @@ func TestOfflineAndOnlineAgree(t *testing.T) {
 		"workers that are ahead":     {after: base.with(md, workersAhead), finds: "error VersionSkew"},
 		"a field of v1beta1":         {after: base.with(kcp, `spec: {rolloutBefore: {certificatesExpiryDays: 30}}`), finds: "error Rejected"},
 		"a label that is not valid":  {after: base.with(md, `metadata: {labels: {team: "a b"}}`), finds: "error Rejected"},
+		"negative replicas":          {after: base.with(md, replicas(-2)), finds: "error Rejected"},
 		"a missing template":         {after: base.with(md, pointMD("shop-wrokers")), finds: "error TemplateNotFound"},
 		"a template that is in use":  {after: base.without(kcpTemplate), finds: "error TemplateInUse"},
 		"a removed cluster":          {after: base.only(), finds: "error ClusterDeleted"},

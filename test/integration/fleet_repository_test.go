@@ -187,7 +187,7 @@ func TestAMonthOfPullRequestsIsPlannedAsItHappens(t *testing.T) {
 	})
 	step("a removed cluster", func(f fleetRepository) {
 		f.shell("git rm " + preview).exits(0)
-		f.gate("helm.md", 1, report.Counts{Delete: 2}, "cluster/templates/cluster.yaml (built) (at ", "this change deletes Cluster preview")
+		f.gate("helm.md", 1, report.Counts{Delete: 2}, "charts/cluster/templates/cluster.yaml (built) (at ", "deletes Cluster preview")
 	})
 }
 
@@ -195,14 +195,15 @@ func TestCheckSaysWhenTheClusterOfAnInputLivesInAnotherNamespace(t *testing.T) {
 	s, name := parallel(t), unique("elsewhere")
 	file := parse(strings.ReplaceAll(shop().with(cluster, pausedCluster).String(), "shop", name))
 	s.given(file)
-	withoutNamespace := func(before, after manifests) run {
+	withoutNamespace := func(before, after manifests, args ...string) run {
 		cmd := s.command(filepath.Join(filepath.Dir(env.Kubectl()), "kubectl-capiguard"), "check", "-f", "new.yaml", "--base-file", "old.yaml")
-		cmd.Dir = t.TempDir()
+		cmd.Dir, cmd.Args = t.TempDir(), append(cmd.Args, args...)
 		s.writeFiles(cmd.Dir, repository{"old.yaml": before.String(), "new.yaml": after.String()})
 		return s.run(cmd)
 	}
 
 	withoutNamespace(nil, file).exits(0, "a Cluster "+name+" lives in "+s.ns+". If that one is meant, add -n "+s.ns)
+	withoutNamespace(nil, file, "--max-clusters-rolled=0").exits(3, "add -n "+s.ns)
 	withoutNamespace(file, nil).exits(3, "add -n "+s.ns)
 	assert.NotContains(t, s.check(file).exits(0).stdout, "lives in")
 }
