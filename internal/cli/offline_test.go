@@ -94,6 +94,9 @@ func TestOfflineCheck(t *testing.T) {
 		"leaves a provider's kind in another case unchecked": {
 			before: shop, after: infrastructureAs("AWSCLUSTER"), args: noPrune, code: 3, says: "no such kind",
 		},
+		"leaves a kind unchecked that no CRD could have": {
+			before: shop, after: infrastructureAs("AWSCluster."), args: noPrune, code: 3, says: "no such kind",
+		},
 		"leaves a new kind unchecked that the CRDs of its group lack": {
 			before: shop, after: infrastructureAs("AWSClustr"), args: append(noPrune, withCRD...), code: 3, says: "no such kind",
 		},

@@ -13,6 +13,7 @@ import (
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/sets"
+	"k8s.io/apimachinery/pkg/util/validation"
 	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/client/apiutil"
@@ -74,7 +75,7 @@ func (s *Server) isStray(kind schema.GroupKind) bool {
 	inGroup := func(other schema.GroupKind) bool { return other.Group == kind.Group }
 	inOtherCase := func(other schema.GroupKind) bool { return inGroup(other) && strings.EqualFold(other.Kind, kind.Kind) }
 	defined := slices.Collect(maps.Keys(s.options.Schemas.byKind))
-	if slices.ContainsFunc(defined, inOtherCase) {
+	if validation.IsDNS1035Label(strings.ToLower(kind.Kind)) != nil || slices.ContainsFunc(defined, inOtherCase) {
 		return true
 	} else if s.options.Referred.Has(kind) {
 		return false
