@@ -72,7 +72,7 @@ func TestInputThatIsAllForARendererSaysHowToRenderIt(t *testing.T) {
 	chart := repository{"Chart.yaml": "apiVersion: v2", "values.yaml": "version: v1.34.3"}
 
 	s.checkIn(chart, "-f", ".").exits(2, "helm template")
-	s.check(verbatim(`{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}}`)).exits(2, "argocd app manifests")
+	s.check(verbatim(`{apiVersion: argoproj.io/v1alpha1, kind: Application, metadata: {name: a}}`)).exits(2, "what Argo CD makes")
 	s.check(verbatim(`{apiVersion: kustomize.toolkit.fluxcd.io/v1, kind: Kustomization, metadata: {name: a}}`)).exits(2, "flux build")
 	s.changeOfFiles(chart, repository{"values.yaml": upgraded(chart["values.yaml"])}, "-f", ".").exits(3, "helm template")
 }
