@@ -94,7 +94,7 @@ func (o *options) flags() cliflag.NamedFlagSets {
 	f = groups.FlagSet("history")
 	f.IntVar(&o.keepRevisions, "keep-revisions", history.DefaultKeep, "How many revisions to keep on each object.")
 	f.IntVar(&o.tombstones.PerNamespace, "keep-tombstones", tombstone.DefaultLimits.PerNamespace,
-		"How many deleted objects to remember in each namespace. All together keep ten times as many. 0 turns that off.")
+		"How many deleted Clusters, and how many other objects, to remember in a namespace. All namespaces share ten times that. 0 keeps none.")
 	f.DurationVar(&o.tombstones.Age, "keep-tombstones-for", tombstone.DefaultLimits.Age, "How long to remember a deleted object.")
 
 	f = groups.FlagSet("serving")

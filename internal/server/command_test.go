@@ -32,7 +32,7 @@ func start(t *testing.T, flags string) error {
 func TestSoundFlagsGetAsFarAsTheCertificate(t *testing.T) {
 	for name, flags := range map[string]string{
 		"the defaults":      "",
-		"the lowest values": "--keep-revisions=1 --max-probes-in-flight=1 --background-rate=0.1 --preflight=off",
+		"the lowest values": "--keep-revisions=1 --max-probes-in-flight=1 --background-rate=0.1 --preflight=off --keep-tombstones=0",
 		"the most history":  "--keep-revisions=256 --preflight=warn",
 		"an IPv6 address":   "--webhook-addr=[::1]:9443",
 	} {
@@ -47,6 +47,8 @@ func TestABadFlagIsNamed(t *testing.T) {
 		{"a mode must be one of three", "--preflight=audit", `"audit" is not enforce, warn or off`},
 		{"some history must be kept", "--keep-revisions=0", "--keep-revisions must be from 1 to 256"},
 		{"a history has a limit", "--keep-revisions=257", "--keep-revisions must be from 1 to 256"},
+		{"the number of tombstones is not negative", "--keep-tombstones=-1", "--keep-tombstones must be 0 or more"},
+		{"a tombstone lasts for some time", "--keep-tombstones-for=0", "--keep-tombstones-for more than 0"},
 		{"some probe must be let through", "--max-probes-in-flight=0", "--max-probes-in-flight must be at least 1"},
 		{"the background must move", "--background-rate=0", "--background-rate must be more than 0"},
 		{"an address needs a port", "--webhook-addr=127.0.0.1", "--webhook-addr: "},

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"github.com/capiguard/capiguard/internal/tombstone"
 	"time"
 
 	"github.com/KimMachineGun/automemlimit/memlimit"
@@ -26,6 +25,7 @@ import (
 	"github.com/capiguard/capiguard/internal/server/conditions"
 	"github.com/capiguard/capiguard/internal/server/metrics"
 	"github.com/capiguard/capiguard/internal/server/share"
+	"github.com/capiguard/capiguard/internal/tombstone"
 	"github.com/capiguard/capiguard/preflight"
 	"github.com/capiguard/capiguard/webhooks"
 )

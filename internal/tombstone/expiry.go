@@ -19,7 +19,7 @@ import (
 // Limits say when a tombstone expires.
 type Limits struct {
 	Age time.Duration
-	// PerNamespace keeps one namespace from pushing out the tombstones of the others. With 0, none is written.
+	// PerNamespace is how many a namespace keeps of Clusters, and how many of other objects. With 0, none is written.
 	PerNamespace int
 }
 
@@ -29,25 +29,26 @@ var DefaultLimits = Limits{Age: 30 * 24 * time.Hour, PerNamespace: 1000}
 // namespacesInAll is how many namespaces can each have their fill.
 const namespacesInAll = 10
 
-// expired picks the tombstones that are too old or too many. Those of Clusters are the last to give way.
+// expired picks the tombstones that are too old or too many. Those of Clusters are counted apart from the rest.
+// So a Cluster's many parts cannot push out its own tombstone, nor many Clusters those that an undo needs.
 func (l Limits) expired(all []metav1.PartialObjectMetadata, now time.Time) (expired []metav1.PartialObjectMetadata) {
-	rank := func(t metav1.PartialObjectMetadata) int {
-		if t.Labels[kindLabel] == capi.Cluster.Kind {
-			return 0
-		}
-		return 1
-	}
 	slices.SortFunc(all, func(a, b metav1.PartialObjectMetadata) int {
-		return cmp.Or(rank(a)-rank(b), b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
+		return cmp.Or(b.CreationTimestamp.Compare(a.CreationTimestamp.Time), cmp.Compare(a.UID, b.UID))
 	})
-	kept, keptIn := 0, map[string]int{}
+	type allowance struct {
+		namespace  string
+		ofClusters bool
+	}
+	kept := map[allowance]int{}
 	for _, t := range all {
-		if now.Sub(t.CreationTimestamp.Time) > l.Age || keptIn[t.Namespace] >= l.PerNamespace || kept >= namespacesInAll*l.PerNamespace {
+		isCluster := t.Labels[kindLabel] == capi.Cluster.Kind
+		own, shared := allowance{t.Namespace, isCluster}, allowance{metav1.NamespaceAll, isCluster}
+		if now.Sub(t.CreationTimestamp.Time) > l.Age || kept[own] >= l.PerNamespace || kept[shared] >= namespacesInAll*l.PerNamespace {
 			expired = append(expired, t)
 			continue
 		}
-		kept++
-		keptIn[t.Namespace]++
+		kept[own]++
+		kept[shared]++
 	}
 	return expired
 }
