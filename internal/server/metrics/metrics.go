@@ -97,14 +97,14 @@ func (m *Metrics) AddWebhook(path string) {
 }
 
 // CountRevision counts a revision. The kind comes from a request, which anyone
-// who reaches the port can send, so templates count as one and others are left out.
+// who reaches the port can send, so templates count as one kind, and so do the other kinds of providers.
 func (m *Metrics) CountRevision(kind string, effect history.Effect, unobserved bool) {
 	switch {
 	case kinds.IsTemplate(kind):
 		kind = "Template"
-	case kind == "Cluster", kind == "ClusterClass":
+	case slices.Contains([]string{"Cluster", "ClusterClass", "MachineHealthCheck", "MachinePool"}, kind):
 	case !slices.ContainsFunc(kinds.All(), func(known *kinds.Kind) bool { return known.Kind == kind }):
-		return
+		kind = "Other"
 	}
 	m.revisions.WithLabelValues(kind, string(effect), strconv.FormatBool(unobserved)).Inc()
 }

@@ -63,12 +63,16 @@ func TestAnEventRaisesASeriesThatWasThereAsZero(t *testing.T) {
 	}
 }
 
-func TestAKindFromARequestMakesNoNewSeries(t *testing.T) {
+func TestProvidersKindsShareOneSeriesSoThatARequestCanAddNone(t *testing.T) {
 	registry := prometheus.NewRegistry()
 	m := metrics.New(registry, func() time.Time { return time.Unix(1, 0) })
-	before := series(t, registry)
-	m.CountRevision("MadeUp", history.InPlace, false)
-	assert.Equal(t, before, series(t, registry))
+	want := series(t, registry)
+	for _, kind := range []string{"AWSCluster", "MadeUpCluster", "MachinePool"} {
+		m.CountRevision(kind, history.InPlace, false)
+	}
+	want["capiguard_revisions_total effect=InPlace kind=Other unobserved=false"] = 2
+	want["capiguard_revisions_total effect=InPlace kind=MachinePool unobserved=false"] = 1
+	assert.Equal(t, want, series(t, registry))
 }
 
 func TestTheExpiryFollowsTheCertificateInUse(t *testing.T) {
