@@ -398,6 +398,8 @@ webhooks:
       request.kind.group == 'controlplane.cluster.x-k8s.io' ||
       ['Template', 'Cluster', 'ControlPlane', 'MachinePool'].exists(s, request.kind.kind.endsWith(s))
     name: has-a-history
+  - expression: request.userInfo.?username.orValue('') != 'system:serviceaccount:kube-system:namespace-controller'
+    name: is-not-with-its-namespace
   - expression: |-
       request.kind.kind == 'Cluster' ||
       !request.userInfo.?username.orValue('').matches('^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)') ||

@@ -26,6 +26,9 @@ const (
 	DeletionWebhook        = "deletions.consistency.capiguard.io"
 )
 
+// NamespaceController is the user who empties a namespace that is being deleted.
+const NamespaceController = "system:serviceaccount:kube-system:namespace-controller"
+
 type conditions = []admissionv1.MatchCondition
 
 // Webhook is what differs between our webhooks. All fail open.
@@ -112,6 +115,8 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Rules: append(deleted, anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)),
 		Conditions: conditions{
 			anyOf(hasHistory.Name, "request.kind.group == '"+clusterv1.GroupVersion.Group+"'", hasHistory.Expression),
+			// A namespace that is being deleted takes no tombstone, and each call could hold it up for a second.
+			anyOf("is-not-with-its-namespace", "request.userInfo.?username.orValue('') != '"+NamespaceController+"'"),
 			anyOf("is-no-routine-of-cluster-api",
 				"request.kind.kind == 'Cluster'",
 				"!request.userInfo.?username.orValue('').matches('"+capi.Controllers+"')",
