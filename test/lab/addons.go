@@ -57,6 +57,11 @@ func (l *Lab) InstallMonitoringCRDs(ctx context.Context) error {
 		"servicemonitors", "prometheusrules")
 }
 
+// InstallEKSCRD installs the AWS provider's kind AWSManagedControlPlane, with no webhook.
+func (l *Lab) InstallEKSCRD(ctx context.Context) error {
+	return l.installCRDs(ctx, awsModule, "config/crd/bases/controlplane.cluster.x-k8s.io_", "awsmanagedcontrolplanes")
+}
+
 // installCRDs applies a module's file prefix+resource+".yaml" for each resource.
 func (l *Lab) installCRDs(ctx context.Context, module, prefix string, resources ...string) error {
 	dir, err := l.builder.moduleDir(ctx, module)
