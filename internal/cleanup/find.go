@@ -1,9 +1,10 @@
-// Package cleanup finds and removes what capiguard left on Cluster API's objects.
+// Package cleanup finds and removes what capiguard left on Cluster API's objects, and beside them.
 package cleanup
 
 import (
 	"context"
 	"fmt"
+	"path"
 	"slices"
 	"strings"
 
@@ -28,7 +29,7 @@ import (
 // Kinds are in the order in which to clean them: Cluster API would copy an owner's
 // annotations back to its MachineSets, and those of a class's template to the copies of that.
 func Kinds(served discovery.DiscoveryInterface) ([]schema.GroupVersionKind, error) {
-	all := []schema.GroupVersionKind{capi.Cluster, capi.ClusterClass}
+	all := []schema.GroupVersionKind{capi.Cluster, capi.ClusterClass, capi.HealthCheck, capi.MachinePool}
 	for _, kind := range kinds.All() {
 		all = append(all, kind.GroupVersionKind)
 	}
@@ -36,18 +37,24 @@ func Kinds(served discovery.DiscoveryInterface) ([]schema.GroupVersionKind, erro
 	if err != nil && !discovery.IsGroupDiscoveryFailedError(err) {
 		return nil, err
 	}
-	var templates []schema.GroupVersionKind
-	for _, list := range lists {
+	var ofProviders []schema.GroupVersionKind
+	for _, list := range slices.DeleteFunc(lists, isOfNoProvider) {
 		for _, resource := range list.APIResources {
 			kind := schema.FromAPIVersionAndKind(list.GroupVersion, resource.Kind)
-			_, ofMachines := preflight.RoleOf(kind.Kind)
-			if ofMachines || kinds.IsTemplate(kind.Kind) && strings.HasSuffix(kind.Group, "."+capi.Cluster.Group) {
-				templates = append(templates, kind)
+			if kinds.WithHistory(kind) != nil && kinds.Preferred(kind.GroupKind()) == nil {
+				ofProviders = append(ofProviders, kind)
 			}
 		}
 	}
-	slices.SortFunc(templates, func(a, b schema.GroupVersionKind) int { return strings.Compare(a.String(), b.String()) })
-	return append(all, templates...), nil
+	slices.SortFunc(ofProviders, func(a, b schema.GroupVersionKind) int { return strings.Compare(a.String(), b.String()) })
+	return append(all, ofProviders...), nil
+}
+
+// isOfNoProvider holds for an API group that is not below Cluster API's, and has no template for Machines.
+// Such a group may well have a kind whose name ends in Cluster or Template.
+func isOfNoProvider(list *metav1.APIResourceList) bool {
+	return !strings.HasSuffix(path.Dir(list.GroupVersion), "."+capi.Cluster.Group) &&
+		!slices.ContainsFunc(list.APIResources, func(r metav1.APIResource) bool { return kinds.IsMachineTemplate(r.Kind) })
 }
 
 var (

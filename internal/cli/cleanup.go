@@ -16,8 +16,10 @@ func newCleanup(s *session) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cleanup",
 		Short: "After an uninstall, remove what capiguard left on your objects",
-		Long: `Remove capiguard's conditions and field managers, in every namespace unless -n names
-one. It changes no spec, and is safe to run again.
+		Long: `Remove capiguard's conditions, field managers and tombstones, in every namespace unless
+-n names one. Without -n, also remove the CRD of tombstones and any leftover admission
+policy, but none that keeps an account to dry runs. It changes no spec, and is safe to
+run again. What a tombstone held can no longer be brought back.
 
 It refuses while capiguard is still installed, which would put them back.`,
 		Example: `  kubectl capiguard cleanup --annotations --dry-run
@@ -57,6 +59,10 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 	if err != nil {
 		return err
 	}
+	leftovers, err := cleaner.FindLeftovers(ctx, namespace)
+	if err != nil {
+		return err
+	}
 	verb, total, failures := "removed", 0, 0
 	if dryRun {
 		verb = "would remove"
@@ -79,6 +85,17 @@ func (s *session) cleanUp(ctx context.Context, cleaner cleanup.Cleaner, dryRun b
 				s.warn("%s lists %s in spec.availabilityGates: take it out, or the Cluster cannot be Available", name, gate)
 			}
 		}
+	}
+	for _, leftover := range leftovers {
+		total += leftover.Objects
+		if !dryRun {
+			if err := leftover.Remove(ctx); err != nil {
+				failures += leftover.Objects
+				say(s.stderr, "error: %s: %s", leftover.Name, text.Line(err.Error()))
+				continue
+			}
+		}
+		say(s.stdout, "%s: %s", leftover.Name, verb)
 	}
 	switch {
 	case failures > 0:

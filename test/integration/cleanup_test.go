@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"context"
 	"fmt"
 	"maps"
 	"slices"
@@ -18,6 +19,8 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/cleanup"
 	"github.com/capiguard/capiguard/internal/install"
+	"github.com/capiguard/capiguard/internal/install/shipped"
+	"github.com/capiguard/capiguard/internal/tombstone"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -86,7 +89,11 @@ func TestCleanupLeavesObjectsAsClusterAPIAloneWouldHaveThem(t *testing.T) {
 	s.edit(md, tier("batch")).allowed()
 	odd.given(shop().with(cluster, `spec: {availabilityGates: [{conditionType: MachinesAdmissible}]}`).without(md))
 	odd.create(oldStyleMD()).allowed()
+	odd.given(slices.Concat(machinePoolOf("shop"), manifests{healthCheckOf("workers")}, odd.givenEKS()))
 	for _, each := range []*sandbox{s, odd} {
+		spare := each.newSpare()
+		each.remove(spare)
+		each.awaitTombstone(spare)
 		each.await(cluster, admissible, "True", "Admitted")
 		each.eventually("the control plane is judged", func(c *assert.CollectT) {
 			assert.Contains(c, each.text(kcp), "type: ControlPlaneConverged")
@@ -120,10 +127,12 @@ func TestCleanupLeavesObjectsAsClusterAPIAloneWouldHaveThem(t *testing.T) {
 	assert.NotContains(t, s.text(md), "MachinesAdmissible")
 	assert.Equal(t, []string{"2 InPlace", "1 Initial"}, s.revisions(md), "the history stays without the flag")
 	assert.Contains(t, odd.text(md), "MachinesAdmissible", "-n keeps it to one namespace")
+	assert.Empty(t, s.list(tombstone.Kind))
+	assert.Len(t, odd.list(tombstone.Kind), 1)
 
 	out.plugin("cleanup --annotations").exits(0)
 	s.eventually("the objects are like those that capiguard never saw", func(c *assert.CollectT) {
-		require.Len(c, s.outlines(), 7)
+		require.Len(c, s.outlines(), 8)
 		assert.Equal(c, plain.outlines(), s.outlines())
 	})
 	assert.Equal(t, before, specs())
@@ -133,17 +142,42 @@ func TestCleanupLeavesObjectsAsClusterAPIAloneWouldHaveThem(t *testing.T) {
 	odd.edit(cluster, `metadata: {managedFields: [{}]}`).allowed()
 	odd.plugin("cleanup --as nobody").exits(2, "cannot tell whether capiguard is still installed")
 	stubborn := odd.enact("frozen-"+odd.ns, policyObjects("frozen-"+odd.ns, odd.ns, "kubeadmcontrolplanes", "false", "frozen").onUpdate())
+	assertOnlyDryRunPolicyIsLeft := s.leavePoliciesBehind()
 	s.run(s.command(env.Kubectl(), "capiguard", "cleanup", "--annotations")).exits(1,
+		"1 Tombstone in "+odd.ns+": removed", "CustomResourceDefinition "+tombstoneCRD+": removed",
 		"error: KubeadmControlPlane "+odd.ns+"/shop-cp", "frozen", "1 of ", "MachineDeployment "+odd.ns+"/shop-workers: removed",
 		"Warning: Cluster "+odd.ns+"/shop lists MachinesAdmissible in spec.availabilityGates")
 	stubborn.lift()
+	assertOnlyDryRunPolicyIsLeft()
 	odd.plugin("cleanup --annotations").exits(0, "field manager kubectl-capiguard", "1 object cleaned")
-	for _, i := range []id{cluster, kcp, md, oddSet} {
+	for _, i := range []id{cluster, kcp, md, oddSet, awsCluster, healthCheck, spotPool, spotInstances, eks} {
 		assert.NotContains(t, odd.text(i), "capiguard", i.name)
 		assert.NotContains(t, odd.text(i), "type: MachinesAdmissible", i.name)
 	}
 	assert.Contains(t, odd.text(md), "apiVersion: cluster.x-k8s.io/v1beta1", "its writer keeps its managed fields")
 	reinstall()
+}
+
+// leavePoliciesBehind gives the lab's policies the label that an install gives them. The test's end puts back what cleanup removes.
+func (s *sandbox) leavePoliciesBehind() (assertOnlyDryRunPolicyIsLeft func()) {
+	ours := slices.DeleteFunc(shippedIn("default"), func(object *unstructured.Unstructured) bool {
+		return !strings.HasPrefix(object.GetKind(), "ValidatingAdmissionPolicy") && object.GetKind() != capi.CRD.Kind
+	})
+	apply := func() {
+		for _, object := range ours {
+			applied := client.ApplyConfigurationFromUnstructured(object.DeepCopy())
+			require.NoError(s.t, env.Client.Apply(context.Background(), applied, client.FieldOwner("lab"), client.ForceOwnership))
+		}
+	}
+	apply()
+	s.t.Cleanup(apply)
+	return func() {
+		s.eventually("only the policy that keeps CI to dry runs is left", func(c *assert.CollectT) {
+			assert.ElementsMatch(c, []string{"ValidatingAdmissionPolicy/" + shipped.Policy, "ValidatingAdmissionPolicyBinding/" + shipped.Policy},
+				installer{s}.present(ours))
+		})
+		s.kubectl(nil, "get", "validatingadmissionpolicy", "loaded").exits(0) // It is not ours.
+	}
 }
 
 // onUpdate has a policy from policyObjects judge updates in place of creations.
