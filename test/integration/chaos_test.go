@@ -31,6 +31,8 @@ type chaos struct {
 	writes atomic.Int64
 	// epoch is odd while a fault may make the API server skip us.
 	epoch atomic.Int64
+	// spare is a template that is there to be deleted during the next fault.
+	spare id
 
 	mu     sync.Mutex
 	counts map[string]int
@@ -60,6 +62,9 @@ func (c *chaos) kill(processes ...*proc.Process) {
 	for _, process := range processes {
 		process.Kill()
 	}
+	if processes[0].Name != lab.APIServer {
+		c.deleteSpare()
+	}
 	c.letWrite(hold)
 	for _, process := range processes {
 		require.NoError(c.t, process.Start(c.t.Context()))
@@ -69,6 +74,7 @@ func (c *chaos) kill(processes ...*proc.Process) {
 func (c *chaos) freeze(process *proc.Process) {
 	process.Signal(syscall.SIGSTOP)
 	defer process.Signal(syscall.SIGCONT)
+	c.deleteSpare()
 	c.letWrite(hold)
 }
 
@@ -98,6 +104,7 @@ var disturbances = []disturbance{
 	{name: "restart the API server", inflict: func(c *chaos) { c.kill(env.Process(lab.APIServer)) }},
 	{name: "stop the provider's webhook", inflict: func(c *chaos) { c.kill(env.Process(lab.AWSWebhooks)) }},
 	{name: "slow the provider's webhook", long: true, inflict: func(c *chaos) { c.freeze(env.Process(lab.AWSWebhooks)) }},
+	{name: "remove the CRD of tombstones", inflict: (*chaos).removeTombstoneCRD},
 	{name: "restart both replicas in turn", long: true, harmless: true, inflict: (*chaos).rollingRestart},
 	{name: "corrupt the certificate", harmless: true, inflict: (*chaos).corruptCertificate},
 	{name: "deny one probe with a failed look-up", harmless: true, inflict: func(c *chaos) {
@@ -121,10 +128,13 @@ func TestChaos(t *testing.T) {
 			}
 		})
 	}
-	others := c.newContentWriters()
+	others := []func(){c.createAndDelete}
+	for _, w := range c.newContentWriters() {
+		others = append(others, w.step)
+	}
 	writers.Go(func() {
 		for i := 0; !done.Load() && !t.Failed(); i++ {
-			others[i%len(others)].step()
+			others[i%len(others)]()
 		}
 	})
 	func() {
@@ -132,12 +142,13 @@ func TestChaos(t *testing.T) {
 		defer done.Store(true)
 		c.disturb(rand.New(rand.NewPCG(*chaosSeed, 0)))
 	}()
+	c.checkTombstones()
 
 	t.Logf("seed %d, %d writes: %v", *chaosSeed, c.writes.Load(), c.counts)
 	if t.Failed() {
 		return // The run was cut short, so the counts say nothing.
 	}
-	expected := []string{"refused", "recorded", "passing denial", "runaway stopped", "rotation",
+	expected := []string{"refused", "recorded", "passing denial", "runaway stopped", "rotation", "deleted", "deleted during a fault",
 		"recorded on a Cluster", "recorded on a ClusterClass", "recorded on a KubeadmConfigTemplate"}
 	if *chaosWrites > 0 {
 		expected = append(expected, "missed", "denied, and the condition followed")
@@ -163,6 +174,7 @@ func (c *chaos) disturb(random *rand.Rand) {
 				d.inflict(c)
 				continue
 			}
+			c.spare = c.newSpare()
 			c.epoch.Add(1)
 			d.inflict(c)
 			c.recover()
