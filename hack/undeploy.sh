@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Removes config/default and config/monitoring from kubectl's current cluster.
+# Removes config/default and config/monitoring from kubectl's current cluster, but for the tombstones and their CRD.
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -10,6 +10,7 @@ remove -k config/webhook
 # By kind, not from the files, so that this also works once cert-manager or the Prometheus Operator is gone.
 remove clusterrolebinding,clusterrole capiguard capiguard-metrics
 remove namespace capiguard-system
+remove validatingadmissionpolicybinding,validatingadmissionpolicy capiguard-tombstones
 
 # Last, because it keeps the accounts that may create machines to dry runs.
 ci=$(kubectl get clusterrolebinding capiguard-check --ignore-not-found -o name)

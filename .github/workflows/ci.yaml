@@ -20,7 +20,7 @@ jobs:
       - uses: actions/checkout@v5
         with:
           persist-credentials: false
-          # make compat reads the released commit.
+          # The test of an upgrade installs the released commit.
           fetch-depth: 0
       - uses: actions/setup-go@v6
         with:

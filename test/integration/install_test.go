@@ -22,6 +22,7 @@ import (
 	"k8s.io/client-go/transport"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
+	"github.com/capiguard/capiguard/internal/tombstone"
 	"github.com/capiguard/capiguard/test/lab"
 )
 
@@ -78,16 +79,24 @@ func TestMakeDeployInstallsUpgradesAndUndeployRemoves(t *testing.T) {
 	assert.Equal(t, trusted, must(injectedCAs(t.Context())), "an upgrade keeps the injected CA")
 	s.tryFault().refused()
 
+	s.awaitRecordedDeletion()
 	s.shell("kubectl apply -k config/ci").exits(0)
 	s.make("undeploy").exits(0, "keeping the policy")
 	left := s.present(everything)
 	s.kubectl(nil, "delete", "clusterrolebinding", "capiguard-check").exits(0)
 	assert.ElementsMatch(t, []string{
 		"ValidatingAdmissionPolicy/capiguard-dry-run-only", "ValidatingAdmissionPolicyBinding/capiguard-dry-run-only",
+		"CustomResourceDefinition/" + tombstoneCRD,
 	}, left)
 	s.make("undeploy").exits(0)
-	assert.Empty(t, s.present(everything))
+	s.assertOnlyTombstonesAreLeftOf(everything)
 	s.eventually("writes are no longer judged", func(c *assert.CollectT) { assert.NoError(c, s.tryFault().err) })
+}
+
+func (s installer) assertOnlyTombstonesAreLeftOf(everything manifests) {
+	s.t.Helper()
+	assert.Equal(s.t, []string{"CustomResourceDefinition/" + tombstoneCRD}, s.present(everything))
+	assert.NotEmpty(s.t, s.list(tombstone.Kind))
 }
 
 func (s installer) assertPodIsRestricted() {
@@ -173,7 +182,11 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 	s.tryFault().warned("cost-center must not be none")
 	excluded.await(canaryWorkers, admissible, "True", "Admitted")
 
+	s.awaitRecordedDeletion()
 	s.shell("helm uninstall capiguard --namespace default").exits(0)
 	s.shell("kubectl wait --for=delete namespace/capiguard-system --timeout=" + patience.String()).exits(0)
-	assert.Empty(t, s.present(everything))
+	s.assertOnlyTombstonesAreLeftOf(everything)
+
+	s.helm("install", "{}").exits(0)
+	assert.NotEmpty(t, s.list(tombstone.Kind), "a new release of the same name takes the tombstones over")
 }

@@ -66,6 +66,7 @@ func withoutCapiguard(t *testing.T) installer {
 	})
 	s.stopServer()
 	s.make("undeploy").exits(0)
+	require.NoError(t, env.RemoveCRD(t.Context(), tombstoneCRD))
 	return s
 }
 

@@ -16,9 +16,20 @@ import (
 	"k8s.io/apimachinery/pkg/util/intstr"
 
 	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/tombstone"
 	"github.com/capiguard/capiguard/test/lab"
 	"github.com/capiguard/capiguard/test/lab/proc"
 )
+
+// releasedCommit is the release that users upgrade from.
+const releasedCommit = "0dc38e9"
+
+// releasedCheckout takes that release's files from Git, so it needs a clone with its history.
+func (s installer) releasedCheckout() string {
+	dir := s.t.TempDir()
+	s.shell(`set -o pipefail; git archive `+releasedCommit+` Makefile charts config hack | tar -x -C "$DIR"`, "DIR="+dir).exits(0)
+	return dir
+}
 
 // checkoutCalling copies what installs capiguard from a checkout, with a port for each webhook.
 // The lab has no network that would lead the Service's own port to a pod.
@@ -87,7 +98,8 @@ func (s installer) stream() (await, stop func()) {
 	}, stop
 }
 
-func TestAnUpgradeAndTheWayBackMissNoWrite(t *testing.T) {
+// The manifests are the release's. Each pod runs the present server, since building the earlier one would take minutes.
+func TestAnUpgradeFromTheReleaseAndTheWayBackMissNoWrite(t *testing.T) {
 	long(t)
 	const release = " capiguard charts/capiguard --namespace default"
 	for name, way := range map[string]struct{ install, upgrade, back, remove string }{
@@ -101,7 +113,8 @@ func TestAnUpgradeAndTheWayBackMissNoWrite(t *testing.T) {
 			s := withoutCapiguard(t)
 			s.startCertManager()
 			service := s.serviceForPods()
-			checkout := "CHECKOUT=" + checkoutCalling(t, env.Root, service.Port)
+			released := "CHECKOUT=" + checkoutCalling(t, s.releasedCheckout(), service.Port)
+			present := "CHECKOUT=" + checkoutCalling(t, env.Root, service.Port)
 			t.Cleanup(func() { s.shell(way.remove).exits(0) })
 
 			// roll does as the Deployment's controller would: the old pod stops once the new one is ready.
@@ -115,7 +128,7 @@ func TestAnUpgradeAndTheWayBackMissNoWrite(t *testing.T) {
 				}
 				running = pod
 			}
-			s.shell(way.install, checkout).exits(0)
+			s.shell(way.install, released).exits(0)
 			s.resolveServiceToLoopback()
 			s.awaitIssued(installed.Name, 1)
 			roll()
@@ -124,13 +137,17 @@ func TestAnUpgradeAndTheWayBackMissNoWrite(t *testing.T) {
 			awaitWrites, stop := s.stream()
 			defer stop()
 			awaitWrites()
-			s.shell(way.upgrade, checkout).exits(0)
+			s.shell(way.upgrade, present).exits(0)
+			everything := shippedIn("default")
+			assert.Len(t, s.present(everything), len(everything))
 			awaitWrites()
 			roll()
 			s.await(streamed, specConsistent, "True", "Consistent")
+			s.awaitRecordedDeletion()
 			awaitWrites()
 
-			s.shell(way.back, checkout).exits(0)
+			s.shell(way.back, released).exits(0)
+			assert.NotEmpty(t, s.list(tombstone.Kind), "the way back keeps the tombstones")
 			awaitWrites()
 			roll()
 			awaitWrites()
