@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"encoding/json"
 	"flag"
 	"fmt"
 	"maps"
@@ -14,10 +15,12 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	corev1 "k8s.io/api/core/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/kinds"
 )
 
 var secretsSeed = flag.Uint64("secrets.seed", 1, "The seed of the planted secrets.")
@@ -76,7 +79,8 @@ var plantedKinds = map[string]string{
 		k0s: {spec: {storage: {kine: {dataSource: "NAMED"}}}}}`,
 	"controlplane/TalosControlPlane": `controlPlaneConfig: {controlplane: {data: "NAMED", strategicPatches: ["a: NAMED"],
 		configPatches: [{op: add, path: /machine/a, value: "NAMED"}]}}`,
-	"bootstrap/TalosConfigTemplate": `template: {spec: {configPatches: [{op: add, path: /machine/a, value: {b: "NAMED"}}], hostname: "FREE"}}`,
+	"bootstrap/TalosConfigTemplate":             `template: {spec: {configPatches: [{op: add, path: /machine/a, value: {b: "NAMED"}}], hostname: "FREE"}}`,
+	"infrastructure/PlantedManagedControlPlane": `aadProfile: {serverAppSecret: "NAMED"}, addons: [{name: a, configuration: "a\nNAMED"}]`,
 	"infrastructure/PlantedMachineTemplate": `template: {spec: {rootCAKey: "NAMED", userData: "NAMED",
 		vmExtensions: [{name: a, protectedSettings: {any: "NAMED"}, settings: {a: "SHAPED", b: "FREE"}}]}}`,
 }
@@ -97,7 +101,10 @@ func (p planter) plantedFleet() manifests {
 	classes = classes.with(class, `spec: {variables: [{name: diskThroughput, required: true, schema: {openAPIV3Schema: {type: integer}}}, `+
 		fmt.Sprintf(variable+", "+variable+", "+variable, "adminPassword", "NAMED", "anything", "SHAPED", "note", "FREE")+`]}`)
 	classes[slices.IndexFunc(classes, class.is)] = withPatch(classes, patch)
-	fleet := append(shop(), classes...).
+	fleet := slices.Concat(shop(), classes, machinePoolOf("shop"), manifests{healthCheckOf("workers")}).
+		with(spotPool, `spec: {template: {metadata: `+plantedAnnotations+`}}`).
+		with(spotInstances, `spec: `+plantedMachine).
+		with(healthCheck, `metadata: `+plantedAnnotations).
 		with(cluster, `metadata: `+plantedAnnotations).
 		with(kcp, `spec: {kubeadmConfigSpec: `+plantedKubeadm+`, machineTemplate: {metadata: `+plantedAnnotations+`}}`).
 		with(md, `spec: {template: {metadata: `+plantedAnnotations+`}}`).
@@ -163,7 +170,33 @@ func (l *leaks) inPlugin(line string) run {
 	return r
 }
 
-func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testing.T) {
+// inTombstones deletes the objects of a file, each with a copy of itself in the annotation of a client-side apply.
+func (l *leaks) inTombstones(file manifests) {
+	l.t.Helper()
+	// Cluster API deletes nothing that belongs to a paused Cluster.
+	for _, each := range []id{cluster, depot} {
+		l.edit(each, pausedCluster).allowed()
+	}
+	// Cluster API refuses to delete a class that is in use.
+	l.given(manifests{patched(file.get(class), `metadata: {name: unused}`)})
+	file = file.with(class, `metadata: {name: unused}`)
+	for _, object := range file {
+		each := id{object.GroupVersionKind(), object.GetName()}
+		l.edit(each, annotated(corev1.LastAppliedConfigAnnotation, string(must(object.MarshalJSON())))).allowed()
+		l.none("the deletion of "+capi.Title(object), fmt.Sprint(l.delete(each).warnings), freeFormMark)
+	}
+	for _, object := range file {
+		kept := string(must(json.Marshal(l.awaitTombstone(id{object.GroupVersionKind(), object.GetName()}))))
+		l.none("the tombstone of "+capi.Title(object), kept)
+		if strings.Contains(fmt.Sprint(object), secretMark) {
+			assert.Contains(l.t, kept, "sealed:", capi.Title(object))
+		}
+	}
+	l.inPlugin("history --since 1h -o wide")
+	l.inPlugin("history --since 1h -o json")
+}
+
+func TestNoPlantedSecretReachesAHistoryATombstoneAnEventAConditionALogOrAnOutput(t *testing.T) {
 	long(t)
 	s := alone(t).withoutHouseRules()
 	clones := strings.Fields("bootstrap/KThreesConfig bootstrap/RKE2Config bootstrap/K0sControllerConfig bootstrap/TalosConfig " +
@@ -216,12 +249,16 @@ func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testin
 		stored := s.get(id{object.GroupVersionKind(), object.GetName()})
 		l.none("the history of "+capi.Title(object), stored.GetAnnotations()[history.Annotation])
 		l.none("the conditions of "+capi.Title(object), ourConditions(stored), freeFormMark)
-		if name := strings.ToLower(object.GetKind()) + "/" + object.GetName(); stored.GetAnnotations()[history.RevisionAnnotation] > "2" {
+		switch name := strings.ToLower(object.GetKind()) + "/" + object.GetName(); {
+		case !strings.Contains(fmt.Sprint(object.Object["spec"]), secretMark):
+		case kinds.WithHistory(object.GroupVersionKind()).Content.Reconciled: // Its controller may have added a revision.
+			assert.Contains(t, stored.GetAnnotations()[history.Annotation], "sealed:", name)
+		case stored.GetAnnotations()[history.RevisionAnnotation] > "2":
 			l.inPlugin("history "+name+" --revision 2").exits(0, "(hidden")
 			l.inPlugin("diff "+name+" 1 3").exits(0, "(hidden, changed)")
 			l.inPlugin("undo " + name + " --to-revision=2 --dry-run --partial --force")
-		} else {
-			assert.True(t, object.GetKind() == awsCluster.kind.Kind || cluster.is(object) || !strings.Contains(fmt.Sprint(object), secretMark), name)
+		default:
+			assert.Fail(t, name+" lacks a revision for each apply")
 		}
 	}
 	for _, line := range []string{
@@ -230,6 +267,7 @@ func TestNoPlantedSecretReachesAHistoryAnEventAConditionALogOrAnOutput(t *testin
 	} {
 		l.inPlugin(line)
 	}
+	l.inTombstones(second)
 	events := s.kubectl(nil, "get", "events.events.k8s.io", "-o", `jsonpath={.items[?(@.reportingController=="capiguard")].note}`).
 		exits(0, "refused: [redacted]")
 	l.none("our Events", events.stdout, freeFormMark)
