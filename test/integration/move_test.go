@@ -74,6 +74,7 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 
 	assert.InDelta(t, earlier, refusals(), 0, "clusterctl retries, so it could hide a refusal")
 	assert.Empty(t, s.list(kcp.kind))
+	assert.Empty(t, s.recordedDeletions(), "what was moved has no tombstone")
 	for other, annotations := range others {
 		moved := s.object(other)
 		require.NoError(t, target.Client.Get(t.Context(), client.ObjectKeyFromObject(moved), moved))
