@@ -48,6 +48,7 @@ func TestOfflineCheck(t *testing.T) {
 	shop, depot := projectFile(t, "examples/cluster.yaml"), projectFile(t, "examples/topology.yaml")
 	edit := func(file string, oldNew ...string) string { return strings.NewReplacer(oldNew...).Replace(file) }
 	ofOthers, noClass := withoutKind(shop, "AWSMachineTemplate"), withoutKind(depot, "ClusterClass")
+	protected := edit(shop, "kind: Cluster\nmetadata:", "kind: Cluster\nmetadata:\n  labels: {capiguard.io/protect: 'true'}")
 	kept := "---\n# Source: shop/templates/all.yaml\n" + edit(shop[strings.Index(shop, "apiVersion"):],
 		"\n---\n", "\n---\n# Source: shop/templates/all.yaml\n",
 		"kind: MachineDeployment\nmetadata:", "kind: MachineDeployment\nmetadata:\n  annotations: {helm.sh/resource-policy: keep}")
@@ -81,6 +82,9 @@ func TestOfflineCheck(t *testing.T) {
 		},
 		"leaves a misspelt kind unchecked": {
 			after: edit(shop, "kind: MachineDeployment", "kind: MachineDeploymnet"), code: 3, says: "no such kind",
+		},
+		"fails on a deletion that a Cluster's label will have refused": {
+			before: protected, after: withoutKind(protected, "MachineDeployment"), code: 1, says: "will refuse to delete MachineDeployment",
 		},
 		"spares what Helm is told to keep": {before: kept, after: withoutKind(kept, "MachineDeployment"), says: "will not be pruned"},
 		"runs no naming template that has a loop": {

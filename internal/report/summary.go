@@ -129,7 +129,7 @@ const (
 	SkippedCluster SkipReason = "NotReached"
 	// SkippedUnchanged is SkippedCluster where a part of the change was not rendered, and so may reach the Cluster.
 	SkippedUnchanged SkipReason = "ManifestsUnchanged"
-	// SkippedSilenced names a ClusterDeleted or Downgrade error that an annotation silences, and its object.
+	// SkippedSilenced names a ClusterDeleted, Protected or Downgrade error that an annotation silences, and its object.
 	SkippedSilenced SkipReason = "Silenced"
 	// SkippedOffline names something that only a management cluster could judge.
 	SkippedOffline SkipReason = "Offline"
