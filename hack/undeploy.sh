@@ -7,6 +7,7 @@ remove() { kubectl delete --ignore-not-found "$@"; }
 
 # First, so that no write waits for a server that is going away.
 remove -k config/webhook
+remove -k config/protection
 # By kind, not from the files, so that this also works once cert-manager or the Prometheus Operator is gone.
 remove clusterrolebinding,clusterrole capiguard capiguard-metrics
 remove namespace capiguard-system

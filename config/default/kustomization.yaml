@@ -2,6 +2,7 @@
 resources:
   - namespace.yaml
   - ../rbac
+  - ../protection
   - ../tombstones
   - ../certmanager
   - ../manager

@@ -51,6 +51,9 @@ func defaultFile(kind, name string) string {
 	if kind == "CustomResourceDefinition" || name == shipped.TombstonePolicy {
 		return "tombstones"
 	}
+	if name == shipped.ProtectionPolicy {
+		return "protection"
+	}
 	return fileOfKind[kind]
 }
 

@@ -26,6 +26,7 @@ func configFiles() (files, error) {
 		"config/webhook/manifests.yaml":    webhookConfigurations(shipped.Webhooks(kinds.Builtin())),
 		"config/rbac/role.yaml":            {clusterRole(install.Name, rights), namespaceRole(shipped.NamespaceRights())},
 		"config/ci/role.yaml":              {clusterRole(shipped.CIRole, ciRights)},
+		"config/protection/manifests.yaml": shipped.Protection(),
 		"config/tombstones/manifests.yaml": append(shipped.TombstoneGuard(), shipped.TombstoneCRD()),
 		"config/dry-run-only/policy.yaml":  shipped.DryRunPolicy(shipped.Policy, shipped.Account, dryRunRules),
 	} {

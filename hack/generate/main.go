@@ -1,5 +1,5 @@
 // Command generate writes the webhook configurations, the server's and CI's rights and
-// the dry-run-only policy into config, from internal/kinds and
+// the admission policies into config, from internal/kinds and
 // internal/install/shipped. Then it copies into the Helm chart what that shares
 // with config. It runs in the root of the checkout.
 package main

@@ -2,7 +2,6 @@ package lab
 
 import (
 	"context"
-	"errors"
 	"fmt"
 	"net/http"
 	"path/filepath"
@@ -26,8 +25,10 @@ func (l *Lab) StartCapiguard(ctx context.Context) error {
 	if err := l.Client.Create(ctx, &corev1.Namespace{ObjectMeta: metav1.ObjectMeta{Name: ownNamespace}}); err != nil {
 		return err
 	}
-	if err := errors.Join(l.InstallConfig(ctx, "rbac", 0), l.InstallConfig(ctx, "tombstones", 0)); err != nil {
-		return err
+	for _, dir := range []string{"rbac", "tombstones", "protection"} {
+		if err := l.InstallConfig(ctx, dir, 0); err != nil {
+			return err
+		}
 	}
 	if _, err := l.AccountKubeconfig(ctx, ownNamespace, ownAccount); err != nil {
 		return err

@@ -12,6 +12,7 @@ import (
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
+	admissionv1 "k8s.io/api/admissionregistration/v1"
 	corev1 "k8s.io/api/core/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
@@ -79,6 +80,13 @@ func TestMoreProviderGroupsExtendTheRightsAndTheTemplateWebhook(t *testing.T) {
 			assert.NotContains(t, groups, group, webhook.Name)
 		}
 	}
+}
+
+func TestMoreProviderGroupsAreProtectedToo(t *testing.T) {
+	install := rendered(t, `providerGroups: [metal.example.com]`)
+	policy := typed[admissionv1.ValidatingAdmissionPolicy](t, install, "ValidatingAdmissionPolicy/capiguard-protection")
+	deletion := write{admissionv1.Delete, "metal.example.com", "metalclusters"}
+	assert.True(t, slices.ContainsFunc(policy.Spec.MatchConstraints.ResourceRules, deletion.matchedBy))
 }
 
 func TestAnExcludedNamespaceIsLeftOutOfEveryWebhook(t *testing.T) {

@@ -61,10 +61,10 @@ func everyWrite(rules []rbacv1.PolicyRule) (writes []write) {
 	return writes
 }
 
-// deniedRules are those of the policies that are bound to deny.
+// deniedRules are those of the policies that keep our accounts to dry runs.
 func deniedRules(t *testing.T, install objects) (rules []admissionv1.NamedRuleWithOperations) {
 	for key := range install {
-		if strings.HasPrefix(key, "ValidatingAdmissionPolicyBinding/") {
+		if strings.HasPrefix(key, "ValidatingAdmissionPolicyBinding/capiguard-dry-run-only") {
 			binding := typed[admissionv1.ValidatingAdmissionPolicyBinding](t, install, key).Spec
 			assert.Equal(t, []admissionv1.ValidationAction{admissionv1.Deny}, binding.ValidationActions)
 			match := typed[admissionv1.ValidatingAdmissionPolicy](t, install, "ValidatingAdmissionPolicy/"+binding.PolicyName).Spec.MatchConstraints
@@ -112,8 +112,9 @@ func TestThePoliciesMatchJustTheWritesThatOurAccountsMayOnlyDryRun(t *testing.T)
 					realWrites = append(realWrites, fmt.Sprintf("%s %s.%s", w.operation, w.resource, w.group))
 				}
 			}
-			// Everyone writes these, so no policy of ours may match them.
+			// Everyone writes these, so no policy of ours may match them. Tombstones have a policy of their own.
 			assert.ElementsMatch(t, []string{
+				"CREATE tombstones.capiguard.io", "DELETE tombstones.capiguard.io",
 				"CREATE events.", "UPDATE events.", "CREATE events.events.k8s.io",
 				"CREATE leases.coordination.k8s.io", "UPDATE leases.coordination.k8s.io",
 				"CREATE tokenreviews.authentication.k8s.io", "CREATE subjectaccessreviews.authorization.k8s.io",
