@@ -107,7 +107,7 @@ func (d doctor) examine(ctx context.Context) (*Report, error) {
 	}
 	rights := d.checkRights(ctx, "rights", capi.Machine.Group,
 		"the server may probe Machines and write conditions", shipped.CoreWrites(d.owners))
-	report.Checks = append(report.Checks, d.checkLeader(ctx), policy, rights)
+	report.Checks = slices.Concat(report.Checks, []Check{d.checkLeader(ctx), policy}, d.checkDeletions(ctx), []Check{rights})
 	if listErr != nil {
 		report.Checks = append(report.Checks, unchecked("providers", listErr))
 	}

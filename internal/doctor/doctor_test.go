@@ -19,10 +19,11 @@ import (
 const (
 	admission = "admissionregistration.k8s.io/v1"
 	// owners is the first of the validating webhooks.
-	owners        = "owners.preflight.capiguard.io"
-	ownersCheck   = "webhook " + owners
-	deletionCheck = "webhook " + shipped.DeletionWebhook
-	policyCheck   = "policy " + shipped.Policy
+	owners          = "owners.preflight.capiguard.io"
+	ownersCheck     = "webhook " + owners
+	deletionCheck   = "webhook " + shipped.DeletionWebhook
+	policyCheck     = "policy " + shipped.Policy
+	protectionCheck = "policy " + shipped.ProtectionPolicy
 )
 
 func find(t *testing.T, report *Report, name string) Check {
@@ -64,6 +65,9 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 	}
 	policy := func(suffix, operation string) func(*fakeCluster) {
 		return patched(admission, "ValidatingAdmissionPolicy"+suffix, shipped.Policy, "{op: "+operation+"}")
+	}
+	protection := func(suffix, operation string) func(*fakeCluster) {
+		return patched(admission, "ValidatingAdmissionPolicy"+suffix, shipped.ProtectionPolicy, "{op: "+operation+"}")
 	}
 	edited := func(operation string) func(*fakeCluster) {
 		return patched(admission, "ValidatingWebhookConfiguration", "capiguard", operation)
@@ -205,15 +209,41 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 			f.hidden = []string{"toycontrolplanes." + kinds.ControlPlaneGroup}
 		}, "control plane toycontrolplanes", Unchecked, "grant me get on things"},
 
+		{
+			"the protection is gone", removed(admission, "ValidatingAdmissionPolicy", shipped.ProtectionPolicy), protectionCheck, Failed,
+			"there is no such ValidatingAdmissionPolicy, so the label capiguard.io/protect may protect nothing",
+		},
+		{
+			"it has lost a rule", protection("", `remove, path: /spec/matchConstraints/resourceRules/0`),
+			protectionCheck, Failed, "not the shipped one",
+		},
+		{
+			"it has gained a match condition", protection("", `add, path: /spec/matchConditions, value: [{name: a, expression: "false"}]`),
+			protectionCheck, Failed, "not the shipped one",
+		},
+		{
+			"its binding selects fewer Clusters", protection("Binding", `add, path: /spec/paramRef/selector/matchLabels/a, value: b`),
+			protectionCheck, Failed, "not the shipped one",
+		},
+		{
+			"it has gained a provider's group", protection("", `add, path: /spec/matchConstraints/resourceRules/2/apiGroups/-, value: a.io`),
+			protectionCheck, OK, "bound to deny",
+		},
+		{"the caller may not read the protection", hiding(shipped.ProtectionPolicy), protectionCheck, Unchecked, "grant me"},
+		{
+			"the tombstones are not guarded", removed(admission, "ValidatingAdmissionPolicyBinding", shipped.TombstonePolicy),
+			"policy " + shipped.TombstonePolicy, Failed, "could write a tombstone",
+		},
+		{
+			"their CRD is gone", removed("apiextensions.k8s.io/v1", "CustomResourceDefinition", shipped.TombstoneCRD().Name),
+			"tombstones", Failed, "no deletion is recorded",
+		},
+
 		{"the namespace has no template to delete", withoutTemplate, deletionCheck, Untried, "a dry run needs a template to delete"},
 		{"a webhook that cannot be tried has no CA", func(f *fakeCluster) {
 			withoutTemplate(f)
 			f.patch(object(admission, "ValidatingWebhookConfiguration", "capiguard"), `{op: remove, path: /webhooks/6/clientConfig/caBundle}`)
 		}, deletionCheck, Failed, "it has no caBundle"},
-		{
-			"the caller is named like a controller", func(f *fakeCluster) { f.caller = "system:serviceaccount:kube-system:admin" },
-			deletionCheck, Unchecked, "has the name of a controller",
-		},
 		{
 			"only kubeadm's templates are installed",
 			removed("apiextensions.k8s.io/v1", "CustomResourceDefinition", "eksconfigtemplates."+kubeadmTemplate.Group),

@@ -14,7 +14,6 @@ import (
 
 	"github.com/stretchr/testify/require"
 	admissionv1 "k8s.io/api/admissionregistration/v1"
-	authenticationv1 "k8s.io/api/authentication/v1"
 	authorizationv1 "k8s.io/api/authorization/v1"
 	rbacv1 "k8s.io/api/rbac/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
@@ -57,15 +56,15 @@ type fakeCluster struct {
 	refusals map[string]error
 	// hidden are the names of the objects that the caller may not read.
 	hidden []string
-	// caller is the user's name.
-	caller string
 }
 
 func newFakeCluster(t *testing.T) *fakeCluster {
 	f := &fakeCluster{t: t, mapper: meta.NewDefaultRESTMapper(nil), owners: kinds.All(), refusals: map[string]error{}}
 	scheme := capi.NewScheme()
 	f.stored = fake.NewClientBuilder().WithScheme(scheme).WithRESTMapper(f.mapper).WithObjectTracker(tracker(scheme)).Build()
-	for _, file := range []string{"webhook/manifests.yaml", "rbac/role.yaml", "dry-run-only/policy.yaml"} {
+	for _, file := range []string{
+		"webhook/manifests.yaml", "rbac/role.yaml", "dry-run-only/policy.yaml", "protection/manifests.yaml", "tombstones/manifests.yaml",
+	} {
 		manifest, err := os.ReadFile("../../config/" + file)
 		require.NoError(t, err)
 		f.apply(strings.ReplaceAll(string(manifest), "  clientConfig:\n", "  clientConfig:\n    caBundle: Y2E=\n"))
@@ -158,10 +157,6 @@ func (f *fakeCluster) get(ctx context.Context, c client.WithWatch, key client.Ob
 func (f *fakeCluster) create(ctx context.Context, _ client.WithWatch, o client.Object, options ...client.CreateOption) error {
 	if review, ok := o.(*authorizationv1.SubjectAccessReview); ok {
 		return f.review(ctx, review)
-	}
-	if self, ok := o.(*authenticationv1.SelfSubjectReview); ok {
-		self.Status.UserInfo.Username = f.caller
-		return nil
 	}
 	asked := new(client.CreateOptions).ApplyOptions(options)
 	if !slices.Equal(asked.DryRun, []string{metav1.DryRunAll}) || asked.FieldManager != ping.Manager {

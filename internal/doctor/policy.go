@@ -81,35 +81,49 @@ func (d doctor) checkPolicy(ctx context.Context, writes []write) Check {
 	if gaps == nil && unread != nil {
 		return unchecked(name, unread)
 	} else if gaps == nil {
-		return passed(name, "it is there, and bound to deny")
+		return passed(name, boundToDeny)
 	}
 	return withManifest(failed(name, "no policy keeps these rights of the server or of CI to dry runs: "+strings.Join(gaps, "; ")), cure)
 }
 
 type policyRules = []admissionv1.NamedRuleWithOperations
 
-// heldBy returns the rules of a policy, or else why it is not in force.
-func (d doctor) heldBy(ctx context.Context, name string) (_ policyRules, fault string, _ error) {
-	var policy admissionv1.ValidatingAdmissionPolicy
-	var binding admissionv1.ValidatingAdmissionPolicyBinding
+const boundToDeny = "it is there, and bound to deny"
+
+// boundPolicy is a policy and the binding of the same name.
+type boundPolicy struct {
+	policy  admissionv1.ValidatingAdmissionPolicy
+	binding admissionv1.ValidatingAdmissionPolicyBinding
+}
+
+// readPolicy returns a fault if the policy or its binding is missing, or if the binding does not deny.
+func (d doctor) readPolicy(ctx context.Context, name string) (b boundPolicy, fault string, err error) {
 	kind, key := "ValidatingAdmissionPolicy", client.ObjectKey{Name: name}
-	err := d.client.Get(ctx, key, &policy)
-	if err == nil {
-		kind, err = kind+"Binding", d.client.Get(ctx, key, &binding)
+	if err = d.client.Get(ctx, key, &b.policy); err == nil {
+		kind, err = kind+"Binding", d.client.Get(ctx, key, &b.binding)
 	}
 	switch {
 	case apierrors.IsNotFound(err):
-		return nil, "there is no such " + kind, nil
-	case err != nil:
-		return nil, "", err
-	case binding.Spec.PolicyName != name || !slices.Contains(binding.Spec.ValidationActions, admissionv1.Deny):
-		return nil, "its binding does not deny", nil
-	case !decidesAsShipped(policy.Spec, d.server.Account) && !decidesAsShipped(policy.Spec, shipped.Account):
+		return b, "there is no such " + kind, nil
+	case err == nil && (b.binding.Spec.PolicyName != name || !slices.Contains(b.binding.Spec.ValidationActions, admissionv1.Deny)):
+		return b, "its binding does not deny", nil
+	default:
+		return b, "", err
+	}
+}
+
+// heldBy returns the rules of a policy that keeps our accounts to dry runs, or else why it is not in force.
+func (d doctor) heldBy(ctx context.Context, name string) (_ policyRules, fault string, _ error) {
+	b, fault, err := d.readPolicy(ctx, name)
+	switch spec := b.policy.Spec; {
+	case fault != "" || err != nil:
+		return nil, fault, err
+	case !decidesAsShipped(spec, d.server.Account) && !decidesAsShipped(spec, shipped.Account):
 		return nil, "its validation or its match condition is not the shipped one", nil
-	case exempts(policy.Spec.MatchConstraints) || exempts(binding.Spec.MatchResources):
+	case exemptions(spec.MatchConstraints)+exemptions(b.binding.Spec.MatchResources) > 0:
 		return nil, "it or its binding has a selector or an exclusion", nil
 	default:
-		return policy.Spec.MatchConstraints.ResourceRules, "", nil // The API server requires constraints.
+		return spec.MatchConstraints.ResourceRules, "", nil // The API server requires constraints.
 	}
 }
 
@@ -124,9 +138,12 @@ func decidesAsShipped(policy admissionv1.ValidatingAdmissionPolicySpec, account 
 	return slices.ContainsFunc(policy.Validations, isShipped) && !slices.ContainsFunc(policy.MatchConditions, isForeign)
 }
 
-// exempts reports whether some writes are left out, whatever the rules match. Match may be nil.
-func exempts(match *admissionv1.MatchResources) bool {
-	return match != nil && len(match.ExcludeResourceRules)+match.NamespaceSelector.Size()+match.ObjectSelector.Size() > 0
+// exemptions is the size of the selectors and exclusions, which leave out writes whatever the rules match. Match may be nil.
+func exemptions(match *admissionv1.MatchResources) int {
+	if match == nil {
+		return 0
+	}
+	return len(match.ExcludeResourceRules) + match.NamespaceSelector.Size() + match.ObjectSelector.Size()
 }
 
 // heldInGroup returns the rules of each policy that can be for a group: the shipped

@@ -64,7 +64,7 @@ func (d doctor) readWebhooks(ctx context.Context) (all []webhook) {
 
 // speaksFor reports whether a webhook should be called for a trial.
 func (t trial) speaksFor(w webhook) bool {
-	if t.webhook != "" {
+	if t.webhook != "" || w.OnDelete { // The other trials are creations.
 		return t.webhook == w.Name
 	}
 	return slices.ContainsFunc(w.Rules, func(rule admissionv1.Rule) bool {

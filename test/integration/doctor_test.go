@@ -139,7 +139,7 @@ func TestDoctorNamesAProviderThatWeCannotProbeAndItsAdviceMendsThat(t *testing.T
 	s.eventually("the server can create for real", func(c *assert.CollectT) {
 		assert.Zero(c, s.kubectl(machine, "create", "--as", ourAccount).code)
 	})
-	cure := s.doctor("").finds("policy", doctor.Failed, "metalmachines in "+m.group).Grant
+	cure := s.doctor("").finds("policy "+shipped.Policy, doctor.Failed, "metalmachines in "+m.group).Grant
 	s.clusterWide(slices.DeleteFunc(parse(cure), func(o *unstructured.Unstructured) bool {
 		return !strings.HasSuffix(o.GetName(), "-"+m.group)
 	}))
