@@ -7,14 +7,15 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/webhook/admission"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/policy"
 )
 
 // deletionTime is short of the 1 s for which the API server holds a deletion for us.
 const deletionTime = 800 * time.Millisecond
 
-// deletion has a tombstone kept, and warns of a template that is in use. It has no way to refuse.
+// deletion has a tombstone kept, and warns of a template, a control plane or an infrastructure cluster that is in use.
+// It has no way to refuse.
 func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Response, error) {
 	var a answer
 	object, err := decode(r.OldObject, r.Namespace)
@@ -29,7 +30,8 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 			a.warn("this deletion is not recorded, so no undo can take it back: " + explained(err))
 		}
 	}
-	if capi.IsController(r.UserInfo.Username) || !kinds.IsTemplate(object.GetKind()) {
+	// No template, control plane or infrastructure is in Cluster API's own group.
+	if capi.IsController(r.UserInfo.Username) || r.Kind.Group == capi.Cluster.Group {
 		return a.response(r), nil
 	}
 	w := policy.Write{Object: object, ServerMode: g.Mode}
@@ -37,7 +39,9 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 		return a.response(r), err
 	}
 	for _, f := range g.confirmedFindings(ctx, &a, object, nil, nil) {
-		a.warn(f.String())
+		if f.Object == graph.KeyOf(object) { // What the deletion does to the objects around it would only repeat this.
+			a.warn(f.String())
+		}
 	}
 	return a.response(r), nil
 }

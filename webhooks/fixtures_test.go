@@ -15,6 +15,7 @@ import (
 	admissionv1 "k8s.io/api/admission/v1"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/util/validation/field"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -50,6 +51,7 @@ func denyingOptions(words string, faults interceptor.Funcs, stored ...client.Obj
 	return Options{
 		Client: c, Cache: uncached{fleet.Live{Reader: c}}, Live: fleet.Live{Reader: c}, Checker: preflight.NewChecker(c, preflight.Options{}),
 		Metrics: metrics.New(prometheus.NewRegistry(), time.Now), Mode: "enforce",
+		ExpectDeletion: func(context.Context, *unstructured.Unstructured, string) error { return nil },
 	}
 }
 

@@ -27,8 +27,11 @@ func clusterDeleted(ctx context.Context, s *subject) ([]finding.Finding, error) 
 		deletes += " before it is created again"
 	}
 	found := func(consequence string) []finding.Finding {
-		return []finding.Finding{{Severity: finding.Error, Message: fmt.Sprintf(
-			"this change %s, %s. If that is meant, run check with --ignore %s", deletes, consequence, ClusterDeleted)}}
+		advice := "If that is meant, run check with --ignore " + string(ClusterDeleted)
+		if s.isWrite {
+			advice = "The label " + ProtectLabel + "=true on a Cluster has such a deletion refused"
+		}
+		return []finding.Finding{{Severity: finding.Error, Message: fmt.Sprintf("this change %s, %s. %s", deletes, consequence, advice)}}
 	}
 	if s.key.GroupKind == graph.ClusterKind {
 		return found("and with it all its Machines and their data"), nil
