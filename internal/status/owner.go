@@ -53,7 +53,8 @@ func (j *clusterJudge) judgeOwner(ctx context.Context, owner *unstructured.Unstr
 	}
 	j.progress = latest(j.progress, v.Since)
 	o := Owner{Kind: kind.Kind, Name: owner.GetName(), Short: capi.Short(owner), Role: kind.Role, Counts: v.Counts}
-	o.State, o.Notes = j.stateOf(ctx, v, owner), j.editedSince(ctx, owner, templates, e.Machines)
+	o.State = j.withMissingInfrastructure(ctx, j.stateOf(ctx, v, owner))
+	o.Notes = j.editedSince(ctx, owner, templates, e.Machines)
 	o.Versions = ownerVersions(graph.ValueAt[string](owner, kind.KubernetesVersion), v.Old)
 	for _, template := range templates {
 		if capi.RefTo(template) == capi.RefAt(owner, kind.InfrastructureRefIn(owner.Object)) {
