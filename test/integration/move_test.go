@@ -55,6 +55,8 @@ func TestClusterctlMoveKeepsEveryHistoryAndIsNeverRefused(t *testing.T) {
 	s.await(cluster, "ControlPlaneInitialized", "True", "Initialized")
 	// Or the target's simulator would start the cluster a second time.
 	s.edit(cluster, `metadata: {labels: {lab.capiguard.io/run: null}}`).silent()
+	s.edit(cluster, protect).silent()
+	s.awaitProtection(cluster)
 	before := map[id]map[string]string{kcp: s.get(kcp).GetAnnotations(), md: s.get(md).GetAnnotations()}
 	others := map[id]map[string]string{}
 	for _, other := range []id{configTemplate, mdTemplate, class, classWorkers} {

@@ -34,6 +34,7 @@ func run() error {
 	kubeconfig := flags.String("kubeconfig", "", "The lab's kubeconfig.")
 	namespace := flags.String("namespace", "", "Where the objects go.")
 	force := flags.Bool("force", false, "Recreate an object whose change is refused as immutable.")
+	prune := flags.Bool("prune", false, "Delete the objects, as for a commit that has dropped them.")
 	if err := flags.Parse(os.Args[1:]); err != nil {
 		return err
 	}
@@ -61,6 +62,13 @@ func run() error {
 	// Flux applies a ClusterClass first, and polls until it is ready.
 	poller := polling.NewStatusPoller(c, c.RESTMapper(), polling.Options{})
 	manager := ssa.NewResourceManager(c, poller, ssa.Owner{Field: "kustomize-controller", Group: group})
+	if *prune {
+		options := ssa.DefaultDeleteOptions()
+		options.Inclusions = manager.GetOwnerLabels("fleet", "flux-system")
+		changes, err := manager.DeleteAll(context.Background(), objects, options)
+		fmt.Println(changes)
+		return err
+	}
 	manager.SetOwnerLabels(objects, "fleet", "flux-system")
 	options := controllerOptions()
 	options.Force, options.WaitInterval = *force, 100*time.Millisecond
