@@ -48,7 +48,9 @@ func TestOfflineCheck(t *testing.T) {
 	shop, depot := projectFile(t, "examples/cluster.yaml"), projectFile(t, "examples/topology.yaml")
 	edit := func(file string, oldNew ...string) string { return strings.NewReplacer(oldNew...).Replace(file) }
 	ofOthers, noClass := withoutKind(shop, "AWSMachineTemplate"), withoutKind(depot, "ClusterClass")
-	kept := "---\n# Source: shop/templates/all.yaml\n" + edit(shop[strings.Index(shop, "apiVersion"):],
+	protected := edit(shop, "kind: Cluster\nmetadata:", "kind: Cluster\nmetadata:\n  labels: {capiguard.io/protect: 'true'}")
+	_, objects, _ := strings.Cut(shop, "apiVersion")
+	kept := "---\n# Source: shop/templates/all.yaml\napiVersion" + edit(objects,
 		"\n---\n", "\n---\n# Source: shop/templates/all.yaml\n",
 		"kind: MachineDeployment\nmetadata:", "kind: MachineDeployment\nmetadata:\n  annotations: {helm.sh/resource-policy: keep}")
 	infrastructureAs := func(kind string) string { return edit(shop, "\nkind: AWSCluster\n", "\nkind: "+kind+"\n") }
@@ -115,6 +117,9 @@ func TestOfflineCheck(t *testing.T) {
 		"passes the repair of a base without a limit": {
 			before: edit(shop, "replicas: 2", "replicas: '2'"), after: shop, says: "counts as not live",
 		},
+		"fails on a deletion that a Cluster's label will have refused": {
+			before: protected, after: withoutKind(protected, "MachineDeployment"), code: 1, says: "will refuse to delete MachineDeployment",
+		},
 		"spares what Helm is told to keep": {before: kept, after: withoutKind(kept, "MachineDeployment"), says: "will not be pruned"},
 		"runs no naming template that has a loop": {
 			after: edit(shop, "  replicas: 2", "  replicas: 2\n  machineNaming: {template: '{{range 99999999999}}{{end}}{{.random}}'}"),
@@ -152,7 +157,8 @@ func TestTheOfflineReportOnADeletedTopologyIsTheSameEachTime(t *testing.T) {
 		assert.Contains(t, got.stdout, "2 to delete;")
 		return got.stdout
 	}
-	assert.Equal(t, rows(), rows())
+	first, second := rows(), rows()
+	assert.Equal(t, first, second)
 }
 
 func TestWhatGoesWithItsClusterIsNotSaidToBeKept(t *testing.T) {

@@ -93,7 +93,7 @@ func TestARendererThatGivesNoWholeOutputIsAnError(t *testing.T) {
 		sources := rendering("true", command)
 		sources.BaseRevision = "main"
 		_, err := Read(sources)
-		assert.ErrorContains(t, err, words, command)
+		require.ErrorContains(t, err, words, command)
 	}
 
 	_, err := Read(rendering(`printf '%s\n' '-----BEGIN PRIVATE KEY-----' bm90LWEta2V5 '-----END PRIVATE KEY-----' >&2; false`))

@@ -84,7 +84,7 @@ func TestOfflineAndOnlineAgree(t *testing.T) {
 		"a command":                     {after: base.with(kcp, inKubeadm("preKubeadmCommands: [sync]"))},
 		"a restart":                     {after: base.with(md, `spec: {rollout: {after: "2099-01-01T00:00:00Z"}}`)},
 		"an upgrade":                    {after: versions("v1.34.4")},
-		"a new cluster":                 {after: slices.Concat(base, renamed(shop(), "shop", "annex"))},
+		"a new cluster":                 {after: slices.Concat(base, asAnnex(shop()))},
 		"a removed pool":                {after: base.without(md, mdTemplate, configTemplate, healthCheck)},
 		"a health check in v1beta1":     {after: append(base.without(healthCheck), oldHealthCheck)},
 		"a forced replacement":          {after: base.with(md, annotated("argocd.argoproj.io/sync-options", "Force=true,Replace=true"))},

@@ -33,8 +33,9 @@ func pointBootstrap(template string) string {
 	return fmt.Sprintf(`spec: {template: {spec: {bootstrap: {configRef: {name: %s}}}}}`, template)
 }
 
-func renamed(file manifests, from, to string) manifests {
-	return parse(strings.ReplaceAll(file.String(), from, to))
+// asAnnex is a file of the example cluster under another name.
+func asAnnex(file manifests) manifests {
+	return parse(strings.ReplaceAll(file.String(), "shop", "annex"))
 }
 
 // givenBothClusters applies the two examples, and waits until the pools have their Machines.
@@ -75,7 +76,7 @@ func TestCheckJudgesPullRequestsUnderTheShippedRole(t *testing.T) {
 	asCI := s.asCI()
 	classic, managed := s.givenBothClusters()
 	add := func(file manifests, more ...*unstructured.Unstructured) manifests { return slices.Concat(file, more) }
-	second := renamed(shop(), "shop", "annex")
+	second := asAnnex(shop())
 	annex := cluster.named("annex")
 	withClassVariable := parse(strings.Replace(managed.String(), "  variables:\n  - name: diskThroughput\n    required",
 		"  variables:\n  - {name: team, required: false, schema: {openAPIV3Schema: {type: string}}}\n  - name: diskThroughput\n    required", 1))
@@ -129,7 +130,7 @@ func TestCheckJudgesPullRequestsUnderTheShippedRole(t *testing.T) {
 		},
 
 		{"nothing changes", add(classic, managed...), "", nil},
-		{"a cluster is new", add(second, renamed(manifests{healthCheckOf("workers")}, "shop", "annex")...), "", nil},
+		{"a cluster is new", add(second, asAnnex(manifests{healthCheckOf("workers")})...), "", nil},
 		{"control plane and workers are upgraded together", classic.with(kcp, newerKCP).with(md, workersAhead), "", nil},
 		{"a topology is upgraded", managed.with(depot, `spec: {topology: {version: v1.34.4}}`), "", nil},
 		{

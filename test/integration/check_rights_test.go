@@ -95,7 +95,7 @@ func TestCheckUnderANarrowRoleNamesWhatItSkips(t *testing.T) {
 
 	s.check(classic.with(md, replicas(3)), as).
 		exits(0, "scales from 2 to 3", "0 warnings", "for lack of a right", "patch on machinedeployments")
-	s.check(renamed(shop(), "shop", "annex"), as).exits(0, "0 warnings", "create on clusters")
+	s.check(asAnnex(shop()), as).exits(0, "0 warnings", "create on clusters")
 	s.check(managed.with(depot, throughput(300)), as).exits(0, "0 warnings", "rolls out")
 	s.check(managed.with(depot, throughput(50)), as).exits(1, tooSlow)
 	s.check(nil, "cluster/shop", as).exits(0, "0 warnings", "list on machinehealthchecks")

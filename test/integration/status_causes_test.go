@@ -162,7 +162,7 @@ func TestStatusFindsWhatHoldsUpALivingCluster(t *testing.T) {
 		s.edit(md, `spec: {template: {spec: {minReadySeconds: 1}}}`).allowed()
 		s.remove(configTemplate)
 		s.says("status cluster/shop", "Blocked", "KubeadmConfigTemplate shop-workers does not exist")
-		assert.NotContains(s.t, s.nextOf("cluster/shop"), "undo")
+		assert.NotContains(s.t, s.nextOf("cluster/shop"), "take back")
 		s.given(shop().only(configTemplate))
 	})
 

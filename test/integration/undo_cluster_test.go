@@ -35,7 +35,8 @@ func TestWhatCannotBeRestoredIsNamedAndNeedsPartial(t *testing.T) {
 	s.edit(configTemplate, kubeletFlag("50")).allowed()
 	s.edit(md, pointMD("next")).allowed()
 	s.plugin("diff md/shop-workers").exits(0, "+++ awsmachinetemplate/next", "+      instanceType: m6i.2xlarge")
-	s.remove(mdTemplate)
+	s.deleteAs("ana", mdTemplate)
+	s.expireTombstones()
 	edited := s.specs()
 
 	s.plugin("undo cluster/shop --to-time "+then).exits(1, "nothing was written", "--partial",

@@ -45,6 +45,10 @@ func (s *sandbox) deleteAs(user string, i id) {
 	s.awaitBuried(i, uid)
 }
 
+func (s *sandbox) expireTombstones() {
+	require.NoError(s.t, env.Client.DeleteAllOf(s.t.Context(), capi.New(tombstone.Kind), client.InNamespace(s.ns)))
+}
+
 func (s *sandbox) machineTemplateOf(pool id) id {
 	return mdTemplate.named(capi.InfrastructureRef(s.get(pool)).Name)
 }
@@ -169,7 +173,7 @@ func TestTheUndoThatStatusOffersGoesThroughThoughATemplateIsDeleted(t *testing.T
 
 	s.edit(md, pointMD("missing")).allowed()
 	s.deleteAs("ana", mdTemplate)
-	require.NoError(t, env.Client.DeleteAllOf(t.Context(), capi.New(tombstone.Kind), client.InNamespace(s.ns)))
+	s.expireTombstones()
 	assert.Empty(t, offered("create the template"), "without its tombstone, the undo would be refused")
 }
 
@@ -218,7 +222,7 @@ func TestWhatAClusterUndoCannotBringBackIsNamed(t *testing.T) {
 
 	s.plugin("undo cluster/depot --to-time "+then).exits(1, "kcp/"+controlPlane.name+": it ")
 	s.plugin("undo cluster/shop --to-time "+then).exits(1, "awscluster/shop: it was deleted by ana", "Apply it from Git")
-	require.NoError(t, env.Client.DeleteAllOf(t.Context(), capi.New(tombstone.Kind), client.InNamespace(s.ns)))
+	s.expireTombstones()
 	s.plugin("undo cluster/shop --to-time "+then).exits(1, "AWSCluster shop, which it uses, does not exist")
 }
 
