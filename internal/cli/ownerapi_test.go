@@ -31,6 +31,7 @@ import (
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install/ping"
+	"github.com/capiguard/capiguard/internal/tombstone"
 )
 
 // The objects of examples/cluster.yaml, by resource and name.
@@ -88,7 +89,7 @@ func newOwnerAPI(t *testing.T, changes ...string) *ownerAPI {
 			api.kinds[capi.Resource(clone.Kind)] = clone
 		}
 	}
-	api.kinds["machines"] = capi.Machine
+	api.kinds["machines"], api.kinds[tombstone.Resource] = capi.Machine, tombstone.Kind
 	const inShop = `{cluster.x-k8s.io/cluster-name: shop}`
 	api.edit(shopControlPlane, `spec: {rollout: {strategy: {type: RollingUpdate, rollingUpdate: {maxSurge: 1}}}}`)
 	api.edit(shopWorkers,
