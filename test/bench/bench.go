@@ -25,7 +25,7 @@ type Plan struct {
 	Only []string
 	// Rounds is how often two sides take turns. Their ratio in each gives the spread.
 	Rounds int
-	// Fleets are the numbers of clusters to grow through. The last is also the size of check's input.
+	// Fleets are the numbers of clusters to grow through. The last also sizes check's input and the deletions.
 	Fleets []int
 	// Burst is the number of applies sent at once.
 	Burst int
@@ -58,12 +58,13 @@ const (
 	bursted subject = "bench-burst"
 	checked subject = "bench-check"
 	alone   subject = "bench-alone"
+	doomed  subject = "bench-doomed"
 	// crowded holds the whole fleet.
 	crowded subject = "bench-fleet"
 )
 
 // Namespaces are those in which a run leaves owners behind.
-var Namespaces = []string{string(timed), string(alone), string(crowded)}
+var Namespaces = []string{string(timed), string(alone), string(crowded), string(doomed)}
 
 type bench struct {
 	*lab.Lab
@@ -81,14 +82,15 @@ type part struct {
 	run    func(*bench, context.Context) error
 }
 
-// The fleet comes last, and the policy after it: neither leaves the lab quiet.
+// The last three parts do not leave the lab quiet.
 var parts = []part{
 	{"answers", 5, (*bench).answers},
 	{"updates", 9, (*bench).updates},
 	{"burst", 5, (*bench).burst},
 	{"check", 17, (*bench).check},
-	{"fleet", 36, (*bench).fleet},
-	{"policy", 28, (*bench).policy},
+	{"fleet", 33, (*bench).fleet},
+	{"policy", 25, (*bench).policy},
+	{"deletions", 6, (*bench).deletions},
 }
 
 // Run measures a lab that nothing else is using, and draws its progress on bar.

@@ -18,6 +18,6 @@ func TestTheBenchmarksStillRun(t *testing.T) {
 	}
 	report, err := bench.Run(t.Context(), env, bench.Plan{Rounds: 1, Fleets: []int{2}, Burst: 4, Rest: time.Second}, io.Discard)
 	require.NoError(t, err)
-	assert.Len(t, report.Rows, 14)
-	assertHolds(t, report.String(), "0 none from us and 0 a wrong refusal", "A policy that denies all 8 owners")
+	assert.Len(t, report.Rows, 15)
+	assertHolds(t, report.String(), "0 none from us and 0 a wrong refusal", "A policy that denies all 8 owners", "wrote 2 tombstones")
 }

@@ -26,7 +26,7 @@ func main() {
 
 func run() error {
 	plan := bench.Full
-	pflag.StringSliceVar(&plan.Only, "only", nil, "Parts to run: answers, updates, burst, check, fleet, policy.")
+	pflag.StringSliceVar(&plan.Only, "only", nil, "Parts to run: answers, updates, burst, check, fleet, policy, deletions.")
 	pflag.IntSliceVar(&plan.Fleets, "fleets", plan.Fleets, "Numbers of clusters to grow through.")
 	pflag.Parse()
 	if err := plan.Validate(); err != nil {
