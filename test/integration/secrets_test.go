@@ -79,8 +79,9 @@ var plantedKinds = map[string]string{
 		k0s: {spec: {storage: {kine: {dataSource: "NAMED"}}}}}`,
 	"controlplane/TalosControlPlane": `controlPlaneConfig: {controlplane: {data: "NAMED", strategicPatches: ["a: NAMED"],
 		configPatches: [{op: add, path: /machine/a, value: "NAMED"}]}}`,
-	"bootstrap/TalosConfigTemplate":             `template: {spec: {configPatches: [{op: add, path: /machine/a, value: {b: "NAMED"}}], hostname: "FREE"}}`,
-	"infrastructure/PlantedManagedControlPlane": `aadProfile: {serverAppSecret: "NAMED"}, addons: [{name: a, configuration: "a\nNAMED"}]`,
+	"bootstrap/TalosConfigTemplate": `template: {spec: {configPatches: [{op: add, path: /machine/a, value: {b: "NAMED"}}], hostname: "FREE"}}`,
+	"infrastructure/PlantedManagedControlPlane": `aadProfile: {serverAppSecret: "NAMED"},
+		addons: [{name: a, configuration: "a\nNAMED"}]`,
 	"infrastructure/PlantedMachineTemplate": `template: {spec: {rootCAKey: "NAMED", userData: "NAMED",
 		vmExtensions: [{name: a, protectedSettings: {any: "NAMED"}, settings: {a: "SHAPED", b: "FREE"}}]}}`,
 }

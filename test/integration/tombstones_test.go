@@ -122,7 +122,7 @@ func TestADryRunARefusedDeletionAndAMoveLeaveNoTombstone(t *testing.T) {
 	s.given(shop().with(kcpTemplate, annotated(capi.MoveAnnotation, "")).only(configTemplate, mdTemplate, kcpTemplate))
 
 	s.delete(configTemplate, client.DryRunAll).silent()
-	// The server would take the next deletion for the one that it was told of, if a dry run had told it of one.
+	// Had the dry run counted, the server would record it as soon as the object is gone.
 	s.edit(configTemplate, annotated(capi.MoveAnnotation, "")).allowed()
 	s.delete(configTemplate).silent()
 	s.delete(kcpTemplate).silent()
@@ -135,12 +135,12 @@ func TestATopologysOwnDeletionsLeaveNoTombstone(t *testing.T) {
 	s := parallel(t).withoutHouseRules()
 	s.given(topology())
 	m := s.managed()
-	// The test deletes what Cluster API would keep for as long as the old Machines, which never boot here.
 	rotated := mdTemplate.named(capi.InfrastructureRef(s.get(m.pool)).Name)
 	s.edit(depot, throughput(300)).allowed()
 	s.eventually("the pool's template has rotated", func(c *assert.CollectT) {
 		assert.NotEqual(c, rotated.name, capi.InfrastructureRef(s.get(m.pool)).Name)
 	})
+	// Cluster API keeps the old one for as long as the old Machines, and the new ones never boot here.
 	require.NoError(t, client.IgnoreNotFound(s.delete(rotated).err))
 
 	s.edit(depot, `spec: {topology: {workers: null}}`).allowed()
@@ -204,9 +204,14 @@ func TestTombstonesGoWithTheirNamespaceAndNeverHoldItUp(t *testing.T) {
 
 	// The lab has no namespace controller. That one deletes all objects of each kind that discovery lists as namespaced.
 	s.kubectl(nil, "api-resources", "--namespaced", "--verbs=deletecollection", "-o=name").exits(0, tombstoneCRD)
-	before := calls()
-	s.kubectl(nil, append(asAdminNamed(shipped.NamespaceController), "delete", "kubeadmconfigtemplates,tombstones", "--all", "--wait=false")...).exits(0)
-	assert.InDelta(t, before, calls(), 0, "a server that hangs would cost each object a second")
+	deleteAll := append(asAdminNamed(shipped.NamespaceController), "delete", "kubeadmconfigtemplates,tombstones", "--all", "--wait=false")
+	// Cluster API may still be deleting what an earlier test has left, which adds calls.
+	s.eventually("the server, which could hang, is not called", func(c *assert.CollectT) {
+		before := calls()
+		assert.Contains(c, s.kubectl(nil, append(deleteAll, "--dry-run=server")...).stdout, configTemplate.name)
+		assert.InDelta(c, before, calls(), 0)
+	})
+	s.kubectl(nil, deleteAll...).exits(0)
 
 	s.delete(mdTemplate).silent()
 	alone(t).awaitRecordedDeletion()
