@@ -75,6 +75,7 @@ spec:
       !oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineDeployment')
     name: isPool
   - expression: |-
+      !request.userInfo.?username.orValue('').matches('^system:serviceaccount:[^:]+:capi-manager$') &&
       !variables.isCore && request.kind.kind.endsWith('MachinePool') &&
       oldObject.metadata.?labels[?'cluster.x-k8s.io/cluster-name'].orValue('') == params.metadata.name &&
       size(oldObject.?spec.?providerIDList.orValue([])) > 0

@@ -149,6 +149,9 @@ const MoveAnnotation = "clusterctl.cluster.x-k8s.io/delete-for-move"
 // Controllers matches the user names of Kubernetes' own, and those that Cluster API, its providers and GitOps tools give theirs.
 const Controllers = "^system:(kube-controller-manager$|serviceaccount:kube-system:|serviceaccount:.*-(manager|controller)$)"
 
+// CoreManager matches the user name of Cluster API's own controller, in any namespace.
+const CoreManager = "^system:serviceaccount:[^:]+:capi-manager$"
+
 // IsController reports whether a user is among [Controllers]. None reads a warning.
 var IsController = regexp.MustCompile(Controllers).MatchString
 

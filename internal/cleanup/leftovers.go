@@ -5,15 +5,14 @@ import (
 	"fmt"
 	"maps"
 	"slices"
-	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/meta"
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
-	"github.com/capiguard/capiguard/internal/install"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/tombstone"
@@ -32,31 +31,30 @@ func (c Cleaner) FindLeftovers(ctx context.Context, namespace string) ([]Leftove
 	if err != nil || namespace != "" {
 		return found, err
 	}
-	labelled := client.MatchingLabels{"app.kubernetes.io/name": install.Name}
-	for _, ours := range []struct {
-		kind     schema.GroupVersionKind
-		selector client.ListOption
-	}{
-		{capi.CRD, client.MatchingFields{"metadata.name": tombstone.Resource + "." + tombstone.Kind.Group}},
-		{admissionv1.SchemeGroupVersion.WithKind("ValidatingAdmissionPolicyBinding"), labelled},
-		{admissionv1.SchemeGroupVersion.WithKind("ValidatingAdmissionPolicy"), labelled},
-	} {
-		list := capi.MetadataList(ours.kind)
-		if err := c.Client.List(ctx, list, ours.selector); err != nil {
-			return nil, fmt.Errorf("looking for a leftover %s: %w", ours.kind.Kind, err)
+	leftovers := []*metav1.PartialObjectMetadata{named(capi.CRD, shipped.TombstoneCRD().Name)}
+	// The dry-run-only policies stay, since without them the accounts of CI could create machines.
+	for _, kind := range []string{"ValidatingAdmissionPolicyBinding", "ValidatingAdmissionPolicy"} {
+		for _, name := range []string{shipped.ProtectionPolicy, shipped.TombstonePolicy} {
+			leftovers = append(leftovers, named(admissionv1.SchemeGroupVersion.WithKind(kind), name))
 		}
-		for _, object := range list.Items {
-			// Without the dry-run-only policies, the accounts of CI could create machines.
-			if strings.HasPrefix(object.Name, shipped.Policy) || object.DeletionTimestamp != nil {
-				continue
-			}
-			object.SetGroupVersionKind(ours.kind)
-			found = append(found, Leftover{ours.kind.Kind + " " + object.Name, 1, func(ctx context.Context) error {
-				return client.IgnoreNotFound(c.Client.Delete(ctx, &object))
+	}
+	for _, object := range leftovers {
+		live := object.DeepCopy()
+		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(object), live); client.IgnoreNotFound(err) != nil {
+			return nil, fmt.Errorf("looking for a leftover %s: %w", object.Kind, err)
+		} else if err == nil && live.DeletionTimestamp == nil {
+			found = append(found, Leftover{object.Kind + " " + object.Name, 1, func(ctx context.Context) error {
+				return client.IgnoreNotFound(c.Client.Delete(ctx, object))
 			}})
 		}
 	}
 	return found, nil
+}
+
+func named(kind schema.GroupVersionKind, name string) *metav1.PartialObjectMetadata {
+	object := capi.Metadata(kind)
+	object.Name = name
+	return object
 }
 
 func (c Cleaner) findTombstones(ctx context.Context, namespace string) (found []Leftover, _ error) {

@@ -7,11 +7,14 @@ import (
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
+	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/rules"
+	"github.com/capiguard/capiguard/internal/tombstone"
 )
 
 // checkDeletions reads what protects a Cluster from a deletion, and what keeps a deleted object.
@@ -44,6 +47,11 @@ func (got boundPolicy) refusesAllThat(want boundPolicy) bool {
 	// DeepDerivative takes any field that only got has, and any list that is longer there. These would narrow the policy.
 	narrowing := func(b boundPolicy) int {
 		size := len(b.policy.Spec.MatchConditions) + b.binding.Spec.ParamRef.Size() + exemptions(b.policy.Spec.MatchConstraints)
+		for _, rule := range ptr.Deref(b.policy.Spec.MatchConstraints, admissionv1.MatchResources{}).ResourceRules {
+			if size += len(rule.ResourceNames); ptr.Deref(rule.Scope, admissionv1.AllScopes) != admissionv1.AllScopes {
+				size++
+			}
+		}
 		if match := b.binding.Spec.MatchResources; match != nil {
 			size += exemptions(match) + len(match.ResourceRules)
 		}
@@ -61,6 +69,12 @@ func (d doctor) checkTombstoneCRD(ctx context.Context) Check {
 		return failed(name, "there is no CRD "+crd+", so no deletion is recorded")
 	case err != nil:
 		return unchecked(name, err)
+	}
+	switch allowed, err := d.may(ctx, "create", schema.GroupResource{Group: tombstone.Kind.Group, Resource: tombstone.Resource}); {
+	case err != nil:
+		return unchecked(name, err)
+	case !allowed:
+		return failed(name, "the server lacks create on "+crd+", so no deletion is recorded")
 	default:
 		return passed(name, "the CRD "+crd+" is there")
 	}

@@ -55,8 +55,8 @@ func (l Limits) expired(all []metav1.PartialObjectMetadata, now time.Time) (expi
 
 // sweepUntilDone sweeps hourly, and a little after a write, which gives a burst of them one sweep.
 func (k *Keeper) sweepUntilDone(ctx context.Context) {
-	const afterWrite = 10 * time.Second
-	next := time.NewTimer(time.Minute)
+	const shortestPause = 10 * time.Second
+	afterWrite, next := shortestPause, time.NewTimer(time.Minute)
 	for wrote := k.wrote; ; {
 		select {
 		case <-ctx.Done():
@@ -67,7 +67,11 @@ func (k *Keeper) sweepUntilDone(ctx context.Context) {
 		case <-next.C:
 			wrote = k.wrote
 			next.Reset(time.Hour)
-			if err := k.sweep(ctx); err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) && ctx.Err() == nil {
+			began := time.Now()
+			err := k.sweep(ctx)
+			// The API server reads every tombstone for a sweep, and must not spend much of its time on that.
+			afterWrite = min(max(shortestPause, 10*time.Since(began)), 5*time.Minute)
+			if err != nil && !meta.IsNoMatchError(err) && !apierrors.IsNotFound(err) && ctx.Err() == nil {
 				log.Log.Error(err, "Could not remove the tombstones that have expired")
 				next.Reset(time.Minute)
 			}

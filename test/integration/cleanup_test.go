@@ -158,7 +158,7 @@ func TestCleanupLeavesObjectsAsClusterAPIAloneWouldHaveThem(t *testing.T) {
 	reinstall()
 }
 
-// leavePoliciesBehind gives the lab's policies the label that an install gives them. The test's end puts back what cleanup removes.
+// leavePoliciesBehind applies the policies and the CRD of an install. The test's end puts back what cleanup removes.
 func (s *sandbox) leavePoliciesBehind() (assertOnlyDryRunPolicyIsLeft func()) {
 	ours := slices.DeleteFunc(shippedIn("default"), func(object *unstructured.Unstructured) bool {
 		return !strings.HasPrefix(object.GetKind(), "ValidatingAdmissionPolicy") && object.GetKind() != capi.CRD.Kind
@@ -170,13 +170,15 @@ func (s *sandbox) leavePoliciesBehind() (assertOnlyDryRunPolicyIsLeft func()) {
 		}
 	}
 	apply()
+	s.kubectl(nil, "label", "validatingadmissionpolicy", "loaded", "app.kubernetes.io/name=capiguard").exits(0)
 	s.t.Cleanup(apply)
 	return func() {
 		s.eventually("only the policy that keeps CI to dry runs is left", func(c *assert.CollectT) {
 			assert.ElementsMatch(c, []string{"ValidatingAdmissionPolicy/" + shipped.Policy, "ValidatingAdmissionPolicyBinding/" + shipped.Policy},
 				installer{s}.present(ours))
 		})
-		s.kubectl(nil, "get", "validatingadmissionpolicy", "loaded").exits(0) // It is not ours.
+		s.kubectl(nil, "get", "validatingadmissionpolicy", "loaded").exits(0) // It is not ours, whatever its label says.
+		s.kubectl(nil, "label", "validatingadmissionpolicy", "loaded", "app.kubernetes.io/name-").exits(0)
 	}
 }
 

@@ -157,6 +157,8 @@ func TestCheckPredictsWhatTheProtectionRefuses(t *testing.T) {
 		isPredicted := slices.ContainsFunc(found, func(f finding.Finding) bool { return f.Reason == rules.Protected })
 		assert.Equal(t, i < len(refused), isPredicted, "whether the rule reports %s", key)
 	}
+	asClusterAPI := asAdminNamed("system:serviceaccount:capi-system:capi-manager")
+	s.kubectl(nil, append(asClusterAPI, "delete", "awsmachinepool/spot", "--dry-run=server")...).exits(0)
 	older := id{schema.GroupVersionKind{Group: md.kind.Group, Version: "v1beta1", Kind: md.kind.Kind}, md.name}
 	assert.ErrorContains(t, s.delete(older, client.DryRunAll).err, shipped.ProtectionPolicy)
 

@@ -119,14 +119,17 @@ func TestEachDeletionOfOneNameLeavesItsOwnTombstone(t *testing.T) {
 
 func TestADryRunARefusedDeletionAndAMoveLeaveNoTombstone(t *testing.T) {
 	s := parallel(t)
-	s.given(shop().with(kcpTemplate, annotated(capi.MoveAnnotation, "")).only(configTemplate, mdTemplate, kcpTemplate))
+	s.given(shop().with(kcpTemplate, annotated(capi.MoveAnnotation, "")).only(configTemplate, kcpTemplate))
 
 	s.delete(configTemplate, client.DryRunAll).silent()
 	// Had the dry run counted, the server would record it as soon as the object is gone.
 	s.edit(configTemplate, annotated(capi.MoveAnnotation, "")).allowed()
 	s.delete(configTemplate).silent()
 	s.delete(kcpTemplate).silent()
-	require.Error(t, s.delete(mdTemplate, client.Preconditions{ResourceVersion: new("1")}).err)
+	// Cluster API's webhook is called beside ours.
+	s.givenClass(topology().get(class)).given(topology().with(depot, pausedCluster).only(depot))
+	s.eventually("Cluster API refuses", func(c *assert.CollectT) { assert.Error(c, s.delete(class, client.DryRunAll).err) })
+	require.ErrorContains(t, s.delete(class).err, "cannot be deleted because it is used")
 	assert.Empty(t, s.recordedDeletions())
 }
 

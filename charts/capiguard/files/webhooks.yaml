@@ -398,7 +398,8 @@ webhooks:
       request.kind.group == 'controlplane.cluster.x-k8s.io' ||
       ['Template', 'Cluster', 'ControlPlane', 'MachinePool'].exists(s, request.kind.kind.endsWith(s))
     name: has-a-history
-  - expression: request.userInfo.?username.orValue('') != 'system:serviceaccount:kube-system:namespace-controller'
+  - expression: '!(request.userInfo.?username.orValue('''') in [''system:serviceaccount:kube-system:namespace-controller'',
+      ''system:kube-controller-manager''])'
     name: is-not-with-its-namespace
   - expression: |-
       request.kind.kind == 'Cluster' ||

@@ -74,7 +74,9 @@ func protectionVariables() []admissionv1.Variable {
 		{Name: "isPool", Expression: "variables.isCore && oldObject.?spec.?clusterName.orValue('') == params.metadata.name &&\n" +
 			"oldObject.spec.?replicas.orValue(1) != 0 &&\n" +
 			"!oldObject.metadata.?ownerReferences.orValue([]).exists(o, o.kind == 'MachineDeployment')"},
-		{Name: "isProvidersPool", Expression: "!variables.isCore && request.kind.kind.endsWith('" + kinds.MachinePoolSuffix + "') &&\n" +
+		// Cluster API deletes it only with its MachinePool, which was let by. Instances may still be listed just after a scale to 0.
+		{Name: "isProvidersPool", Expression: "!request.userInfo.?username.orValue('').matches('" + capi.CoreManager + "') &&\n" +
+			"!variables.isCore && request.kind.kind.endsWith('" + kinds.MachinePoolSuffix + "') &&\n" +
 			label(clusterv1.ClusterNameLabel) + ".orValue('') == params.metadata.name &&\n" +
 			"size(oldObject.?spec.?providerIDList.orValue([])) > 0"},
 		{Name: "isDroppedByTopology", Expression: label(clusterv1.ClusterTopologyOwnedLabel) + ".hasValue() && (\n" +

@@ -116,7 +116,9 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Conditions: conditions{
 			anyOf(hasHistory.Name, "request.kind.group == '"+clusterv1.GroupVersion.Group+"'", hasHistory.Expression),
 			// A namespace that is being deleted takes no tombstone, and each call could hold it up for a second.
-			anyOf("is-not-with-its-namespace", "request.userInfo.?username.orValue('') != '"+NamespaceController+"'"),
+			// The second name is the namespace controller's where Kubernetes' controllers have no accounts of their own.
+			anyOf("is-not-with-its-namespace",
+				"!(request.userInfo.?username.orValue('') in ['"+NamespaceController+"', 'system:kube-controller-manager'])"),
 			anyOf("is-no-routine-of-cluster-api",
 				"request.kind.kind == 'Cluster'",
 				"!request.userInfo.?username.orValue('').matches('"+capi.Controllers+"')",
