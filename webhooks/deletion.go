@@ -27,7 +27,7 @@ func (g *guard) deletion(ctx context.Context, r admission.Request) (admission.Re
 
 	if !isDryRun(r) {
 		if err := g.ExpectDeletion(ctx, object, r.UserInfo.Username); err != nil {
-			a.warn("this deletion is not recorded, so no undo can take it back: " + explained(err))
+			a.warn("the deletion of " + capi.Title(object) + " is not recorded, so no undo can take it back: " + explained(err))
 		}
 	}
 	// No template, control plane or infrastructure is in Cluster API's own group.

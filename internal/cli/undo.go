@@ -11,6 +11,7 @@ import (
 
 	"github.com/spf13/cobra"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
+	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/rest"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
@@ -18,6 +19,7 @@ import (
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/probe"
+	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/timeline"
 	"github.com/capiguard/capiguard/internal/undo"
@@ -86,8 +88,14 @@ func (u *undoCommand) isDryRun() bool { return u.dryRun == "client" || u.dryRun 
 // stateToRestore is the one that the flags ask for. Its revision is 0 for the one before a live object's newest.
 func (u *undoCommand) stateToRestore(object *timeline.Object) (timeline.State, error) {
 	if u.toTime.IsZero() {
-		if err := requireHistory(object); err != nil || object.Deleted == nil {
-			return timeline.State{Object: object, Revision: u.To}, err
+		if err := requireHistory(object); err != nil {
+			return timeline.State{}, err
+		}
+		if earlier := object.Earlier; object.Deleted == nil && u.To == 0 && len(object.History.Revisions) == 1 &&
+			earlier != nil && earlier.History != nil {
+			return timeline.State{Object: earlier, Revision: earlier.Newest()}, nil // Its only change is that it was created again.
+		} else if object.Deleted == nil {
+			return timeline.State{Object: object, Revision: u.To}, nil
 		}
 		revision := cmp.Or(u.To, object.Newest())
 		return timeline.State{Object: object, Revision: revision}, undo.Kept(object.History, revision)
@@ -134,8 +142,17 @@ func (u *undoCommand) undoObject(ctx context.Context, object *timeline.Object) e
 	case plan.First != nil:
 		return u.printManifests(plan.Steps())
 	default:
-		return printData(u.stdout, u.output, plan.Manifest())
+		return printData(u.stdout, u.output, u.manifestOf(plan))
 	}
+}
+
+// manifestOf warns of secrets, which no other output has.
+func (u *undoCommand) manifestOf(plan *undo.Plan) *unstructured.Unstructured {
+	manifest := plan.Manifest()
+	if _, concealed := secrets.Conceal(manifest.Object); len(concealed) > 0 {
+		u.warn("the manifest of %s has values that may be secrets; read it before you commit it", capi.Short(manifest))
+	}
+	return manifest
 }
 
 func (u *undoCommand) restoreObject(ctx context.Context, prober *probe.Prober, plan *undo.Plan) error {

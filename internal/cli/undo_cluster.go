@@ -50,7 +50,7 @@ func (u *undoCommand) printManifests(steps []*undo.Plan) error {
 		Items []*unstructured.Unstructured `json:"items"`
 	}{metav1.TypeMeta{APIVersion: "v1", Kind: "List"}, []*unstructured.Unstructured{}}
 	for _, step := range steps {
-		list.Items = append(list.Items, step.Manifest())
+		list.Items = append(list.Items, u.manifestOf(step))
 	}
 	return printData(u.stdout, u.output, list)
 }

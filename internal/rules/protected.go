@@ -26,7 +26,9 @@ func init() {
 }
 
 func protected(ctx context.Context, s *subject) ([]finding.Finding, error) {
-	if !s.destroys(s.key) || !mayBeProtected(ctx, s.review, s.key) {
+	if !s.destroys(s.key) {
+		return mistypedProtection(s), nil
+	} else if !mayBeProtected(ctx, s.review, s.key) {
 		return nil, nil
 	}
 	stored, err := s.stored(ctx)
@@ -50,6 +52,19 @@ func protected(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	return []finding.Finding{{Severity: finding.Error, Cluster: clusters[i].GetName(), Message: fmt.Sprintf(
 		"the API server will refuse to delete %s, since %s has the label %s. If the deletion is meant, %s in an earlier change",
 		s.key, graph.KeyOf(clusters[i]), ProtectLabel, cure)}}, err
+}
+
+// mistypedProtection warns of a label that looks like protection, and that the policy does not select.
+func mistypedProtection(s *subject) []finding.Finding {
+	if s.key.GroupKind != graph.ClusterKind {
+		return nil
+	}
+	value, isSet := s.object.GetLabels()[ProtectLabel]
+	if !isSet || value == "true" || value == "false" {
+		return nil
+	}
+	return []finding.Finding{{Severity: finding.Warning, Field: "metadata.labels", Message: fmt.Sprintf(
+		`%s is not protected: its label %s is %q, and only "true" counts`, s.key, ProtectLabel, value)}}
 }
 
 // mayBeProtected spares the read of any other deleted object. A webhook is not called for a deletion that the policy refuses.

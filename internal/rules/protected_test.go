@@ -27,7 +27,12 @@ func TestProtected(t *testing.T) {
 		{name: "a provider's pool goes with its instances", live: live.with(awsSpot, instances), deleted: []string{awsSpot}, want: on(awsSpot)},
 		{name: "the label comes with the change", live: classic, applied: live.just(shop), deleted: []string{md}, want: on(md)},
 		{name: "a pool goes that the topology lists", live: managed, deleted: []string{depotMD}, want: on(depotMD)},
+		{
+			name: "the label is mistyped", live: classic, applied: classic.just(shop, `metadata: {labels: {capiguard.io/protect: "True"}}`),
+			want: []string{"warning on " + shop + " metadata.labels"}, says: `only "true" counts`,
+		},
 
+		{name: "the label is false", live: live, applied: live.just(shop, `metadata: {labels: {capiguard.io/protect: "false"}}`)},
 		{name: "the Cluster has no label", live: classic, deleted: []string{shop, md}},
 		{name: "the label is not true", live: live.with(shop, `metadata: {labels: {capiguard.io/protect: "no"}}`), deleted: []string{shop}},
 		{name: "only a neighbour has the label", live: classic.and(managed), deleted: []string{kcp, md}},

@@ -32,7 +32,7 @@ func (j *clusterJudge) wayBack(ctx context.Context, v convergence.Verdict, objec
 		return step{}
 	}
 	if v.Root.Obstacle == convergence.TemplateMissing {
-		if back := j.wayBackFromDeletion(ctx, object); back.command != "" {
+		if back, wasDeleted := j.wayBackFromDeletion(ctx, object); wasDeleted {
 			return back
 		}
 	}
@@ -68,26 +68,27 @@ func (r *reading) archiveOf(ctx context.Context, namespace string) (*timeline.Ar
 	return stored.(func() (*timeline.Archive, error))()
 }
 
-// wayBackFromDeletion offers to create a template again that was deleted while an owner used it.
-func (j *clusterJudge) wayBackFromDeletion(ctx context.Context, owner *unstructured.Unstructured) step {
+// wayBackFromDeletion offers to create a template again that was deleted while an owner used it. No revision is to blame then.
+func (j *clusterJudge) wayBackFromDeletion(ctx context.Context, owner *unstructured.Unstructured) (_ step, wasDeleted bool) {
 	archive, err := j.archiveOf(ctx, j.Namespace)
 	if err != nil {
-		return step{}
+		return step{}, false
 	}
 	for _, ref := range capi.TemplateRefs(owner) {
 		template, err := archive.Find(ctx, graph.KeyAt(j.Namespace, ref))
 		if err != nil || !template.IsGone() || template.History == nil {
 			continue
 		}
+		wasDeleted = true
 		plan, err := undo.PrepareDeleted(ctx, archive, template, timeline.State{Object: template, Revision: template.Newest()}, undo.Options{})
 		if err == nil && plan.WouldGoThrough(ctx, j.client, j.Prober) {
 			return step{
 				fmt.Sprintf("bring back %s, which was %s", template.Short(), text.Line(template.Deleted.String())),
 				fmt.Sprintf("kubectl capiguard undo -n %s %s", j.Namespace, template.Short()),
-			}
+			}, true
 		}
 	}
-	return step{}
+	return step{}, wasDeleted
 }
 
 // culpritOf finds the latest revision that touched a cause, or nil.

@@ -97,9 +97,9 @@ func (a *Archive) Find(ctx context.Context, key graph.Key) (*Object, error) {
 
 // NotRecorded says in one line what no timeline shows.
 func (a *Archive) NotRecorded() string {
-	const always = "Not recorded: replicas, objects' own labels and annotations, Secrets, Machines, the workload cluster, and "
+	const always = "Not recorded: replicas, objects' own metadata, Secrets, Machines, MachinePools' bootstrap configs, and "
 	if a.NotInstalled {
 		return always + "deletions, since the Tombstone CRD is not installed"
 	}
-	return always + "deletions while capiguard was down or whose tombstones have expired"
+	return always + "deletions while capiguard was down or slow, or whose tombstones have expired"
 }

@@ -14,6 +14,9 @@ import (
 func causeOf(effect *Revision, earlier []*Revision) *Revision {
 	for _, cause := range slices.Backward(earlier) {
 		kind := cause.Object.Kind()
+		if cause.Effect == Deleted && effect.Effect == history.Initial && kind.GroupKind() == effect.Object.Kind().GroupKind() {
+			return nil // The controller has replaced what someone deleted.
+		}
 		isInput := !kind.IsOwner() && !kind.Content.Reconciled && cause.Effect != Deleted
 		if isInput && cause.Manager != capi.TopologyManager && canLeadTo(cause, effect) {
 			return cause

@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/capiguard/capiguard/history"
+	"github.com/capiguard/capiguard/internal/capi"
 )
 
 // Deleted is the effect of the row that tells of a deletion. Such a row has no revision number.
@@ -41,6 +42,9 @@ func (o *Object) Timeline() (all []*Revision, err error) {
 		all, _ = o.Earlier.Timeline() // It is deleted.
 	}
 	own, err := o.Revisions()
+	if len(own) > 0 && own[0].Effect == history.Initial && o.Earlier != nil && o.Earlier.History != nil {
+		own[0].Changes = changesBetween(State{o.Earlier, o.Earlier.Newest()}, State{o, own[0].Revision})
+	}
 	// An object that is created from a backup brings the revisions of the deleted one along.
 	all = append(all, slices.DeleteFunc(own, func(r *Revision) bool {
 		return slices.ContainsFunc(all, func(earlier *Revision) bool {
@@ -51,4 +55,14 @@ func (o *Object) Timeline() (all []*Revision, err error) {
 		return all, err
 	}
 	return append(all, &Revision{Object: o, Entry: history.Entry{Time: o.Deleted.Time, User: o.Deleted.User, Effect: Deleted}}), nil
+}
+
+// changesBetween is nil if the two cannot be compared.
+func changesBetween(a, b State) []history.Change {
+	from, to, err := Comparable(a, b)
+	if err != nil {
+		return nil
+	}
+	difference, _ := capi.Compare(from, to) // They may be of different API versions.
+	return difference.Changes
 }

@@ -7,7 +7,6 @@ import (
 	"maps"
 	"slices"
 	"strings"
-	"time"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"sigs.k8s.io/controller-runtime/pkg/client"
@@ -78,6 +77,9 @@ func bringBack(
 	if p.Creates {
 		p.Restored = p.newObject(restored)
 		p.After, p.Changes = p.Restored.DeepCopy(), replacements(nil, restored.Object, "spec")
+		if graph.ValueAt[any](p.Restored, p.kind.Replicas) == int64(0) {
+			p.warn("%s comes back with 0 replicas, as it was when it was deleted: scale it to get Machines", p.name)
+		}
 		return p, nil
 	}
 
@@ -188,58 +190,9 @@ func PrepareDeleted(
 		err = p.bringBackTargets(ctx, then.Deleted.Time)
 		p.finish(p.name)
 	}
+	if p.Creates && kinds.IsTemplate(p.kind.Kind) {
+		users, _ := usersOf(ctx, p.client, p.Object) // The checks of the result name what is still missing.
+		p.bringBackMissing(ctx, users.owners...)
+	}
 	return &p.Plan, err
-}
-
-// bringBackTargets plans, in First, the return of the deleted templates and classes that the object used until a time and will again.
-func (p *planner) bringBackTargets(ctx context.Context, until time.Time) error {
-	for _, key := range p.newTargets() {
-		target, err := p.archive.Find(ctx, key)
-		if timeline.IsGone(err) && p.archive.Forbidden != "" {
-			return refuse("%s, which revision %d of %s uses, no longer exists, and you may not read %s", key, p.To, p.name, p.archive.Forbidden)
-		} else if timeline.IsGone(err) {
-			return refuse("%s, which revision %d of %s uses, no longer exists; create it again first", key, p.To, p.name)
-		} else if err != nil || target.Earlier == nil && target.Deleted == nil {
-			continue // The checks of the result report an error.
-		}
-		then := target.StateAround(until)
-		if then.Object == nil && target.IsGone() {
-			return refuse("%s, which revision %d of %s uses, was %s, and its content of that time is not kept", key, p.To, p.name, target.Deleted)
-		} else if then.Object == nil || then.Deleted == nil {
-			continue
-		}
-		users, _ := usersOf(ctx, p.client, p.Object) // Without them, a secret is named as not found.
-		step, err := bringBack(ctx, p.archive, target, then, p.options, append(users.clusters, p.clusters...))
-		if errors.As(err, new(Refusal)) {
-			return refuse("%s, which revision %d of %s uses, cannot be restored: %v", key, p.To, p.name, err)
-		} else if err != nil {
-			return err
-		}
-		p.broughtBack = append(p.broughtBack, key)
-		if len(step.Changes) == 0 {
-			continue
-		}
-		if err := step.bringBackTargets(ctx, until); err != nil {
-			return err
-		}
-		step.finish(step.name)
-		p.First = append(p.First, step.Steps()...)
-	}
-	return nil
-}
-
-// newTargets are the objects that the undo makes this one refer to, but for a Cluster and what a topology makes.
-func (p *planner) newTargets() []graph.Key {
-	if capi.TopologyOwned(p.Object) && p.kind.GroupVersionKind != capi.Cluster {
-		return nil
-	}
-	return slices.DeleteFunc(graph.Targets(p.Restored), func(key graph.Key) bool {
-		return key.GroupKind == graph.ClusterKind || !p.Creates && slices.Contains(graph.Targets(p.Object), key)
-	})
-}
-
-// isGone is false for what the caller may not read.
-func isGone(ctx context.Context, c client.Client, key graph.Key) bool {
-	_, err := timeline.Get(ctx, c, key.Namespace, key.Ref())
-	return timeline.IsGone(err)
 }

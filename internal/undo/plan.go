@@ -152,6 +152,7 @@ func Prepare(
 	}
 	p.setCause(p.name)
 	if p.kind.IsOwner() {
+		p.bringBackMissing(ctx, p.Restored)
 		if err := p.checkOwner(ctx, prober); err != nil {
 			return nil, err
 		}
@@ -192,7 +193,7 @@ func (p *Plan) warnOfAppliers() {
 	}
 	next := "leaves this undo in place, but for the fields that it changes"
 	if p.applier().Operation == metav1.ManagedFieldsOperationApply {
-		next = "applies the chart and its values over this undo"
+		next = "applies the chart and its values over this undo, and leaves alone what they lack"
 	}
 	p.warn("Helm does not know of this undo. The next upgrade of its release %s %s. If the change came from there, "+
 		"take it back there too, or use helm rollback: Helm then adopts what the undo has created", release, next)

@@ -61,10 +61,17 @@ func ReviewSteps(ctx context.Context, c client.Client, prober *probe.Prober, ste
 	return review(steps, present, planned, options)
 }
 
-// WouldGoThrough reports whether a plan would be written whole and without --force, by a caller who has the rights.
+// WouldGoThrough reports whether a plan would be written whole and without --force, by a caller who has the rights,
+// and leave no template of the object missing.
 func (p *Plan) WouldGoThrough(ctx context.Context, c client.Client, prober *probe.Prober) bool {
 	if len(p.Changes) == 0 || len(p.Unrestorable) > 0 {
 		return false
+	}
+	for _, key := range graph.Targets(p.Restored) {
+		isCreated := slices.ContainsFunc(p.First, func(step *Plan) bool { return graph.KeyOf(step.Object) == key })
+		if kinds.IsTemplate(key.Kind) && !capi.TopologyOwned(p.Object) && !isCreated && isGone(ctx, c, key) {
+			return false
+		}
 	}
 	if !p.IsChecked {
 		if _, err := ReviewSteps(ctx, c, prober, p.Steps(), Options{}); err != nil {
@@ -83,6 +90,9 @@ func (p *Plan) WouldGoThrough(ctx context.Context, c client.Client, prober *prob
 func review(steps []*Plan, present, planned *report.Report, options Options) (*Review, error) {
 	r := &Review{}
 	var errs []string
+	// What lacked a template was broken already.
+	onlyAddsTemplates := len(steps) > 0 &&
+		!slices.ContainsFunc(steps, func(step *Plan) bool { return !step.Creates || !kinds.IsTemplate(step.Object.GetKind()) })
 	hint := " (--force goes ahead anyway)"
 	for _, object := range append(planned.Objects, report.Object{Findings: planned.Findings}) {
 		if change := object.Change; change != nil && (change.Counts != report.Counts{} || change.Deletes()) {
@@ -95,9 +105,10 @@ func review(steps []*Plan, present, planned *report.Report, options Options) (*R
 			if object.Kind != "" {
 				message = object.Title() + ": " + message
 			}
-			isExcused := options.Force || f.Excuse != "" || options.AllowDowngrade && f.Reason == rules.Downgrade
+			isExcused := options.Force || onlyAddsTemplates && f.Reason != rules.Rejected ||
+				f.Excuse != "" || options.AllowDowngrade && f.Reason == rules.Downgrade
 			switch {
-			case f.Reason == rules.TemplateEdited, f.Reason == check.ReasonNothingToCheck:
+			case f.Reason == rules.TemplateEdited, f.Reason == rules.ReplicasFightAutoscaler, f.Reason == check.ReasonNothingToCheck:
 			case f.Severity == finding.Error && !isExcused && !hasFinding(present, object.Title(), f.Reason):
 				errs = append(errs, message)
 				if f.Reason == rules.Rejected {

@@ -5,6 +5,7 @@ import (
 	"context"
 	"fmt"
 
+	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	utiljson "k8s.io/apimachinery/pkg/util/json"
 	"k8s.io/apimachinery/pkg/util/sets"
@@ -41,7 +42,7 @@ func (p *planner) reveal(ctx context.Context, path string, recorded []byte) (_ a
 }
 
 // clones has what may hold an earlier secret, in each Cluster that uses the object: the annotations
-// of its Machines, and the specs of their bootstrap configs and infrastructure machines.
+// of its Machines, and the specs and annotations of their bootstrap configs and infrastructure machines.
 func (p *planner) clones(ctx context.Context) (clones []map[string]any, unread error) {
 	users, unread := usersOf(ctx, p.client, p.Object)
 	for cluster := range sets.New(users.clusters...).Insert(p.clusters...) {
@@ -49,9 +50,7 @@ func (p *planner) clones(ctx context.Context) (clones []map[string]any, unread e
 		ofCluster := client.MatchingLabels{clusterv1.ClusterNameLabel: cluster.Name}
 		unread = cmp.Or(unread, p.client.List(ctx, &machines, client.InNamespace(cluster.Namespace), ofCluster))
 		for _, machine := range machines.Items {
-			annotated := capi.New(capi.Machine)
-			annotated.SetAnnotations(machine.Annotations)
-			clones = append(clones, annotated.Object)
+			clones = append(clones, annotationsOf(&machine))
 			for _, ref := range []capi.Ref{machine.Spec.Bootstrap.ConfigRef, machine.Spec.InfrastructureRef} {
 				if !ref.IsDefined() {
 					continue
@@ -60,7 +59,7 @@ func (p *planner) clones(ctx context.Context) (clones []map[string]any, unread e
 					// Each value costs a slow hash, and these differ for every Machine.
 					unstructured.RemoveNestedField(clone.Object, "spec", "providerID")
 					unstructured.RemoveNestedField(clone.Object, "spec", "instanceID")
-					clones = append(clones, kindAndSpec(clone))
+					clones = append(clones, kindAndSpec(clone), annotationsOf(clone))
 				} else if !timeline.IsGone(err) {
 					unread = cmp.Or(unread, err)
 				}
@@ -72,4 +71,10 @@ func (p *planner) clones(ctx context.Context) (clones []map[string]any, unread e
 
 func kindAndSpec(object *unstructured.Unstructured) map[string]any {
 	return map[string]any{"kind": object.GetKind(), "spec": object.Object["spec"]}
+}
+
+func annotationsOf(object metav1.Object) map[string]any {
+	annotated := capi.New(capi.Machine)
+	annotated.SetAnnotations(object.GetAnnotations())
+	return annotated.Object
 }

@@ -186,6 +186,7 @@ func TestWithoutProtectionADeletionDrawsAWarningAndStatusNamesWhatItHangsOn(t *t
 	// A provider keeps its finalizer on a machine whose cluster it cannot find.
 	machine := id{awsKind("AWSMachine"), s.list(awsKind("AWSMachine"))[0].GetName()}
 	s.edit(machine, `metadata: {finalizers: [lab.capiguard.io/provider]}`).allowed()
+	s.edit(cluster, `metadata: {labels: {capiguard.io/protect: "True"}}`).warned(`only "true" counts`)
 	s.awaitWarning("loss of its control plane", func() *outcome { return s.delete(kcp, client.DryRunAll) })
 	s.awaitWarning("loss of its infrastructure", func() *outcome { return s.delete(awsCluster, client.DryRunAll) })
 

@@ -17,6 +17,7 @@ import (
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/types"
 	"k8s.io/client-go/tools/clientcmd"
+	clusterv1 "sigs.k8s.io/cluster-api/api/core/v1beta2"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -163,7 +164,9 @@ func TestTheUndoThatStatusOffersGoesThroughThoughATemplateIsDeleted(t *testing.T
 	before := s.specs()
 
 	s.deleteAs("ana", mdTemplate)
-	s.plugin(offered("bring back awsmachinetemplate/shop-workers, which was deleted by ana")).exits(0, "rolled back")
+	s.deleteAs("ana", configTemplate)
+	s.plugin(offered("bring back awsmachinetemplate/shop-workers, which was deleted by ana")).
+		exits(0, "kubeadmconfigtemplate/shop-workers restored\nawsmachinetemplate/shop-workers restored")
 
 	s.edit(md, pointMD("missing")).allowed()
 	s.deleteAs("ana", mdTemplate)
@@ -180,7 +183,7 @@ func TestTheUndoThatStatusOffersGoesThroughThoughATemplateIsDeleted(t *testing.T
 func TestATemplateWithASecretComesBackOnlyWhileAMachineHasThat(t *testing.T) {
 	long(t)
 	s := parallel(t)
-	withFile := `spec: {template: {spec: ` + fileWith(secretContent) + `}}`
+	withFile := `spec: {template: {metadata: {annotations: {example.com/password: hunter22}}, spec: ` + fileWith(secretContent) + `}}`
 	s.given(append(shop().with(md, eagerMD, replicas(1)).with(configTemplate, withFile).templatesFirst(),
 		copyOf(configTemplate, "unused", withFile)))
 	s.eventually("the pool has a Machine", func(c *assert.CollectT) { assert.NotEmpty(c, s.list(capi.Machine)) })
@@ -188,7 +191,8 @@ func TestATemplateWithASecretComesBackOnlyWhileAMachineHasThat(t *testing.T) {
 	s.deleteAs("ana", configTemplate)
 	s.deleteAs("ana", configTemplate.named("unused"))
 
-	s.plugin("undo kubeadmconfigtemplate/unused").exits(1, "does not keep the secret in spec.template.spec.files[0].content", "helm rollback")
+	s.plugin("undo kubeadmconfigtemplate/unused").exits(1, "spec.template.spec.files[0].content", "helm rollback")
+	s.plugin("undo kubeadmconfigtemplate/shop-workers --dry-run -o yaml").exits(0, "has values that may be secrets")
 	undone := s.plugin("undo kubeadmconfigtemplate/shop-workers").exits(0, "content: (hidden)", "rolled back")
 	assert.NotContains(t, undone.stdout+undone.stderr, secretContent)
 	assert.Equal(t, before["kubeadmconfigtemplate/shop-workers"], s.specs()["kubeadmconfigtemplate/shop-workers"])
@@ -235,8 +239,32 @@ func TestAPoolThatWasCreatedAgainKeepsWhatItsProviderWrote(t *testing.T) {
 	s.edit(spotMachines, `spec: {additionalTags: {group: new}}`, provider).allowed()
 	require.NoError(t, env.Client.Status().Patch(t.Context(), s.object(spotMachines), mergePatch(`status: {ready: true}`), provider))
 
+	assert.Regexp(t, `Initial +<none> +maxSize: 3 -> 9`, s.plugin("history cluster/shop --since "+then).exits(0).stdout)
 	s.plugin("undo cluster/shop --to-time "+then).exits(0, "-  maxSize: 9\n+  maxSize: 3")
 	assert.Equal(t, "new", capi.StringAt(s.get(spotMachines), "spec.additionalTags.group"))
+}
+
+func TestTheUndoOfAnObjectThatWasOnlyCreatedAgainGoesToTheDeletedOne(t *testing.T) {
+	s := parallel(t)
+	s.given(append(shop().templatesFirst(), healthCheckOf("workers")))
+	s.deleteAs("ana", workersCheck)
+	s.given(manifests{healthCheckOf("others")})
+
+	s.plugin("undo mhc/workers").exits(0, "the one that was deleted by ana", "rolled back")
+	assert.Equal(t, "workers", capi.StringAt(s.get(workersCheck), "spec.selector.matchLabels.pool"))
+}
+
+func TestAnAutoscaledPoolComesBackWithItsReplicasAndTheNextApplyLeavesThem(t *testing.T) {
+	s := parallel(t)
+	file := shop().with(md, `spec: {replicas: null}`, annotated(clusterv1.AutoscalerMinSizeAnnotation, "1"),
+		annotated(clusterv1.AutoscalerMaxSizeAnnotation, "9")).templatesFirst()
+	s.kubectl(file, "apply", "--server-side").exits(0)
+	s.kubectl(nil, "scale", "md/shop-workers", "--replicas=4").exits(0)
+	s.deleteAs("ana", md)
+
+	assert.NotContains(t, s.plugin("undo md/shop-workers").exits(0, "with 4 replicas").stderr, "Autoscaler")
+	s.kubectl(file.with(md, tier("batch")), "apply", "--server-side").exits(0)
+	assert.EqualValues(t, 4, number(s.get(md), "spec", "replicas"))
 }
 
 func TestAForgedTombstoneCannotMakeUndoWriteElsewhere(t *testing.T) {

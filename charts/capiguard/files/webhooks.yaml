@@ -268,7 +268,8 @@ webhooks:
       oldObject == null ||
       object.?spec.?topology != oldObject.?spec.?topology ||
       object.?spec.?controlPlaneRef != oldObject.?spec.?controlPlaneRef ||
-      object.?spec.?infrastructureRef != oldObject.?spec.?infrastructureRef
+      object.?spec.?infrastructureRef != oldObject.?spec.?infrastructureRef ||
+      !(object.?metadata.?labels[?'capiguard.io/protect'].orValue('true') in ['true', oldObject.?metadata.?labels[?'capiguard.io/protect'].orValue('false')])
     name: changes-a-topology-or-a-reference
   matchPolicy: Equivalent
   name: clusters.preflight.capiguard.io

@@ -11,6 +11,7 @@ import (
 
 	"github.com/capiguard/capiguard/history"
 	"github.com/capiguard/capiguard/internal/kinds"
+	"github.com/capiguard/capiguard/internal/rules"
 )
 
 func anyOf(name string, clauses ...string) admissionv1.MatchCondition {
@@ -30,6 +31,13 @@ func orAutoscaling(condition admissionv1.MatchCondition) admissionv1.MatchCondit
 	annotations := celList(clusterv1.AutoscalerMinSizeAnnotation, clusterv1.AutoscalerMaxSizeAnnotation)
 	return anyOf(condition.Name, condition.Expression,
 		annotations+".exists(a, object.?metadata.?annotations[?a] != oldObject.?metadata.?annotations[?a])")
+}
+
+// orProtection widens a condition to the updates that leave a Cluster with a new value of the label that is not the one that protects.
+func orProtection(condition admissionv1.MatchCondition) admissionv1.MatchCondition {
+	return anyOf(condition.Name, condition.Expression, fmt.Sprintf(
+		"!(object.?metadata.?labels[?'%[1]s'].orValue('true') in ['true', oldObject.?metadata.?labels[?'%[1]s'].orValue('false')])",
+		rules.ProtectLabel))
 }
 
 func mayChangeHistory(owners []*kinds.Kind) admissionv1.MatchCondition {

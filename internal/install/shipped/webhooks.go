@@ -74,7 +74,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Name: "clusters.preflight.capiguard.io", Path: "/preflight/clusters",
 		Rules: []admissionv1.Rule{ruleFor(clusterv1.GroupVersion, "clusters")},
 		Conditions: conditions{
-			createsOrChanges("changes-a-topology-or-a-reference", "spec.topology", "spec.controlPlaneRef", "spec.infrastructureRef"),
+			orProtection(createsOrChanges("changes-a-topology-or-a-reference", "spec.topology", "spec.controlPlaneRef", "spec.infrastructureRef")),
 		},
 	}, {
 		Name: "clusterclasses.preflight.capiguard.io", Path: "/preflight/clusterclasses",
