@@ -132,7 +132,7 @@ func (d doctor) checkControlPlanes(ctx context.Context, customResources []schema
 		}
 		if kind == nil {
 			checks = append(checks, untried(name,
-				"it has no machines, or does not follow the contract: nothing is probed or recorded, and status goes by its Cluster"))
+				"it has no machines, or does not follow the contract: nothing is probed, and status goes by its Cluster"))
 			continue
 		}
 		reads := []rbacv1.PolicyRule{shipped.Allow(shipped.Read, resource.Group, resource.Resource)}

@@ -174,6 +174,7 @@ func (l *leaks) inPlugin(line string) run {
 // inTombstones deletes the objects of a file, each with a copy of itself in the annotation of a client-side apply.
 func (l *leaks) inTombstones(file manifests) {
 	l.t.Helper()
+	since := l.mark()
 	// Cluster API deletes nothing that belongs to a paused Cluster.
 	for _, each := range []id{cluster, depot} {
 		l.edit(each, pausedCluster).allowed()
@@ -191,10 +192,12 @@ func (l *leaks) inTombstones(file manifests) {
 		l.none("the tombstone of "+capi.Title(object), kept)
 		if strings.Contains(fmt.Sprint(object), secretMark) {
 			assert.Contains(l.t, kept, "sealed:", capi.Title(object))
+			l.inPlugin("undo --dry-run --force " + strings.ToLower(object.GetKind()) + "/" + object.GetName())
 		}
 	}
 	l.inPlugin("history --since 1h -o wide")
 	l.inPlugin("history --since 1h -o json")
+	l.inPlugin("diff cluster/shop --since "+since).exits(0, "+++ /dev/null", "(hidden")
 }
 
 func TestNoPlantedSecretReachesAHistoryATombstoneAnEventAConditionALogOrAnOutput(t *testing.T) {
@@ -254,6 +257,8 @@ func TestNoPlantedSecretReachesAHistoryATombstoneAnEventAConditionALogOrAnOutput
 		case !strings.Contains(fmt.Sprint(object.Object["spec"]), secretMark):
 		case kinds.WithHistory(object.GroupVersionKind()).Content.Reconciled: // Its controller may have added a revision.
 			assert.Contains(t, stored.GetAnnotations()[history.Annotation], "sealed:", name)
+			l.inPlugin("history " + name + " -o wide").exits(0)
+			l.inPlugin("undo " + name + " --to-revision=1 --dry-run --partial --force")
 		case stored.GetAnnotations()[history.RevisionAnnotation] > "2":
 			l.inPlugin("history "+name+" --revision 2").exits(0, "(hidden")
 			l.inPlugin("diff "+name+" 1 3").exits(0, "(hidden, changed)")
