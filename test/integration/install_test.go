@@ -187,6 +187,9 @@ func TestHelmInstallsUpgradesAndUninstalls(t *testing.T) {
 	s.shell("kubectl wait --for=delete namespace/capiguard-system --timeout=" + patience.String()).exits(0)
 	s.assertOnlyTombstonesAreLeftOf(everything)
 
-	s.helm("install", "{}").exits(0)
-	assert.NotEmpty(t, s.list(tombstone.Kind), "a new release of the same name takes the tombstones over")
+	s.helm("install --dry-run=server", "{}").exits(0)
+	s.shell("kubectl annotate crd " + tombstoneCRD + " meta.helm.sh/release-name-").exits(0) // As make undeploy leaves it.
+	s.helm("install", "{}").exits(1, "cannot be imported")
+	s.helm("install --take-ownership", "{}").exits(0)
+	assert.NotEmpty(t, s.list(tombstone.Kind), "a new release takes the tombstones over")
 }
