@@ -16,6 +16,7 @@ import (
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/policy"
+	"github.com/capiguard/capiguard/internal/rules"
 	"github.com/capiguard/capiguard/internal/secrets"
 	"github.com/capiguard/capiguard/internal/timeline"
 )
@@ -77,6 +78,7 @@ func bringBack(
 	if p.Creates {
 		p.Restored = p.newObject(restored)
 		p.After, p.Changes = p.Restored.DeepCopy(), replacements(nil, restored.Object, "spec")
+		p.findings = []string{string(rules.ReplicasFightAutoscaler) + ": "} // It is the undo that sets them, and only this once.
 		if graph.ValueAt[any](p.Restored, p.kind.Replicas) == int64(0) {
 			p.warn("%s comes back with 0 replicas, as it was when it was deleted: scale it to get Machines", p.name)
 		}
