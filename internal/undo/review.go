@@ -78,7 +78,14 @@ func (p *Plan) WouldGoThrough(ctx context.Context, c client.Client, prober *prob
 			return false
 		}
 	}
-	err := TrySteps(ctx, p.Steps(), func(ctx context.Context, step *Plan, dryRun bool) error { return step.Write(ctx, c, dryRun) })
+	dryRun := client.NewDryRunClient(c)
+	err := TrySteps(ctx, p.Steps(), func(ctx context.Context, step *Plan, _ bool) error {
+		if step.Creates {
+			return step.create(ctx, dryRun, true)
+		}
+		// It asks for no resourceVersion, since the status of an owner in trouble changes all the time.
+		return dryRun.Patch(ctx, step.After.DeepCopy(), client.MergeFrom(step.Before), client.FieldOwner(FieldManager))
+	})
 	if err == nil {
 		return true
 	}
