@@ -53,7 +53,7 @@ func (tr *trial) try(file manifests, want report.Change, shows ...string) {
 	s.t.Helper()
 	got := s.check(file, "-o", "json").exits(0).reportOn(tr.owner).Change
 	require.NotNil(s.t, got)
-	got.Counts, got.Values = report.Counts{}, nil // The tests of the plan have those.
+	got.Counts, got.Range, got.Values = report.Counts{}, nil, nil // The tests of the plan have those.
 	slices.Sort(got.Fields)
 	slices.Sort(want.Fields)
 	assert.Equal(s.t, want, *got)
