@@ -18,7 +18,7 @@ import (
 // Protected is a deletion that the shipped admission policy will refuse. A dry run of it would need the right to delete.
 const Protected finding.Reason = "Protected"
 
-// ProtectLabel, if it is "true" on a Cluster, has the API server refuse to delete that Cluster and its parts.
+// ProtectLabel has the API server refuse to delete a Cluster and its parts, if it is "true" on that Cluster.
 const ProtectLabel = "capiguard.io/protect"
 
 func init() {

@@ -18,11 +18,12 @@ import (
 func (p *planner) bringBackTargets(ctx context.Context, until time.Time) error {
 	for _, key := range p.newTargets() {
 		target, err := p.archive.Find(ctx, key)
-		if timeline.IsGone(err) && p.archive.Forbidden != "" {
+		switch {
+		case timeline.IsGone(err) && p.archive.Forbidden != "":
 			return refuse("%s, which revision %d of %s uses, no longer exists, and you may not read %s", key, p.To, p.name, p.archive.Forbidden)
-		} else if timeline.IsGone(err) {
+		case timeline.IsGone(err):
 			return refuse("%s, which revision %d of %s uses, no longer exists; create it again first", key, p.To, p.name)
-		} else if err != nil || target.Earlier == nil && target.Deleted == nil {
+		case err != nil, target.Earlier == nil && target.Deleted == nil:
 			continue // The checks of the result report an error.
 		}
 		then := target.StateAround(until)

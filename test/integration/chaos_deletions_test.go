@@ -2,6 +2,7 @@ package integration
 
 import (
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/tombstone"
@@ -24,7 +25,7 @@ func (c *chaos) createAndDelete() {
 
 // deleteSpare is called in the midst of a fault that leaves the API server up.
 func (c *chaos) deleteSpare() {
-	assert.NoError(c.t, c.delete(c.spare).err)
+	require.NoError(c.t, c.delete(c.spare).err)
 	c.count("deleted during a fault")
 }
 

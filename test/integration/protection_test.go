@@ -160,7 +160,7 @@ func TestCheckPredictsWhatTheProtectionRefuses(t *testing.T) {
 	asClusterAPI := asAdminNamed("system:serviceaccount:capi-system:capi-manager")
 	s.kubectl(nil, append(asClusterAPI, "delete", "awsmachinepool/spot", "--dry-run=server")...).exits(0)
 	older := id{schema.GroupVersionKind{Group: md.kind.Group, Version: "v1beta1", Kind: md.kind.Kind}, md.name}
-	assert.ErrorContains(t, s.delete(older, client.DryRunAll).err, shipped.ProtectionPolicy)
+	require.ErrorContains(t, s.delete(older, client.DryRunAll).err, shipped.ProtectionPolicy)
 
 	s.pullRequest(file, file.without(md), s.asCI()).exits(1, "will refuse to delete MachineDeployment shop-workers")
 	s.pullRequest(file, nil, s.asCI(), "--ignore=ClusterDeleted").exits(1, "will refuse to delete Cluster shop")

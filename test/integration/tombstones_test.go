@@ -28,7 +28,7 @@ const tombstoneCRD = "tombstones.capiguard.io"
 // tombstonesOf returns those of one object.
 func (s *sandbox) tombstonesOf(i id) []*tombstone.Tombstone {
 	all, err := tombstone.List(s.t.Context(), env.Client, s.ns)
-	assert.NoError(s.t, err)
+	assert.NoError(s.t, err) //nolint:testifylint // It also runs in the goroutine of eventually.
 	return slices.DeleteFunc(all, func(t *tombstone.Tombstone) bool { return !i.is(t.Deleted()) })
 }
 
