@@ -70,6 +70,7 @@ func TestASettingThatStopsANodeIsRefusedAtTheApplyAndFailsCheck(t *testing.T) {
 func TestAClusterThatHasABadSettingShowsItAndCanBeScaledLabelledAndMended(t *testing.T) {
 	s := parallel(t)
 	s.given(shop())
+	s.await(md, admissible, metav1.ConditionTrue, "Admitted") // The server finds a template's owners in its cache.
 	s.edit(md, mode("warn")).silent()
 	s.edit(configTemplate, kubeletArg("max-pod", "50")).warned("WillNotStart: ", "Allowed because")
 	s.edit(md, mode("enforce")).silent()
@@ -120,6 +121,7 @@ func TestATopologyIsJudgedAtTheVersionThatItsNodesWillRun(t *testing.T) {
 func TestATemplateInV1Beta1IsRefusedAfterItsOwner(t *testing.T) {
 	s := parallel(t)
 	s.given(shop().without(configTemplate))
+	s.eventually("the server's cache has the pool", func(c *assert.CollectT) { assert.NotZero(c, conditionOf(s.get(md), admissible)) })
 	s.create(copyOf(configTemplate, configTemplate.name, "apiVersion: bootstrap.cluster.x-k8s.io/v1beta1",
 		`spec: {template: {spec: {joinConfiguration: {nodeRegistration: {kubeletExtraArgs: {max-pod: "50"}}}}}}`)).refused("will not start")
 }
