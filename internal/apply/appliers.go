@@ -131,7 +131,7 @@ func isHelm(entry metav1.ManagedFieldsEntry) bool {
 
 // withMarks is a manifest as its applier sends it: with the labels and annotations that the applier has put on live.
 func withMarks(file, live *unstructured.Unstructured, applier metav1.ManagedFieldsEntry) *unstructured.Unstructured {
-	byHelm := isHelm(applier) || live.GetAnnotations()[policy.HelmReleaseAnnotation] != ""
+	byHelm := isHelm(applier) || policy.HelmRelease(live) != ""
 	marks := func(all map[string]string) labels.Set {
 		maps.DeleteFunc(all, func(key, _ string) bool {
 			isHelms := byHelm && (key == "app.kubernetes.io/managed-by" || strings.HasPrefix(key, "meta.helm.sh/"))

@@ -93,7 +93,7 @@ func (u *undoCommand) stateToRestore(object *timeline.Object) (timeline.State, e
 		}
 		if earlier := object.Earlier; object.Deleted == nil && u.To == 0 && len(object.History.Revisions) == 1 &&
 			earlier != nil && earlier.History != nil {
-			return timeline.State{Object: earlier, Revision: earlier.Newest()}, nil // Its only change is that it was created again.
+			return earlier.Last(), nil // Its only change is that it was created again.
 		} else if object.Deleted == nil {
 			return timeline.State{Object: object, Revision: u.To}, nil
 		}

@@ -80,7 +80,7 @@ func (j *clusterJudge) wayBackFromDeletion(ctx context.Context, owner *unstructu
 			continue
 		}
 		wasDeleted = true
-		plan, err := undo.PrepareDeleted(ctx, archive, template, timeline.State{Object: template, Revision: template.Newest()}, undo.Options{})
+		plan, err := undo.PrepareDeleted(ctx, archive, template, template.Last(), undo.Options{})
 		if err == nil && plan.WouldGoThrough(ctx, j.client, j.Prober) {
 			return step{
 				fmt.Sprintf("bring back %s, which was %s", template.Short(), text.Line(template.Deleted.String())),

@@ -69,7 +69,12 @@ func OpenArchive(ctx context.Context, c client.Client, namespace string) (*Archi
 
 // Open reads the history of a live object, and links it to the deleted ones of its name.
 func (a *Archive) Open(ctx context.Context, live *unstructured.Unstructured) *Object {
-	o := Open(fleet.InRecordedVersion(ctx, a.Client, live))
+	return a.link(fleet.InRecordedVersion(ctx, a.Client, live))
+}
+
+// link is Open for an object that is in the version of its history already.
+func (a *Archive) link(live *unstructured.Unstructured) *Object {
+	o := Open(live)
 	o.Earlier = a.deleted[graph.KeyOf(live)]
 	// A tombstone is written when the deletion begins.
 	if last := o.Earlier; last != nil && last.GetUID() == live.GetUID() {
@@ -92,7 +97,7 @@ func (a *Archive) Find(ctx context.Context, key graph.Key) (*Object, error) {
 	} else if err != nil {
 		return nil, err
 	}
-	return a.Open(ctx, live), nil
+	return a.link(live), nil
 }
 
 // NotRecorded says in one line what no timeline shows.

@@ -43,7 +43,7 @@ func (o *Object) Timeline() (all []*Revision, err error) {
 	}
 	own, err := o.Revisions()
 	if len(own) > 0 && own[0].Effect == history.Initial && o.Earlier != nil && o.Earlier.History != nil {
-		own[0].Changes = changesBetween(State{o.Earlier, o.Earlier.Newest()}, State{o, own[0].Revision})
+		own[0].Changes = changesBetween(o.Earlier.Last(), State{o, own[0].Revision})
 	}
 	// An object that is created from a backup brings the revisions of the deleted one along.
 	all = append(all, slices.DeleteFunc(own, func(r *Revision) bool {

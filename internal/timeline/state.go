@@ -30,14 +30,18 @@ func (o *Object) StateAt(t time.Time) (State, error) {
 
 // Present is StateAt for now, with any change that is not on record yet.
 func (o *Object) Present() State {
-	switch {
-	case o.Deleted != nil:
+	if o.Deleted != nil {
 		return State{}
-	case o.History == nil:
-		return State{o, 0}
-	default:
-		return State{o, o.Newest()}
 	}
+	return o.Last()
+}
+
+// Last is the object's newest state, which for a deleted one is that at its deletion.
+func (o *Object) Last() State {
+	if o.History == nil {
+		return State{o, 0}
+	}
+	return State{o, o.Newest()}
 }
 
 // StateAround is StateAt for a template that a write at that time began or ceased to use. The same apply may have

@@ -62,7 +62,7 @@ func (p *planner) bringBackMissing(ctx context.Context, owners ...*unstructured.
 				!isGone(ctx, p.client, key) {
 				continue
 			}
-			step, err := bringBack(ctx, p.archive, template, timeline.State{Object: template, Revision: template.Newest()}, p.options, nil)
+			step, err := bringBack(ctx, p.archive, template, template.Last(), p.options, nil)
 			if p.broughtBack = append(p.broughtBack, key); err != nil {
 				p.warn("%s, which %s uses, stays missing: %v", key, capi.Short(owner), err)
 				continue
