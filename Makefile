@@ -7,6 +7,8 @@ IMG ?= capiguard:latest
 # Other releases for the lab to run, such as: make test CAPI=v1.13.6 KUBERNETES=1.33.4
 export LAB_CAPI = $(CAPI)
 export LAB_KUBERNETES = $(KUBERNETES)
+# A delay for all that the controllers watch, which shows up races in the tests, such as: make test LAG=500ms
+export LAB_LAG = $(LAG)
 
 .PHONY: help
 help: ## List the targets.

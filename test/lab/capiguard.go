@@ -73,7 +73,11 @@ func (l *Lab) AccountKubeconfig(ctx context.Context, namespace, name string) (st
 	if err != nil {
 		return "", err
 	}
-	return l.WriteKubeconfig(namespace+"."+name+".kubeconfig", token)
+	server := l.Config
+	if namespace == ownNamespace {
+		server = l.controllers
+	}
+	return l.writeKubeconfig(namespace+"."+name+".kubeconfig", server, token)
 }
 
 // accountToken asks for one as a kubelet does for a projected volume.

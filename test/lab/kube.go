@@ -96,9 +96,9 @@ func kubeconfig(server *rest.Config, token string) ([]byte, error) {
 	})
 }
 
-// WriteKubeconfig writes a kubeconfig for the holder of token, and returns its path.
-func (l *Lab) WriteKubeconfig(name, token string) (string, error) {
-	file, err := kubeconfig(l.Config, token)
+// writeKubeconfig writes a kubeconfig for the holder of token, and returns its path.
+func (l *Lab) writeKubeconfig(name string, server *rest.Config, token string) (string, error) {
+	file, err := kubeconfig(server, token)
 	if err != nil {
 		return "", err
 	}

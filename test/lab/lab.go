@@ -8,6 +8,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"net/http/httptest"
 	"os"
 	"path/filepath"
 	"slices"
@@ -62,6 +63,9 @@ type Lab struct {
 	assets  string
 	etcdURL string
 	tokens  map[string]string
+	// controllers is Config, or else leads through proxy.
+	controllers *rest.Config
+	proxy       *httptest.Server
 
 	// background runs the parts that live in this process.
 	background     errgroup.Group
@@ -143,7 +147,10 @@ func (l *Lab) startKubernetes(ctx context.Context) (err error) {
 	if _, l.Config, err = l.startAPIServer(ctx, APIServer, "--enable-admission-plugins=OwnerReferencesPermissionEnforcement"); err != nil {
 		return err
 	}
-	if _, err := l.WriteKubeconfig("kubeconfig", l.tokens[AdminUser]); err != nil {
+	if _, err := l.writeKubeconfig("kubeconfig", l.Config, l.tokens[AdminUser]); err != nil {
+		return err
+	}
+	if err := l.startLag(); err != nil {
 		return err
 	}
 	scheme := runtime.NewScheme()
@@ -157,7 +164,7 @@ func (l *Lab) startKubernetes(ctx context.Context) (err error) {
 }
 
 func (l *Lab) startProviders(ctx context.Context, all []*provider) error {
-	kubeconfig, err := l.WriteKubeconfig("capi.kubeconfig", l.tokens[CAPIUser])
+	kubeconfig, err := l.writeKubeconfig("capi.kubeconfig", l.controllers, l.tokens[CAPIUser])
 	if err != nil {
 		return err
 	}
@@ -180,7 +187,7 @@ func (l *Lab) startProviders(ctx context.Context, all []*provider) error {
 }
 
 func (l *Lab) startBackground(ctx context.Context) error {
-	simulator, err := cloud.New(l.Config, l.Client.Scheme(), l.startWorkload)
+	simulator, err := cloud.New(l.controllers, l.Client.Scheme(), l.startWorkload)
 	if err != nil {
 		return err
 	}
@@ -202,6 +209,10 @@ func (l *Lab) Stop() error {
 	defer l.mu.Unlock()
 	for _, process := range slices.Backward(l.processes) {
 		process.Kill()
+	}
+	if l.proxy != nil {
+		l.proxy.CloseClientConnections()
+		l.proxy.Close()
 	}
 	return err
 }
