@@ -109,7 +109,8 @@ func TestThePlanOfATopologyFollowsItsController(t *testing.T) {
 	config := func(fields string) string { return `spec: {template: {spec: {` + fields + `}}}` }
 	file := topology().templatesFirst().with(classWorkers, config(`files: [{path: /etc/motd, content: hello, permissions: "0600"}]`))
 	s.kubectl(file, "apply").exits(0)
-	s.eventually("the pool is there", func(c *assert.CollectT) { assert.Len(c, s.list(md.kind), 1) })
+	s.pool()
+	s.awaitUpgradable()
 	changeOfPool := func(next manifests) *report.Change {
 		for _, object := range s.check(next, s.asCI(), "-o", "json").exits(0).report().Objects {
 			if object.Part == "pool pool-a" {

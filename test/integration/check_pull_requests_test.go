@@ -53,6 +53,7 @@ func (s *sandbox) givenBothClusters() (classic, managed manifests) {
 		assert.EqualValues(c, 3, counted)
 		assert.Contains(c, s.text(cluster), "zone-a")
 	})
+	s.awaitUpgradable()
 	return classic, managed
 }
 

@@ -50,6 +50,18 @@ func (s *sandbox) pool() (pool id) {
 	return pool
 }
 
+// awaitUpgradable waits for the first Machine of each control plane. Until then Cluster API refuses a topology a new version.
+func (s *sandbox) awaitUpgradable() {
+	s.t.Helper()
+	s.eventually("each control plane reports a version", func(c *assert.CollectT) {
+		controlPlanes := s.list(kcp.kind)
+		require.NotEmpty(c, controlPlanes)
+		for _, controlPlane := range controlPlanes {
+			assert.NotEmpty(c, capi.String(&controlPlane, "status", "version"), controlPlane.GetName())
+		}
+	})
+}
+
 func TestTheTopologyControllerDoesNotLoop(t *testing.T) {
 	long(t)
 	s := parallel(t).withoutHouseRules()
