@@ -17,7 +17,6 @@ import (
 
 	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/graph"
-	"github.com/capiguard/capiguard/internal/install/shipped"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/timeline"
 )
@@ -133,7 +132,7 @@ func (s *session) resolve(t target) (schema.GroupVersionKind, error) {
 	if kind, known := kindNamed(t.resource.String(), served); known {
 		return kind, nil
 	}
-	groups := append([]string{capi.Cluster.Group, kinds.ControlPlaneGroup}, shipped.ProviderGroups...)
+	groups := append([]string{capi.Cluster.Group, kinds.ControlPlaneGroup}, kinds.ProviderGroups...)
 	if t.resource.Group != "" {
 		groups = []string{t.resource.Group}
 	}

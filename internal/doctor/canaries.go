@@ -152,7 +152,7 @@ var templateWebhooks = []string{shipped.TemplateWebhook, shipped.ProviderHistory
 // Kubeadm's comes first, since we know its schema. The trial is zero if there was nothing to try.
 func (d doctor) tryTemplates(ctx context.Context, w webhook, templates []schema.GroupKind) (first trial) {
 	candidates := slices.DeleteFunc(slices.Clone(templates), func(kind schema.GroupKind) bool {
-		isMatched := slices.Contains(shipped.ProviderGroups, kind.Group) || w.matchesCanary(kind)
+		isMatched := slices.Contains(kinds.ProviderGroups, kind.Group) || w.matchesCanary(kind)
 		return !isMatched || kind == kubeadmTemplate.GroupKind() || !kinds.IsMachineTemplate(kind.Kind)
 	})
 	if w.Name != shipped.ProviderHistoryWebhook { // Another webhook records kubeadm's.

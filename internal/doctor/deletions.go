@@ -2,44 +2,76 @@ package doctor
 
 import (
 	"context"
+	"strings"
 
 	admissionv1 "k8s.io/api/admissionregistration/v1"
 	"k8s.io/apimachinery/pkg/api/equality"
 	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	"k8s.io/apimachinery/pkg/runtime"
 	"k8s.io/apimachinery/pkg/runtime/schema"
+	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/utils/ptr"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/install/shipped"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/rules"
+	"github.com/capiguard/capiguard/internal/text"
 	"github.com/capiguard/capiguard/internal/tombstone"
 )
 
 // checkDeletions reads what protects a Cluster from a deletion, and what keeps a deleted object.
 func (d doctor) checkDeletions(ctx context.Context) []Check {
-	return []Check{
-		d.checkShippedPolicy(ctx, shipped.Protection(), "the label "+rules.ProtectLabel+" may protect nothing"),
-		d.checkShippedPolicy(ctx, shipped.TombstoneGuard(), "others than the server could write a tombstone"),
-		d.checkTombstoneCRD(ctx),
+	protection, policy := d.checkShippedPolicy(ctx, shipped.Protection(), "the label "+rules.ProtectLabel+" may protect nothing")
+	if protection.Result == OK {
+		protection = d.checkProtectedParts(ctx, protection, policy.Spec.MatchConstraints.ResourceRules)
 	}
+	guard, _ := d.checkShippedPolicy(ctx, shipped.TombstoneGuard(), "others than the server could write a tombstone")
+	return []Check{protection, guard, d.checkTombstoneCRD(ctx)}
 }
 
 // checkShippedPolicy takes a policy and its binding, and what follows if the installed ones differ from those.
-func (d doctor) checkShippedPolicy(ctx context.Context, objects []runtime.Object, consequence string) Check {
+// It also returns the installed policy.
+func (d doctor) checkShippedPolicy(
+	ctx context.Context, objects []runtime.Object, consequence string,
+) (Check, admissionv1.ValidatingAdmissionPolicy) {
 	want := boundPolicy{*objects[0].(*admissionv1.ValidatingAdmissionPolicy), *objects[1].(*admissionv1.ValidatingAdmissionPolicyBinding)}
 	name := "policy " + want.policy.Name
 	switch got, fault, err := d.readPolicy(ctx, want.policy.Name); {
 	case err != nil:
-		return unchecked(name, err)
+		return unchecked(name, err), got.policy
 	case fault != "":
-		return failed(name, fault+", so "+consequence)
+		return failed(name, fault+", so "+consequence), got.policy
 	case !got.refusesAllThat(want):
-		return failed(name, "it or its binding is not the shipped one, so "+consequence)
+		return failed(name, "it or its binding is not the shipped one, so "+consequence), got.policy
 	default:
-		return passed(name, boundToDeny)
+		return passed(name, boundToDeny), got.policy
 	}
+}
+
+// checkProtectedParts fails a check that has passed if the policy's rules leave out a protected Cluster's control plane or infrastructure.
+func (d doctor) checkProtectedParts(ctx context.Context, check Check, matched policyRules) Check {
+	clusters := capi.NewList(capi.Cluster)
+	if err := d.client.List(ctx, clusters, client.MatchingLabels{rules.ProtectLabel: "true"}); err != nil {
+		return unchecked(check.Name, err)
+	}
+	groups := sets.New[string]()
+	for _, cluster := range clusters.Items {
+		for _, path := range []kinds.Path{graph.ControlPlaneRef, graph.InfrastructureRef} {
+			part := graph.ReferenceAt(&cluster, path).Target
+			deletion := write{admissionv1.Delete, schema.GroupResource{Group: part.Group, Resource: capi.Resource(part.Kind)}}
+			if part.Name != "" && len(notMatched(matched, []write{deletion})) > 0 {
+				groups.Insert(text.Line(part.Group))
+			}
+		}
+	}
+	if len(groups) == 0 {
+		return check
+	}
+	return failed(check.Name, "it does not match the API group "+strings.Join(sets.List(groups), ", ")+
+		", so the label "+rules.ProtectLabel+" does not protect a Cluster's parts there")
 }
 
 // refusesAllThat allows for the API server's defaults, and for more rules, API groups and validations.

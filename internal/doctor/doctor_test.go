@@ -69,6 +69,13 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 	protection := func(suffix, operation string) func(*fakeCluster) {
 		return patched(admission, "ValidatingAdmissionPolicy"+suffix, shipped.ProtectionPolicy, "{op: "+operation+"}")
 	}
+	onMetal := func(protect string) func(*fakeCluster) {
+		return func(f *fakeCluster) {
+			f.apply(`{apiVersion: cluster.x-k8s.io/v1beta2, kind: Cluster,
+				metadata: {namespace: shop, name: shop, labels: {capiguard.io/protect: "` + protect + `"}},
+				spec: {infrastructureRef: {apiGroup: ` + metal + `, kind: MetalCluster, name: shop}}}`)
+		}
+	}
 	edited := func(operation string) func(*fakeCluster) {
 		return patched(admission, "ValidatingWebhookConfiguration", "capiguard", operation)
 	}
@@ -225,10 +232,12 @@ func TestEachFaultIsPutDownToItsCause(t *testing.T) {
 			"its binding selects fewer Clusters", protection("Binding", `add, path: /spec/paramRef/selector/matchLabels/a, value: b`),
 			protectionCheck, Failed, "not the shipped one",
 		},
-		{
-			"it has gained a provider's group", protection("", `add, path: /spec/matchConstraints/resourceRules/2/apiGroups/-, value: a.io`),
-			protectionCheck, OK, "bound to deny",
-		},
+		{"a Cluster with no label is on another provider", onMetal("false"), protectionCheck, OK, "bound to deny"},
+		{"a protected Cluster is on that provider", onMetal("true"), protectionCheck, Failed, "does not match the API group " + metal + ", so"},
+		{"the policy has gained that provider's group", func(f *fakeCluster) {
+			onMetal("true")(f)
+			protection("", `add, path: /spec/matchConstraints/resourceRules/2/apiGroups/-, value: `+metal)(f)
+		}, protectionCheck, OK, "bound to deny"},
 		{"the caller may not read the protection", hiding(shipped.ProtectionPolicy), protectionCheck, Unchecked, "grant me"},
 		{
 			"the tombstones are not guarded", removed(admission, "ValidatingAdmissionPolicyBinding", shipped.TombstonePolicy),

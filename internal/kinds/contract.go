@@ -14,6 +14,9 @@ const ControlPlaneGroup = "controlplane.cluster.x-k8s.io"
 
 const bootstrapGroup = "bootstrap.cluster.x-k8s.io"
 
+// ProviderGroups are the API groups of most providers. The chart adds others to each shipped rule that has the last of these.
+var ProviderGroups = []string{bootstrapGroup, "infrastructure.cluster.x-k8s.io"}
+
 // InfrastructureRefPaths are where control planes name their infrastructure template. A CRD's contract label does not tell which it is.
 var InfrastructureRefPaths = []Path{
 	"spec.machineTemplate.spec.infrastructureRef", "spec.machineTemplate.infrastructureRef", "spec.infrastructureTemplate",

@@ -49,9 +49,19 @@ func protected(ctx context.Context, s *subject) ([]finding.Finding, error) {
 	if isWorkerKind(s.key) {
 		cure = "scale the pool to 0, or " + cure + ","
 	}
-	return []finding.Finding{{Severity: finding.Error, Cluster: clusters[i].GetName(), Message: fmt.Sprintf(
+	found := finding.Finding{Severity: finding.Error, Cluster: clusters[i].GetName(), Message: fmt.Sprintf(
 		"the API server will refuse to delete %s, since %s has the label %s. If the deletion is meant, %s in an earlier change",
-		s.key, graph.KeyOf(clusters[i]), ProtectLabel, cure)}}, err
+		s.key, graph.KeyOf(clusters[i]), ProtectLabel, cure)}
+	if !isProtectedAsShipped(s.key.Group) {
+		found.Severity, found.Message = finding.Warning, fmt.Sprintf("%s has the label %s, but the API server refuses to delete %s only if "+
+			"%s was added to the policy. kubectl capiguard doctor says whether it was", graph.KeyOf(clusters[i]), ProtectLabel, s.key, s.key.Group)
+	}
+	return []finding.Finding{found}, err
+}
+
+// isProtectedAsShipped reports whether the policy matches an API group in every install.
+func isProtectedAsShipped(group string) bool {
+	return group == graph.ClusterKind.Group || group == kinds.ControlPlaneGroup || slices.Contains(kinds.ProviderGroups, group)
 }
 
 // mistypedProtection warns of a label that looks like protection, and that the policy does not select.

@@ -16,6 +16,9 @@ func TestProtected(t *testing.T) {
 	const instances = `{metadata: {labels: {cluster.x-k8s.io/cluster-name: shop}}, spec: {providerIDList: [a]}}`
 	on := func(title string) []string { return []string{"error on " + title} }
 	live, managed := classic.with(shop, protect).and(pool, bareSet), classy.with(depot, protect)
+	const metal = "MetalCluster shop"
+	onMetal := live.with(shop, `spec: {infrastructureRef: {apiGroup: metal.example.com, kind: MetalCluster}}`).
+		and(live.just(awsCluster, `{apiVersion: metal.example.com/v1, kind: MetalCluster}`))
 	reviewOf(t, Protected, []scenario{
 		{name: "a protected Cluster goes", live: live, deleted: []string{shop}, want: on(shop), says: "has the label capiguard.io/protect"},
 		{name: "it is told once if its parts go too", live: live, deleted: []string{shop, kcp, awsCluster, md}, want: on(shop)},
@@ -27,6 +30,10 @@ func TestProtected(t *testing.T) {
 		{name: "a provider's pool goes with its instances", live: live.with(awsSpot, instances), deleted: []string{awsSpot}, want: on(awsSpot)},
 		{name: "the label comes with the change", live: classic, applied: live.just(shop), deleted: []string{md}, want: on(md)},
 		{name: "a pool goes that the topology lists", live: managed, deleted: []string{depotMD}, want: on(depotMD)},
+		{
+			name: "the policy may not match its infrastructure", live: onMetal, deleted: []string{metal},
+			want: []string{"warning on " + metal}, says: "only if metal.example.com was added to the policy",
+		},
 		{
 			name: "the label is mistyped", live: classic, applied: classic.just(shop, `metadata: {labels: {capiguard.io/protect: "True"}}`),
 			want: []string{"warning on " + shop + " metadata.labels"}, says: `only "true" counts`,

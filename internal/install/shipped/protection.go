@@ -21,7 +21,7 @@ const ProtectionPolicy = "capiguard-protection"
 // Cluster in the namespace of the deleted object, with that Cluster as params. [rules.Protected] predicts its answer.
 func Protection() []runtime.Object {
 	providers := DryRunRule(admissionv1.Delete, kinds.ControlPlaneGroup)
-	providers.APIGroups, providers.Resources = append(providers.APIGroups, ProviderGroups...), []string{"*"}
+	providers.APIGroups, providers.Resources = append(providers.APIGroups, kinds.ProviderGroups...), []string{"*"}
 	objects := bound(ProtectionPolicy, admissionv1.ValidatingAdmissionPolicySpec{
 		FailurePolicy: new(admissionv1.Ignore),
 		ParamKind:     &admissionv1.ParamKind{APIVersion: capi.Cluster.GroupVersion().String(), Kind: capi.Cluster.Kind},

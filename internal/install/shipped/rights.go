@@ -46,7 +46,7 @@ func ClusterRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 		// Any control plane, and the template for one that a class names.
 		Allow(slices.Concat(create, Read), kinds.ControlPlaneGroup, "*"),
 		Allow([]string{"patch"}, kinds.ControlPlaneGroup, "*/status"),
-		{Verbs: slices.Concat(create, Read), APIGroups: ProviderGroups, Resources: []string{"*"}},
+		{Verbs: slices.Concat(create, Read), APIGroups: kinds.ProviderGroups, Resources: []string{"*"}},
 
 		// What can change a verdict.
 		Allow(Read, "", "namespaces"),
@@ -99,7 +99,7 @@ const CIRole = "capiguard-check"
 
 // CIRights are what "kubectl capiguard check" needs. [DryRunRules] hold the writes to dry runs, for [CIGroups] and no others.
 func CIRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
-	core, bootstrap := clusterv1.GroupVersion.Group, ProviderGroups[0]
+	core, bootstrap := clusterv1.GroupVersion.Group, kinds.ProviderGroups[0]
 	look, try := []string{"get", "list"}, []string{"create", "get", "list", "patch"}
 	rules := []rbacv1.PolicyRule{
 		Allow(look, "", "namespaces", "resourcequotas"),
@@ -109,7 +109,7 @@ func CIRights(owners []*kinds.Kind) []rbacv1.PolicyRule {
 		Allow(try, core, "clusterclasses", "clusters", "machinedrainrules", "machinehealthchecks", "machinepools"),
 		Allow([]string{"create", "list"}, core, "machines"),
 		Allow(try, "addons.cluster.x-k8s.io", "clusterresourcesets"),
-		{Verbs: try, APIGroups: []string{kinds.ControlPlaneGroup, ProviderGroups[1]}, Resources: []string{"*"}},
+		{Verbs: try, APIGroups: []string{kinds.ControlPlaneGroup, kinds.ProviderGroups[1]}, Resources: []string{"*"}},
 		Allow(create, bootstrap, "*"),
 		// Templates only: a KubeadmConfig holds a token that joins a node to its cluster, and even a dry-run patch returns the object.
 		Allow([]string{"get", "list", "patch"}, bootstrap, "eksconfigtemplates", "k0sworkerconfigtemplates",

@@ -16,9 +16,6 @@ import (
 	"github.com/capiguard/capiguard/internal/kinds"
 )
 
-// ProviderGroups are the API groups of most providers. The chart adds others to each rule that has the last of these.
-var ProviderGroups = []string{"bootstrap.cluster.x-k8s.io", "infrastructure.cluster.x-k8s.io"}
-
 // The webhooks whose rules match whole API groups, and whose match conditions pick the kinds.
 const (
 	TemplateWebhook        = "templates.preflight.capiguard.io"
@@ -64,7 +61,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 		Conditions: conditions{orAutoscaling(createsOrChanges("changes-a-clone-or-a-count", judgedFields(owners)...))},
 	}, {
 		Name: TemplateWebhook, Path: "/preflight/templates", HasSideEffects: true,
-		Rules: []admissionv1.Rule{anyIn(ProviderGroups...)},
+		Rules: []admissionv1.Rule{anyIn(kinds.ProviderGroups...)},
 		Conditions: conditions{
 			// This also keeps our own probes from coming back to us.
 			anyOf("is-a-template-for-machines", "request.kind.kind.endsWith('MachineTemplate')", "request.kind.kind.endsWith('ConfigTemplate')"),
@@ -92,7 +89,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 	}, {
 		// Each of these is recorded in the version that it is written in.
 		Name: ProviderHistoryWebhook, Path: "/history", Mutating: true,
-		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)},
+		Rules: []admissionv1.Rule{anyIn(append([]string{kinds.ControlPlaneGroup}, kinds.ProviderGroups...)...)},
 		Conditions: conditions{
 			hasHistory,
 			anyOf("is-for-no-other-webhook", "!(request.kind.kind in "+celList(recordedElsewhere...)+")"),
@@ -112,7 +109,7 @@ func Webhooks(owners []*kinds.Kind) []Webhook {
 			"spec.selector", "spec.template", "spec.failureDomains", "spec.replicas", "spec.checks.nodeStartupTimeoutSeconds"))},
 	}, {
 		Name: DeletionWebhook, Path: "/consistency/deletions", OnDelete: true, HasSideEffects: true,
-		Rules: append(deleted, anyIn(append([]string{kinds.ControlPlaneGroup}, ProviderGroups...)...)),
+		Rules: append(deleted, anyIn(append([]string{kinds.ControlPlaneGroup}, kinds.ProviderGroups...)...)),
 		Conditions: conditions{
 			anyOf(hasHistory.Name, "request.kind.group == '"+clusterv1.GroupVersion.Group+"'", hasHistory.Expression),
 			// A namespace that is being deleted takes no tombstone, and each call could hold it up for a second.
