@@ -13,6 +13,7 @@ import (
 	"github.com/capiguard/capiguard/internal/graph"
 	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/manifest"
+	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/report"
 	"github.com/capiguard/capiguard/preflight"
 )
@@ -121,7 +122,7 @@ func (c *checker) objectRows(ctx context.Context, in *inputObject, isUnusedTempl
 		c.skip(report.SkippedClones, in.key.String())
 	}
 	// The lines of its owners tell of a new cluster.
-	r.minor = !isUnusedTemplate && (!r.Change.Matters() || in.isNew() && c.comesWithCluster(ctx, in.key))
+	r.minor = !isUnusedTemplate && (!r.Change.Matters() || in.isNew() && !plan.IsMachinePool(in.after) && c.comesWithCluster(ctx, in.key))
 	return []*row{r}
 }
 

@@ -60,10 +60,10 @@ func (r *row) noteUnplanned(err error, consequence string) {
 	r.Findings = append(r.Findings, uncheckedBy(r.Location, err, consequence))
 }
 
-// plainChange is what an apply does to an object that has no Machines. It is nil if that is nothing, or not known.
+// plainChange is what an apply does to an object that is no owner. It is nil if that is nothing, or not known.
 func (v *versions) plainChange() *report.Change {
 	if v.isNew() {
-		return &report.Change{Effect: report.Create}
+		return plan.Creation(v.after)
 	} else if v.before == nil {
 		return nil
 	}

@@ -40,6 +40,15 @@ func newRow(key graph.Key, source *inputObject) *row {
 // isOfInput reports whether the row is that of an object of the input itself, and not of something that the object bears on.
 func (r *row) isOfInput() bool { return r.after != nil && !r.isRendered }
 
+// clusterKey is that of the object's Cluster. An object that names none counts as a cluster of its own.
+func (r *row) clusterKey() graph.Key {
+	name := r.Cluster
+	if name == "" && r.after != nil {
+		name = graph.ClusterName(r.after)
+	}
+	return graph.ClusterKey(r.Namespace, cmp.Or(name, r.Name))
+}
+
 // add appends findings that the row does not have yet, and lets them worsen its verdict.
 func (r *row) add(findings ...finding.Finding) {
 	for _, f := range findings {

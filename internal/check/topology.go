@@ -244,30 +244,45 @@ func (t *topology) removedPools(ctx context.Context) (rows []*row) {
 	return rows
 }
 
-// machinePoolRows has a row for each MachinePool that the input takes out of a topology, or scales there.
+// machinePoolRows has a row for each MachinePool that the input adds to a topology, takes out of it, or scales there.
 func (t *topology) machinePoolRows(ctx context.Context) (rows []*row) {
-	if t.old == nil {
-		return nil
-	}
-	for _, entry := range t.old.Spec.Topology.Workers.MachinePools {
-		r := t.row("MachinePool " + entry.Name)
-		r.key.GroupKind, r.key.Name = kinds.MachinePool.GroupKind(), entry.Name
-		var live *unstructured.Unstructured
-		for _, pool := range t.liveMachinePools(ctx, t.key.Namespace) {
-			if graph.ClusterName(pool) == t.key.Name && pool.GetLabels()[clusterv1.ClusterTopologyMachinePoolNameLabel] == entry.Name {
-				live, r.key = pool, graph.KeyOf(pool)
-			}
+	add := func(name string, live *unstructured.Unstructured, change *report.Change) {
+		if change == nil || live != nil && plan.IsDeferred(t.cluster, live) {
+			return
 		}
-		r.Change = plan.MachinePoolOfTopology(entry, t.cluster.Spec.Topology.Workers.MachinePools, live)
-		if r.Change == nil || live != nil && plan.IsDeferred(t.cluster, live) {
-			continue
+		r := t.row("MachinePool " + name)
+		r.key.GroupKind, r.key.Name, r.Change = kinds.MachinePool.GroupKind(), name, change
+		if live != nil {
+			r.key = graph.KeyOf(live)
 		}
 		if capi.ClusterPaused(t.cluster) {
-			r.Change.PausedBy = t.key.String()
+			change.PausedBy = t.key.String()
 		}
 		rows = append(rows, r)
 	}
+	var listed []clusterv1.MachinePoolTopology
+	if t.old != nil {
+		listed = t.old.Spec.Topology.Workers.MachinePools
+	}
+	next := t.cluster.Spec.Topology.Workers.MachinePools
+	for _, entry := range listed {
+		live := t.liveMachinePool(ctx, entry.Name)
+		add(entry.Name, live, plan.MachinePoolOfTopology(entry, next, live))
+	}
+	for _, entry := range next {
+		add(entry.Name, nil, plan.NewMachinePoolOfTopology(entry, listed))
+	}
 	return rows
+}
+
+// liveMachinePool is the one that the topology has made for an entry, or nil.
+func (t *topology) liveMachinePool(ctx context.Context, entry string) *unstructured.Unstructured {
+	for _, pool := range t.liveMachinePools(ctx, t.key.Namespace) {
+		if graph.ClusterName(pool) == t.key.Name && pool.GetLabels()[clusterv1.ClusterTopologyMachinePoolNameLabel] == entry {
+			return pool
+		}
+	}
+	return nil
 }
 
 // entryOf is where the Cluster describes its control plane or one of its pools. It is "" for a pool that it does not list.

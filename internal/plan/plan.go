@@ -16,7 +16,7 @@ import (
 	"github.com/capiguard/capiguard/internal/report"
 )
 
-// Creation is the plan for a new owner.
+// Creation is the plan for a new object of any kind.
 func Creation(owner *unstructured.Unstructured) *report.Change {
 	return &report.Change{Effect: report.Create, Counts: report.Counts{Create: int(Replicas(owner))}}
 }

@@ -2,6 +2,7 @@ package plan
 
 import (
 	"slices"
+	"strconv"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
@@ -65,4 +66,17 @@ func MachinePoolOfTopology(
 	default:
 		return Scaling(replicas, int64(ptr.Deref(next[i].Replicas, 1)))
 	}
+}
+
+// NewMachinePoolOfTopology is the plan for an entry of a topology's next list of MachinePools. It is nil if that is listed now.
+func NewMachinePoolOfTopology(entry clusterv1.MachinePoolTopology, now []clusterv1.MachinePoolTopology) *report.Change {
+	if slices.ContainsFunc(now, func(listed clusterv1.MachinePoolTopology) bool { return listed.Name == entry.Name }) {
+		return nil
+	}
+	// Cluster API's default is the autoscaler's least, if both bounds are set, or else 1.
+	replicas, err := strconv.Atoi(entry.Metadata.Annotations[clusterv1.AutoscalerMinSizeAnnotation])
+	if entry.Replicas != nil || err != nil || entry.Metadata.Annotations[clusterv1.AutoscalerMaxSizeAnnotation] == "" {
+		replicas = int(ptr.Deref(entry.Replicas, 1))
+	}
+	return &report.Change{Effect: report.Create, Counts: report.Counts{Create: replicas}}
 }

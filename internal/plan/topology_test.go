@@ -13,6 +13,18 @@ import (
 	"github.com/capiguard/capiguard/internal/report"
 )
 
+func TestTheSizeOfAMachinePoolThatATopologyGains(t *testing.T) {
+	type entry = clusterv1.MachinePoolTopology
+	autoscaled := clusterv1.ObjectMeta{Annotations: map[string]string{
+		clusterv1.AutoscalerMinSizeAnnotation: "2", clusterv1.AutoscalerMaxSizeAnnotation: "9",
+	}}
+	now := []entry{{Name: "old"}}
+	for want, added := range map[int]entry{0: {Replicas: new(int32(0))}, 1: {}, 2: {Metadata: autoscaled}, 3: {Replicas: new(int32(3))}} {
+		assert.Equal(t, report.Counts{Create: want}, NewMachinePoolOfTopology(added, now).Counts)
+	}
+	assert.Nil(t, NewMachinePoolOfTopology(now[0], now))
+}
+
 func TestWhatATopologyDoesToAMachinePool(t *testing.T) {
 	type entries = []clusterv1.MachinePoolTopology
 	spot := func(replicas *int32) entries { return entries{{Name: "spot", Replicas: replicas}} }

@@ -10,6 +10,7 @@ import (
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
+	"github.com/capiguard/capiguard/internal/report"
 )
 
 var spotPool = id{capi.MachinePool, "spot"}
@@ -24,9 +25,10 @@ func machinePoolOf(clusterName string) manifests {
     infrastructureRef: {apiGroup: infrastructure.cluster.x-k8s.io, kind: AWSMachinePool, name: spot}}}}}`)
 }
 
-func TestCheckPlansTheMachinesThatAMachinePoolLoses(t *testing.T) {
+func TestCheckPlansTheMachinesThatAMachinePoolGainsAndLoses(t *testing.T) {
 	s := parallel(t)
 	file := slices.Concat(shop().templatesFirst(), machinePoolOf("shop"))
+	assert.Equal(t, report.Counts{Create: 3}, s.check(file, "-o", "json").exits(0).reportOn(spotPool).Change.Counts)
 	s.given(file)
 
 	s.check(file.with(spotPool, replicas(1))).exits(0, "MachinePool "+s.ns+"/spot: scales from 3 to 1\n", "2 to delete;")
@@ -58,7 +60,7 @@ func TestCheckPlansTheRolloutOfAMachinePool(t *testing.T) {
 	}
 }
 
-func TestCheckNamesAMachinePoolThatLeavesATopology(t *testing.T) {
+func TestCheckNamesAMachinePoolThatLeavesOrJoinsATopology(t *testing.T) {
 	s := parallel(t)
 	listing := func(entries string) string { return `spec: {topology: {workers: {machinePools: ` + entries + `}}}` }
 	file := topology().with(depot, pausedCluster, listing(`[{class: spot, name: cheap, replicas: 2}]`)).
@@ -73,6 +75,8 @@ func TestCheckNamesAMachinePoolThatLeavesATopology(t *testing.T) {
 
 	s.check(file.with(depot, listing("null"))).exits(0, "/depot (MachinePool cheap): deletes cheap and its 3 Machines")
 	s.check(file.with(depot, listing(`[{class: spot, name: cheap, replicas: 0}]`))).exits(0, "(MachinePool cheap): scales from 3 to 0")
+	s.check(file.with(depot, `spec: {paused: false}`, listing(`[{class: spot, name: renamed, replicas: 2}]`)), "--max-clusters-rolled=0").
+		exits(1, "replaces Machines in 1 cluster", "3 to delete", "MachinePool renamed (0 to 2 Machines)")
 }
 
 func TestCheckFailsAChangeThatDeletesACluster(t *testing.T) {

@@ -171,7 +171,8 @@ func TestAMonthOfPullRequestsIsPlannedAsItHappens(t *testing.T) {
 	})
 	step("a renamed pool", func(f fleetRepository) {
 		f.replace(shop, "batch:", "jobs:")
-		f.gate("helm.md", 0, report.Counts{Create: 1, Delete: 1}, "deletes shop-batch and its 1 Machine")
+		f.gate("helm.md", 0, report.Counts{Create: 1, Delete: 1}, "deletes shop-batch and its 1 Machine",
+			"Rollout: 1 cluster rolls.", "fleet/shop: MachineDeployment shop-jobs (0 to 1 Machine)")
 	})
 	step("a removed pool", func(f fleetRepository) {
 		f.replace(shop, "  jobs: {replicas: 1, instanceType: c7i.large}\n", "")
