@@ -1,6 +1,7 @@
 package check
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -82,6 +83,7 @@ func (c *checker) deletionOf(ctx context.Context, live *unstructured.Unstructure
 	r.Change = c.planDeletion(ctx, live)
 	if cluster != nil {
 		r.Cluster = cluster.Name
+		cluster = cmp.Or(typedCluster(clusterOf(c.after, live)), cluster) // An applier prunes last, so the change's own pause counts.
 	}
 	if cluster != nil || isOwner(live) {
 		r.Change.PausedBy = plan.PausedBy(r.Change, live, cluster)

@@ -110,6 +110,9 @@ func (c *checker) objectRows(ctx context.Context, in *inputObject, isUnusedTempl
 	r := newRow(in.key, in)
 	r.versions, r.Change = in.versions, in.plainChange()
 	c.planMachinePool(ctx, r)
+	if r.Change != nil && plan.IsMachinePool(r.after) {
+		r.Change.PausedBy = plan.PausedBy(r.Change, r.after, typedCluster(clusterOf(c.after, r.after)))
+	}
 	if isUnusedTemplate {
 		c.probeUnusedTemplate(ctx, r)
 	} else if in.answer.Verdict != preflight.Admitted {
@@ -122,7 +125,7 @@ func (c *checker) objectRows(ctx context.Context, in *inputObject, isUnusedTempl
 		c.skip(report.SkippedClones, in.key.String())
 	}
 	// The lines of its owners tell of a new cluster.
-	r.minor = !isUnusedTemplate && (!r.Change.Matters() || in.isNew() && !plan.IsMachinePool(in.after) && c.comesWithCluster(ctx, in.key))
+	r.minor = !isUnusedTemplate && (!r.Change.Matters() || in.isNew() && c.comesWithCluster(ctx, in.key))
 	return []*row{r}
 }
 

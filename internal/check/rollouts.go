@@ -5,8 +5,8 @@ import (
 	"maps"
 	"slices"
 
-	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/graph"
+	"github.com/capiguard/capiguard/internal/kinds"
 	"github.com/capiguard/capiguard/internal/plan"
 	"github.com/capiguard/capiguard/internal/report"
 )
@@ -29,19 +29,20 @@ func (c *checker) totals(rows []*row) *report.Totals {
 	return totals
 }
 
-// rollingPools takes the rows of one cluster. A new pool is among them if the cluster loses another: that is how a renamed pool shows.
+// rollingPools takes the rows of one cluster. If that loses a pool, it marks each new pool as a successor, as a renamed pool is.
 func rollingPools(rows []*row) (pools []plan.Rolling) {
 	losesPool := slices.ContainsFunc(rows, func(r *row) bool {
 		return r.Change.Deletes() && r.Change.Counts.Delete > 0 && !r.Change.Replaces()
 	})
 	for _, r := range rows {
-		pool := report.Pool{Name: cmp.Or(r.Part, r.Kind+" "+r.Name), Range: r.Change.Range}
-		if r.Change.Replaces() {
-			pools = append(pools, plan.Rolling{Pool: pool, Before: r.before, After: r.after})
-		} else if losesPool && r.Change.Effect == report.Create && r.Change.Counts.Create > 0 {
+		pool := plan.Rolling{Pool: report.Pool{Name: cmp.Or(r.Part, r.Kind+" "+r.Name), Range: r.Change.Range}, Before: r.before, After: r.after}
+		isPool := r.key.GroupKind == kinds.MachinePool.GroupKind() || kinds.Preferred(r.key.GroupKind) != nil
+		r.Change.IsSuccessor = losesPool && isPool && r.Change.Effect == report.Create
+		if r.Change.IsSuccessor && r.Change.Counts.Create > 0 {
 			pool.Range = &report.Range{Highest: r.Change.Counts.Create}
-			created := cmp.Or(r.after, capi.New(capi.MachinePool)) // A topology's MachinePools are not rendered.
-			pools = append(pools, plan.Rolling{Pool: pool, Before: created, After: created})
+		}
+		if r.Change.IsSuccessor || r.Change.Replaces() {
+			pools = append(pools, pool)
 		}
 	}
 	return pools

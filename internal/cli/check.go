@@ -81,7 +81,7 @@ under kubectl apply --dry-run=server.`,
 	flags.BoolVar(&c.isOffline, "offline", false, "Use no cluster. The base stands for what is live.")
 	flags.StringArrayVar(&c.crds, "crds", nil, "With --offline, a file or a folder of CRDs whose schemas judge the input. May be repeated.")
 	maxRolled := flags.Uint("max-clusters-rolled", 0,
-		"Exit 1 if Machines are replaced in more clusters than this. By default there is no limit.")
+		"Exit 1 if Machines or pools are replaced in more clusters than this. By default there is no limit.")
 	flags.BoolVarP(&s.allNamespaces, "all-namespaces", "A", false, "Check every live cluster.")
 	flags.StringSliceVar(&c.ignoreDenialsFrom, "ignore-denials-from", nil,
 		"Webhooks and policies, by name, whose refusal counts as unchecked.")

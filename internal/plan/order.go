@@ -17,18 +17,28 @@ import (
 // Rolling is an object whose change replaces Machines.
 type Rolling struct {
 	report.Pool
+	// Before is nil for a new pool, and so is After if that is a topology's MachinePool.
 	Before, After *unstructured.Unstructured
 }
 
-func (r Rolling) isControlPlane() bool { return graph.IsControlPlane(graph.KeyOf(r.After).GroupKind) }
+func (r Rolling) isControlPlane() bool {
+	return r.After != nil && graph.IsControlPlane(graph.KeyOf(r.After).GroupKind)
+}
 
 func (r Rolling) upgrades() bool {
+	if r.Before == nil {
+		return false
+	}
 	kind := graph.OwnerKind(r.After)
 	return kind != nil && capi.StringAt(r.Before, kind.KubernetesVersion) != capi.StringAt(r.After, kind.KubernetesVersion)
 }
 
-// waitsForControlPlane reports whether a MachineSet's preflight checks hold new Machines back during the control plane's upgrade.
+// waitsForControlPlane reports whether the topology controller or a MachineSet's preflight checks hold new
+// Machines back during the control plane's upgrade.
 func (r Rolling) waitsForControlPlane() bool {
+	if r.After == nil {
+		return true
+	}
 	kind, skipped := capi.KindOf(r.After), r.After.GetAnnotations()[clusterv1.MachineSetSkipPreflightChecksAnnotation]
 	return kind != nil && kind.Cloner.UsesMachineSets() && !strings.Contains(skipped, string(clusterv1.MachineSetPreflightCheckAll)) &&
 		!strings.Contains(skipped, string(clusterv1.MachineSetPreflightCheckControlPlaneIsStable))
@@ -50,6 +60,8 @@ func Steps(cluster *clusterv1.Cluster, rolling []Rolling) (steps [][]report.Pool
 	rank := func(r Rolling) int {
 		if r.isControlPlane() {
 			return -2
+		} else if r.After == nil {
+			return -1
 		}
 		return slices.Index(listed, r.After.GetLabels()[clusterv1.ClusterTopologyMachineDeploymentNameLabel])
 	}

@@ -74,6 +74,7 @@ func TestOnlyAnUpgradeOrdersTheRolloutsOfACluster(t *testing.T) {
 		"/: cp, a, b and c at once":           Steps(nil, all(same)),
 		"/: cp, then a, b and c at once":      Steps(nil, all(next)),
 		"/: cp and a at once":                 Steps(nil, []Rolling{eager, controlPlane(next)}),
+		"/: cp, then new":                     Steps(topology(""), []Rolling{{Pool: report.Pool{Name: "new"}}, controlPlane(next)}),
 		"/: cp, c, b and a at once":           Steps(topology(""), all(same)),
 		"/: cp, then c, then b, then a":       Steps(topology(""), all(next)),
 		"/: cp, then c and b at once, then a": Steps(topology("2"), all(next)),

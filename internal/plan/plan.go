@@ -17,8 +17,8 @@ import (
 )
 
 // Creation is the plan for a new object of any kind.
-func Creation(owner *unstructured.Unstructured) *report.Change {
-	return &report.Change{Effect: report.Create, Counts: report.Counts{Create: int(Replicas(owner))}}
+func Creation(object *unstructured.Unstructured) *report.Change {
+	return &report.Change{Effect: report.Create, Counts: report.Counts{Create: int(Replicas(object))}}
 }
 
 // Deletion is the plan for a live object of any kind that is deleted.

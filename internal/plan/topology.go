@@ -2,7 +2,6 @@ package plan
 
 import (
 	"slices"
-	"strconv"
 
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/utils/ptr"
@@ -73,10 +72,9 @@ func NewMachinePoolOfTopology(entry clusterv1.MachinePoolTopology, now []cluster
 	if slices.ContainsFunc(now, func(listed clusterv1.MachinePoolTopology) bool { return listed.Name == entry.Name }) {
 		return nil
 	}
-	// Cluster API's default is the autoscaler's least, if both bounds are set, or else 1.
-	replicas, err := strconv.Atoi(entry.Metadata.Annotations[clusterv1.AutoscalerMinSizeAnnotation])
-	if entry.Replicas != nil || err != nil || entry.Metadata.Annotations[clusterv1.AutoscalerMaxSizeAnnotation] == "" {
-		replicas = int(ptr.Deref(entry.Replicas, 1))
+	change := &report.Change{Effect: report.Create, Counts: report.Counts{Create: int(ptr.Deref(entry.Replicas, 1))}}
+	if entry.Replicas == nil {
+		change.EstimatedBecause = "it sets no replicas, and an autoscaler's bounds may decide them"
 	}
-	return &report.Change{Effect: report.Create, Counts: report.Counts{Create: replicas}}
+	return change
 }

@@ -15,13 +15,10 @@ import (
 
 func TestTheSizeOfAMachinePoolThatATopologyGains(t *testing.T) {
 	type entry = clusterv1.MachinePoolTopology
-	autoscaled := clusterv1.ObjectMeta{Annotations: map[string]string{
-		clusterv1.AutoscalerMinSizeAnnotation: "2", clusterv1.AutoscalerMaxSizeAnnotation: "9",
-	}}
 	now := []entry{{Name: "old"}}
-	for want, added := range map[int]entry{0: {Replicas: new(int32(0))}, 1: {}, 2: {Metadata: autoscaled}, 3: {Replicas: new(int32(3))}} {
-		assert.Equal(t, report.Counts{Create: want}, NewMachinePoolOfTopology(added, now).Counts)
-	}
+	assert.Equal(t, &report.Change{Effect: report.Create, Counts: report.Counts{Create: 3}},
+		NewMachinePoolOfTopology(entry{Replicas: new(int32(3))}, now))
+	assert.Contains(t, NewMachinePoolOfTopology(entry{}, now).String(), "this is an estimate")
 	assert.Nil(t, NewMachinePoolOfTopology(now[0], now))
 }
 

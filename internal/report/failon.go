@@ -48,6 +48,8 @@ func (o Object) replacement() string {
 		return "starts a rollout"
 	case c.Replaces():
 		return "replaces all its Machines"
+	case c != nil && c.IsSuccessor:
+		return "creates it and deletes another pool of its cluster"
 	default:
 		return ""
 	}

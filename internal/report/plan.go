@@ -42,6 +42,8 @@ type Change struct {
 	Name string `json:"name,omitempty"`
 	// RecreatedBecause is set if what is deleted is created again, and says why it is not updated.
 	RecreatedBecause string `json:"recreatedBecause,omitempty"`
+	// IsSuccessor is set for a new pool in a cluster that loses another.
+	IsSuccessor bool `json:"-"`
 	// PausedBy names the object whose pause holds the change back.
 	PausedBy string `json:"pausedBy,omitempty"`
 	// SkippedBecause says why Flux or the topology controller leaves the object as it is.
@@ -175,7 +177,7 @@ type Totals struct {
 		Update int `json:"update"`
 		Delete int `json:"delete"`
 	} `json:"objects"`
-	// ClustersRolled counts the clusters in which Machines are replaced, and Rollouts has each. A paused one is not among them.
+	// ClustersRolled counts the clusters in which Machines or pools are replaced, and Rollouts has each. A paused one is not among them.
 	ClustersRolled int              `json:"clustersRolled"`
 	Rollouts       []ClusterRollout `json:"rollouts,omitempty"`
 }

@@ -54,7 +54,7 @@ func protected(ctx context.Context, s *subject) ([]finding.Finding, error) {
 		s.key, graph.KeyOf(clusters[i]), ProtectLabel, cure)}
 	if !isProtectedAsShipped(s.key.Group) {
 		found.Severity, found.Message = finding.Warning, fmt.Sprintf("%s has the label %s, but the API server refuses to delete %s only if "+
-			"%s was added to the policy. kubectl capiguard doctor says whether it was", graph.KeyOf(clusters[i]), ProtectLabel, s.key, s.key.Group)
+			"%s was added to the policy capiguard-protection", graph.KeyOf(clusters[i]), ProtectLabel, s.key, s.key.Group)
 	}
 	return []finding.Finding{found}, err
 }

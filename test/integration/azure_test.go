@@ -1,6 +1,7 @@
 package integration
 
 import (
+	"fmt"
 	"testing"
 
 	"github.com/stretchr/testify/assert"
@@ -49,6 +50,9 @@ func TestAzureWithItsRealWebhooks(t *testing.T) {
 			assert.ErrorContains(c, s.create(patched(bad, "metadata: {name: other}"), client.DryRunAll).err, words)
 		})
 		s.label("capiguard.io/preflight", "null")
+		s.eventually("the server judges writes again", func(c *assert.CollectT) {
+			assert.Contains(c, fmt.Sprint(s.create(patched(file.get(template), "metadata: {name: other}"), client.DryRunAll).warnings), "capiguard")
+		})
 		return s
 	}
 

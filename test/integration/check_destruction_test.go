@@ -79,6 +79,24 @@ func TestCheckNamesAMachinePoolThatLeavesOrJoinsATopology(t *testing.T) {
 		exits(1, "replaces Machines in 1 cluster", "3 to delete", "MachinePool renamed (0 to 2 Machines)")
 }
 
+func TestARenamedPoolCountsAsARollout(t *testing.T) {
+	s := parallel(t)
+	file := slices.Concat(shop().templatesFirst(), machinePoolOf("shop"))
+	paused := file.with(cluster, pausedCluster)
+	s.kubectl(paused, "apply").exits(0)
+	renamed := func(file manifests, size int) manifests {
+		return file.with(spotPool, replicas(size), `metadata: {name: cheap}`)
+	}
+	gate := []string{"--max-clusters-rolled=0", "--fail-on=rollout"}
+
+	s.pullRequest(paused, renamed(file, 2), gate...).
+		exits(1, "replaces Machines in 1 cluster", "creates it and deletes another pool", "shop: MachinePool cheap (0 to 2 Machines)")
+	s.pullRequest(paused, renamed(file, 0), gate...).exits(1, "shop: MachinePool cheap\n")
+	s.pullRequest(paused, renamed(paused, 2), gate...).exits(0, "0 Machines to create")
+	s.pullRequest(paused, file.without(spotPool), gate...).exits(0, "3 to delete")
+	s.pullRequest(paused, append(file, renamed(file, 2).only(spotPool.named("cheap"))...), gate...).exits(0, "2 Machines to create")
+}
+
 func TestCheckFailsAChangeThatDeletesACluster(t *testing.T) {
 	s := parallel(t)
 	s.given(shop())

@@ -75,7 +75,7 @@ func (l *Lab) AccountKubeconfig(ctx context.Context, namespace, name string) (st
 	}
 	server := l.Config
 	if namespace == ownNamespace {
-		server = l.controllers
+		server = l.controllerConfig
 	}
 	return l.writeKubeconfig(namespace+"."+name+".kubeconfig", server, token)
 }

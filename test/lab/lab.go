@@ -63,9 +63,9 @@ type Lab struct {
 	assets  string
 	etcdURL string
 	tokens  map[string]string
-	// controllers is Config, or else leads through proxy.
-	controllers *rest.Config
-	proxy       *httptest.Server
+	// controllerConfig is Config, or else leads through proxy.
+	controllerConfig *rest.Config
+	proxy            *httptest.Server
 
 	// background runs the parts that live in this process.
 	background     errgroup.Group
@@ -164,7 +164,7 @@ func (l *Lab) startKubernetes(ctx context.Context) (err error) {
 }
 
 func (l *Lab) startProviders(ctx context.Context, all []*provider) error {
-	kubeconfig, err := l.writeKubeconfig("capi.kubeconfig", l.controllers, l.tokens[CAPIUser])
+	kubeconfig, err := l.writeKubeconfig("capi.kubeconfig", l.controllerConfig, l.tokens[CAPIUser])
 	if err != nil {
 		return err
 	}
@@ -187,7 +187,7 @@ func (l *Lab) startProviders(ctx context.Context, all []*provider) error {
 }
 
 func (l *Lab) startBackground(ctx context.Context) error {
-	simulator, err := cloud.New(l.controllers, l.Client.Scheme(), l.startWorkload)
+	simulator, err := cloud.New(l.controllerConfig, l.Client.Scheme(), l.startWorkload)
 	if err != nil {
 		return err
 	}

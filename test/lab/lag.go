@@ -18,9 +18,9 @@ import (
 )
 
 // startLag sets the way to the API server that the controllers take. If LAB_LAG is a duration, that is a proxy which
-// delays each watch event by as much. A test that does not wait for a controller or a cache then fails every time.
+// delays each watch event by as much. A test that does not wait for a controller is then likely to fail.
 func (l *Lab) startLag() error {
-	l.controllers = l.Config
+	l.controllerConfig = l.Config
 	if os.Getenv("LAB_LAG") == "" {
 		return nil
 	}
@@ -50,8 +50,8 @@ func (l *Lab) startLag() error {
 	l.proxy = httptest.NewUnstartedServer(proxy)
 	l.proxy.TLS, l.proxy.EnableHTTP2, l.proxy.Config.ErrorLog = &tls.Config{Certificates: []tls.Certificate{certificate}}, true, proxy.ErrorLog
 	l.proxy.StartTLS()
-	l.controllers = rest.CopyConfig(l.Config)
-	l.controllers.Host = l.proxy.URL
+	l.controllerConfig = rest.CopyConfig(l.Config)
+	l.controllerConfig.Host = l.proxy.URL
 	return nil
 }
 
