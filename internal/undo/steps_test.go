@@ -60,3 +60,30 @@ func TestTheOrderOfWrites(t *testing.T) {
 		assert.Equal(t, left != nil, err != nil, test.name)
 	}
 }
+
+func TestTheSecondOfAClassAndItsClusterOutlastsAStaleCache(t *testing.T) {
+	denied := errors.New(`admission webhook "validation.cluster.cluster.x-k8s.io" denied the request`)
+	for name, test := range map[string]struct {
+		// answers are those to the writes, in order. Any later one goes through.
+		answers []error
+		steps   []string
+		want    []string
+	}{
+		"the Cluster follows its class": {[]error{nil, denied}, []string{class, cluster}, []string{"standard", "shop"}},
+		"the class follows its Cluster": {[]error{denied, nil, denied}, []string{class, cluster}, []string{"shop", "standard"}},
+		"a Cluster alone is denied":     {[]error{denied}, []string{cluster}, nil},
+		"an owner is denied":            {[]error{nil, nil, denied}, []string{class, cluster, workers}, []string{"standard", "shop"}},
+	} {
+		write := func(context.Context, *Plan, bool) (answer error) {
+			if len(test.answers) > 0 {
+				answer, test.answers = test.answers[0], test.answers[1:]
+			}
+			return answer
+		}
+		var written []string
+		done := func(step *Plan) { written = append(written, step.Before.GetName()) }
+		_, err := WriteSteps(t.Context(), stepsFor(t, test.steps...), write, done)
+		assert.Equal(t, test.want, written, name)
+		assert.Equal(t, len(written) < len(test.steps), err != nil, name)
+	}
+}

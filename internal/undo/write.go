@@ -30,8 +30,9 @@ const (
 	FieldManager = "kubectl-capiguard"
 )
 
-// whileBusy keeps trying for about four seconds: during a rollout, controllers write a status many times a second.
-var whileBusy = wait.Backoff{Steps: 14, Duration: 10 * time.Millisecond, Factor: 1.5, Jitter: 0.1}
+// whileBusy is for a rollout, in which controllers may write a status faster than slow webhooks admit our write. The
+// pauses add up to about five seconds, and each is short, so that our own webhook still has its answer to the last try.
+var whileBusy = wait.Backoff{Steps: 60, Duration: 10 * time.Millisecond, Factor: 1.05, Jitter: 1}
 
 // ErrNotHandedOver says that the undo is written, but that its fields are still ours.
 var ErrNotHandedOver = errors.New("the next server-side apply may need --force-conflicts")

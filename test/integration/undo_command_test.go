@@ -114,6 +114,24 @@ func TestAWriteBetweenTheReadAndTheUndoIsNeverLost(t *testing.T) {
 	assert.Equal(t, "kept", s.get(md).GetAnnotations()["note"])
 }
 
+func TestAnUndoOutlastsAControllerThatKeepsWritingTheStatus(t *testing.T) {
+	s := parallel(t)
+	s.given(workers())
+	s.edit(md, tier("batch")).allowed()
+	const lost = 20
+	var tries atomic.Int32
+	overtake := func(ctx context.Context, r admission.Request) admission.Response {
+		if r.UserInfo.Username == lab.AdminUser && !*r.DryRun && tries.Add(1) <= lost {
+			assert.NoError(t, env.Client.Status().Patch(ctx, s.object(md), mergePatch(fmt.Sprintf(`status: {selector: try=%d}`, tries.Load()))))
+		}
+		return admission.Allowed("")
+	}
+	s.webhook(hook{resources: "machinedeployments", operations: "CREATE, UPDATE", handle: overtake})
+
+	s.plugin("undo md/shop-workers").exits(0, "rolled back")
+	assert.Greater(t, tries.Load(), int32(lost))
+}
+
 // grant gives a user one right in the sandbox.
 func (s *sandbox) grant(user, verb, group, resource string) {
 	s.t.Helper()
