@@ -56,8 +56,11 @@ func TestTheEmergencyPagesCommandsDoWhatItSays(t *testing.T) {
 			s.tryFault().refused()
 
 			follow("Let one namespace through")
-			s.eventually("the namespace is not checked", func(c *assert.CollectT) { assert.NoError(c, s.tryFault().err) })
-			s.tryFault().silent()
+			s.eventually("the namespace is not checked", func(c *assert.CollectT) {
+				unchecked := s.tryFault()
+				require.NoError(c, unchecked.err)
+				assert.Empty(c, unchecked.warnings)
+			})
 			follow("Remove the exceptions")
 			s.awaitWebhooks()
 

@@ -89,8 +89,10 @@ func TestRiskyRolloutsOfATopologyDrawWarnings(t *testing.T) {
 		return topology().with(depot, append(patches, pools(`{class: general, name: pool-a, replicas: 2, `+fields+`}`))...).only(depot)
 	}
 	s.kubectl(entry(mayLose(1)), "apply").exits(0)
-	s.eventually("the topology is rendered", func(c *assert.CollectT) {
-		assert.Len(c, s.list(md.kind), 1)
+	pool := s.pool()
+	// A new Machine counts as out of date for a moment, and its pool as being in mid-rollout.
+	s.eventually("the pool has its Machines", func(c *assert.CollectT) {
+		assert.EqualValues(c, 2, number(s.get(pool), "status", "upToDateReplicas"))
 		assert.NotEmpty(c, capi.String(s.get(depot), "spec", "controlPlaneRef", "name"))
 	})
 	const dryRun = "--dry-run=server" // Each case then starts from the same Cluster.
@@ -103,7 +105,7 @@ func TestRiskyRolloutsOfATopologyDrawWarnings(t *testing.T) {
 		annotated("unsafe.topology.cluster.x-k8s.io/disable-update-version-check", "")), dryRun)
 
 	// Cluster API itself refuses an entry that has both replicas and the annotations.
-	s.edit(md.named(s.list(md.kind)[0].GetName()), autoscaled).silent()
+	s.edit(pool, autoscaled).silent()
 	s.risky(rules.ReplicasFightAutoscaler, true, topology().only(depot), dryRun)
 	s.risky(rules.ReplicasFightAutoscaler, false, topology().with(depot, pools(`{class: general, name: pool-a}`)).only(depot), dryRun)
 

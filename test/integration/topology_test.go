@@ -175,9 +175,11 @@ func TestEditingAClassWarnsWithTheClustersThatItWouldBreak(t *testing.T) {
 		s.create(patched(topology().get(depot), throughput(value), pausedCluster, "metadata: {name: "+name+"}")).silent()
 	}
 	doubled := withPatch(topology(), workerPatch("true", "rootVolume/throughput", "{{ mul .diskThroughput 2 }}"))
-	s.editClass(doubled, client.DryRunAll).warned(
+	// The server finds a class's Clusters in its cache.
+	s.awaitWarning(
 		fmt.Sprintf("ClusterClass standard would break 2 Clusters: %[1]s/fast, %[1]s/faster. 3 of its 3 Clusters could be checked", s.ns),
-		"the pool pool-a of Cluster fast could not create machines", tooSlow)
+		func() *outcome { return s.editClass(doubled, client.DryRunAll) })
+	s.editClass(doubled, client.DryRunAll).warned("the pool pool-a of Cluster fast could not create machines", tooSlow)
 	s.editClass(withPatch(topology(), workerPatch("true", "nowhere/at/all", "1")), client.DryRunAll).warned("would break 3 Clusters",
 		"could not be rendered")
 	s.editClass(withPatch(topology(), workerPatch("true", "instanceType", "m7i.large")), client.DryRunAll).silent()

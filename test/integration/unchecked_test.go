@@ -44,6 +44,9 @@ func TestAnAnswerThatIsNotAboutTheCloneOnlyWarns(t *testing.T) {
 				resources: "awsmachines", handle: always(admission.Denied("spec.ami: no")),
 				more: `matchConditions: [{name: others, expression: "request.userInfo.username != '` + lab.CAPIUser + `'"}]`,
 			})
+			s.eventually("the server's cache has the webhook", func(c *assert.CollectT) {
+				assert.NoError(c, s.create(shop().get(md), client.DryRunAll).err)
+			})
 		}, "may depend on who asks"},
 		"a policy that reads the user": {func(s *sandbox) {
 			s.policy("machines", "request.userInfo.username == '"+lab.CAPIUser+"'", "only CAPI may create Machines")
