@@ -122,7 +122,10 @@ func TestAnUndoOutlastsAControllerThatKeepsWritingTheStatus(t *testing.T) {
 	var tries atomic.Int32
 	overtake := func(ctx context.Context, r admission.Request) admission.Response {
 		if r.UserInfo.Username == lab.AdminUser && !*r.DryRun && tries.Add(1) <= lost {
-			assert.NoError(t, env.Client.Status().Patch(ctx, s.object(md), mergePatch(fmt.Sprintf(`status: {selector: try=%d}`, tries.Load()))))
+			status := mergePatch(fmt.Sprintf(`status: {selector: try=%d}`, tries.Load()))
+			if err := env.Client.Status().Patch(ctx, s.object(md), status); err != nil {
+				return admission.Denied(err.Error())
+			}
 		}
 		return admission.Allowed("")
 	}
