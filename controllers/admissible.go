@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"golang.org/x/time/rate"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/client-go/util/retry"
@@ -115,7 +116,7 @@ func (a *admissible) publish(
 ) (ctrl.Result, error) {
 	key, owner := graph.KeyOf(judged), judged
 	var graceEnds time.Time
-	err := retry.RetryOnConflict(retry.DefaultRetry, func() (err error) {
+	err := capi.Retry(retry.DefaultRetry, apierrors.IsConflict, func() (err error) {
 		if owner == nil {
 			if owner, err = a.liveOwner(ctx, key); owner == nil || !capi.SameSpec(owner, judged) {
 				return err // That change is judged next.

@@ -8,10 +8,10 @@ import (
 	"time"
 
 	"golang.org/x/sync/errgroup"
+	apierrors "k8s.io/apimachinery/pkg/api/errors"
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/apis/meta/v1/unstructured"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 
 	"github.com/capiguard/capiguard/internal/capi"
@@ -57,7 +57,7 @@ func (c Cleaner) remove(ctx context.Context, t Traces) error {
 			}
 		}
 	}
-	return retry.RetryOnConflict(onConflict, func() error {
+	return capi.Retry(onConflict, apierrors.IsConflict, func() error {
 		object := capi.New(t.Object.GroupVersionKind())
 		if err := c.Client.Get(ctx, client.ObjectKeyFromObject(t.Object), object); err != nil {
 			return err

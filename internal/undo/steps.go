@@ -9,7 +9,6 @@ import (
 
 	"k8s.io/apimachinery/pkg/runtime/schema"
 	"k8s.io/apimachinery/pkg/util/wait"
-	"k8s.io/client-go/util/retry"
 
 	"github.com/capiguard/capiguard/internal/capi"
 )
@@ -60,7 +59,7 @@ func WriteSteps(ctx context.Context, steps []*Plan, write Write, done func(*Plan
 		return isDeniedByClusterAPI(err) && slices.Contains(pair, left[0]) && slices.ContainsFunc(pair, isWritten)
 	}
 	for mayWait := true; len(left) > 0; {
-		err := retry.OnError(whileCacheLags, mayBeStale, func() error { return write(ctx, left[0], false) })
+		err := capi.Retry(whileCacheLags, mayBeStale, func() error { return write(ctx, left[0], false) })
 		switch cluster := slices.Index(left, stepOf(left, capi.Cluster)); {
 		case err == nil:
 			done(left[0])

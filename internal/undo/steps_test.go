@@ -7,6 +7,7 @@ import (
 	"testing"
 
 	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
 )
 
 func stepsFor(t *testing.T, manifests ...string) (steps []*Plan) {
@@ -85,5 +86,15 @@ func TestTheSecondOfAClassAndItsClusterOutlastsAStaleCache(t *testing.T) {
 		_, err := WriteSteps(t.Context(), stepsFor(t, test.steps...), write, done)
 		assert.Equal(t, test.want, written, name)
 		assert.Equal(t, len(written) < len(test.steps), err != nil, name)
+	}
+}
+
+func TestAWriteThatIsCutOffIsNotDone(t *testing.T) {
+	for _, cause := range []error{context.Canceled, context.DeadlineExceeded} {
+		steps := stepsFor(t, workers)
+		write := func(context.Context, *Plan, bool) error { return cause }
+		left, err := WriteSteps(t.Context(), steps, write, func(*Plan) { assert.Fail(t, "it was told as done") })
+		require.ErrorIs(t, err, cause)
+		assert.Equal(t, steps, left)
 	}
 }

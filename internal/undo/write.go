@@ -13,7 +13,6 @@ import (
 	"k8s.io/apimachinery/pkg/util/sets"
 	"k8s.io/apimachinery/pkg/util/wait"
 	"k8s.io/client-go/util/csaupgrade"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/structured-merge-diff/v6/fieldpath"
 
@@ -50,7 +49,7 @@ func (p *Plan) Write(ctx context.Context, c client.Client, dryRun bool) error {
 		return p.create(ctx, c, dryRun)
 	}
 	before, after, heir := p.Before, p.After, ""
-	err := retry.RetryOnConflict(whileBusy, func() (conflict error) {
+	err := capi.Retry(whileBusy, apierrors.IsConflict, func() (conflict error) {
 		heir, conflict = write(ctx, c, before, after.DeepCopy())
 		if !apierrors.IsConflict(conflict) {
 			return conflict
@@ -146,7 +145,8 @@ func patch(ctx context.Context, c client.Client, from, to *unstructured.Unstruct
 // handOver gives the fields that our patch took to an heir, if there is one. It takes some sections
 // from every field manager, so that no server-side apply removes them. It changes no field.
 func handOver(ctx context.Context, c client.Client, object *unstructured.Unstructured, heir string, sections []kinds.Path) error {
-	if err := retry.RetryOnConflict(whileBusy, func() error { return tryHandOver(ctx, c, object, heir, sections) }); err != nil {
+	try := func() error { return tryHandOver(ctx, c, object, heir, sections) }
+	if err := capi.Retry(whileBusy, apierrors.IsConflict, try); err != nil {
 		return fmt.Errorf("%w: %v", ErrNotHandedOver, err) //nolint:errorlint // A conflict here must not repeat the undo.
 	}
 	return nil

@@ -15,10 +15,10 @@ import (
 	metav1 "k8s.io/apimachinery/pkg/apis/meta/v1"
 	"k8s.io/apimachinery/pkg/util/wait"
 	recordutil "k8s.io/client-go/tools/record/util"
-	"k8s.io/client-go/util/retry"
 	"sigs.k8s.io/controller-runtime/pkg/client"
 	"sigs.k8s.io/controller-runtime/pkg/log"
 
+	"github.com/capiguard/capiguard/internal/capi"
 	"github.com/capiguard/capiguard/internal/text"
 )
 
@@ -56,7 +56,7 @@ func (e *events) send(ctx context.Context, target Target, condition metav1.Condi
 	event := e.about(target, condition)
 	go func() {
 		defer e.unsent.Release(1)
-		if err := retry.OnError(resend, unanswered, func() error {
+		if err := capi.Retry(resend, unanswered, func() error {
 			ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), eventTimeout)
 			defer cancel()
 			return client.IgnoreAlreadyExists(e.client.Create(ctx, event))
